@@ -1,0 +1,183 @@
+//! The CUDA runtime API, for versions 11 and 12. Structs are filled only as far as both versions agree.
+
+use crate::ptx::{Arguments, Function, Launch, Program, Shape};
+use crate::stream::{Event, Stream};
+use crate::{device, driver, fatbin, memory};
+use std::cell::Cell;
+use std::collections::BTreeMap;
+use std::ffi::{CStr, c_char, c_void};
+use std::sync::Mutex;
+
+const INVALID_VALUE: i32 = 1;
+const NO_DEVICE: i32 = 100;
+const INVALID_DEVICE: i32 = 101;
+const NOT_READY: i32 = 600;
+const MEMORY_TYPE_DEVICE: i32 = 2;
+
+/// Each kernel's program and name, by the address of its stub on the host.
+static KERNELS: Mutex<BTreeMap<usize, (&'static Program, String)>> = Mutex::new(BTreeMap::new());
+
+#[repr(C)]
+#[derive(Clone, Copy, Default)]
+pub struct Dim3([u32; 3]);
+
+thread_local! {
+    /// What `<<<grid, block, shared, stream>>>` said.
+    static CONFIGURATION: Cell<(Dim3, Dim3, usize, usize)> = Cell::default();
+}
+
+#[repr(C)]
+pub struct Properties {
+    name: [c_char; 256],
+    _unfilled: [u8; 104],
+    major: i32,
+    minor: i32,
+}
+
+#[repr(C)]
+pub struct PointerAttributes {
+    kind: i32,
+    device: i32,
+    device_address: usize,
+}
+
+fn kernel(stub: usize) -> &'static Function {
+    let found = KERNELS.lock().unwrap().get(&stub).cloned();
+    let (program, name) = found.unwrap_or_else(|| lacks!("{stub:#x} is not a registered kernel"));
+    program.kernel(&name)
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn __cudaRegisterFatBinary(wrapper: &'static fatbin::Wrapper) -> &'static Program {
+    Program::from_fatbin(wrapper)
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn cudaGetErrorString(status: i32) -> *const c_char {
+    if status == 0 { c"no error" } else { c"an error of the virtual GPU" }.as_ptr()
+}
+
+export! {
+    fn __cudaRegisterFatBinaryEnd() {}
+    fn __cudaUnregisterFatBinary() {}
+    fn __cudaRegisterVar() {}
+    fn __cudaInitModule() {}
+    fn __cudaRegisterFunction(program: &'static Program, stub: usize, _: usize, name: *const c_char) {
+        KERNELS.lock().unwrap().insert(stub, (program, CStr::from_ptr(name).to_string_lossy().into_owned()));
+    }
+    fn __cudaPushCallConfiguration(grid: Dim3, block: Dim3, shared_bytes: usize, stream: usize) {
+        CONFIGURATION.set((grid, block, shared_bytes, stream));
+    }
+    fn __cudaPopCallConfiguration(grid: *mut Dim3, block: *mut Dim3, shared_bytes: *mut usize, stream: *mut usize) {
+        (*grid, *block, *shared_bytes, *stream) = CONFIGURATION.get();
+    }
+    fn cudaLaunchKernel(stub: usize, grid: Dim3, block: Dim3, each: *const *const u8, shared_bytes: usize, stream: usize) {
+        let shape = Shape::new(grid.0, block.0, shared_bytes);
+        Stream::get(stream).launch(Launch::new(kernel(stub), shape, Arguments::Each(each)));
+    }
+    fn cudaGetFuncBySymbol(function: *mut &'static Function, stub: usize) { *function = kernel(stub) }
+    fn cudaFuncGetAttributes(shared_constant_local_sizes: *mut [usize; 3]) { *shared_constant_local_sizes = [0; 3] }
+    fn cudaFuncSetAttribute() {}
+    fn cudaGetDriverEntryPoint(name: *const c_char, function: *mut *mut c_void, _: u64, missing: *mut i32) {
+        *function = driver::entry_point(name);
+        if !missing.is_null() { *missing = (*function).is_null().into() }
+    }
+
+    fn cudaGetLastError() {}
+    fn cudaDriverGetVersion(version: *mut i32) { *version = device::VERSION }
+    fn cudaRuntimeGetVersion(version: *mut i32) { *version = device::VERSION }
+    fn cudaThreadExchangeStreamCaptureMode() {}
+
+    fn cudaGetDeviceCount(count: *mut i32) {
+        *count = *device::COUNT;
+        if *count == 0 { return NO_DEVICE }
+    }
+    fn cudaGetDevice(index: *mut i32) { *index = device::CURRENT.get() }
+    fn cudaSetDevice(index: i32) {
+        if !(0..*device::COUNT).contains(&index) { return INVALID_DEVICE }
+        device::CURRENT.set(index);
+    }
+    fn cudaDeviceGetAttribute(value: *mut i32, which: i32) { *value = device::attribute(which) }
+    fn cudaGetDeviceProperties(properties: &mut Properties) {
+        device::write_text(properties.name.as_mut_ptr(), 256, device::NAME);
+        (properties.major, properties.minor) = (8, 0);
+    }
+    fn cudaGetDeviceProperties_v2(properties: &mut Properties) { return cudaGetDeviceProperties(properties) }
+    fn cudaDeviceGetPCIBusId(text: *mut c_char, size: i32, index: i32) { return driver::cuDeviceGetPCIBusId(text, size, index) }
+    fn cudaDeviceGetByPCIBusId(index: *mut i32, address: *const c_char) {
+        let Some(found) = device::at_bus(address) else { return INVALID_DEVICE };
+        *index = found;
+    }
+    fn cudaDeviceCanAccessPeer(can: *mut i32) { *can = 1 }
+    fn cudaDeviceEnablePeerAccess() {}
+    fn cudaDeviceSetLimit() {}
+    fn cudaDeviceSynchronize() { Stream::synchronize_device(true) }
+
+    fn cudaMalloc(address: *mut usize, size: usize) { *address = memory::allocate(size) }
+    fn cudaHostAlloc(address: *mut usize, size: usize) { *address = memory::allocate(size) }
+    fn cudaFree(address: usize) { memory::free(address) }
+    fn cudaFreeHost(address: usize) { memory::free(address) }
+    fn cudaHostRegister() {}
+    fn cudaHostUnregister() {}
+    fn cudaHostGetDevicePointer(address: *mut usize, host: usize) { *address = host }
+    fn cudaMemPoolCreate(pool: *mut usize) { *pool = 1 }
+    fn cudaMemPoolSetAttribute() {}
+    fn cudaMemPoolDestroy() {}
+    fn cudaPointerGetAttributes(attributes: *mut PointerAttributes, address: usize) {
+        *attributes = match memory::find(address) {
+            Some(found) => PointerAttributes { kind: MEMORY_TYPE_DEVICE, device: found.device, device_address: address },
+            None => PointerAttributes { kind: 0, device: 0, device_address: 0 },
+        };
+    }
+    fn cudaIpcGetMemHandle(handle: *mut c_char, address: usize) {
+        let Some(found) = memory::find(address) else { return INVALID_VALUE };
+        device::write_text(handle, size_of::<IpcHandle>() as i32, &found.path);
+    }
+    fn cudaIpcOpenMemHandle(address: *mut usize, handle: IpcHandle) {
+        let Some(opened) = memory::open(&CStr::from_ptr(handle.0.as_ptr()).to_string_lossy()) else { return INVALID_VALUE };
+        *address = opened;
+    }
+    fn cudaIpcCloseMemHandle(address: usize) { memory::free(address) }
+    fn cudaMemcpy(to: *mut u8, from: *const u8, size: usize) {
+        Stream::synchronize_device(false);
+        std::ptr::copy(from, to, size);
+    }
+    fn cudaMemset(to: *mut u8, byte: i32, size: usize) {
+        Stream::synchronize_device(false);
+        std::ptr::write_bytes(to, byte as u8, size);
+    }
+    fn cudaMemcpyAsync(to: usize, from: usize, size: usize, _: i32, stream: usize) { Stream::get(stream).copy(to, from, size) }
+    fn cudaMemsetAsync(to: usize, byte: i32, size: usize, stream: usize) { Stream::get(stream).fill(to, byte as u8, size) }
+
+    fn cudaStreamCreate(stream: *mut usize) { *stream = Stream::create(0) }
+    fn cudaStreamCreateWithFlags(stream: *mut usize, flags: u32) { *stream = Stream::create(flags) }
+    fn cudaStreamDestroy(stream: usize) { Stream::destroy(stream) }
+    fn cudaStreamSynchronize(stream: usize) { Stream::get(stream).mark().wait(); }
+    fn cudaStreamGetId(stream: usize, id: *mut u64) { *id = stream as u64 }
+    fn cudaStreamIsCapturing(_: usize, status: *mut i32) { *status = 0 }
+    fn cudaStreamGetCaptureInfo_v2(_: usize, status: *mut i32) { *status = 0 }
+    fn cudaStreamWaitEvent(stream: usize, event: &Event) {
+        if let Some(marker) = event.lock().unwrap().clone() {
+            Stream::get(stream).push(move || *marker.wait());
+        }
+    }
+    fn cudaLaunchHostFunc(stream: usize, function: extern "C" fn(usize), argument: usize) {
+        Stream::get(stream).push(move || function(argument));
+    }
+
+    fn cudaEventCreate(event: *mut *mut Event) { *event = Box::into_raw(Box::default()) }
+    fn cudaEventCreateWithFlags(event: *mut *mut Event) { return cudaEventCreate(event) }
+    fn cudaEventDestroy(event: *mut Event) { drop(Box::from_raw(event)) }
+    fn cudaEventRecord(event: &Event, stream: usize) { *event.lock().unwrap() = Some(Stream::get(stream).mark()) }
+    fn cudaEventQuery(event: &Event) {
+        if event.lock().unwrap().as_ref().is_some_and(|marker| marker.get().is_none()) { return NOT_READY }
+    }
+    fn cudaEventSynchronize(event: &Event) {
+        let marker = event.lock().unwrap().clone();
+        if let Some(marker) = marker { marker.wait(); }
+    }
+}
+
+/// The path under /proc at which another process can open an allocation.
+#[repr(C)]
+pub struct IpcHandle([c_char; 64]);

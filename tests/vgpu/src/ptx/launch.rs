@@ -1,0 +1,90 @@
+//! Runs a kernel. All its blocks are resident at once, and their warps take turns on the stream's thread.
+
+use super::code::{Function, special};
+use super::link::DYNAMIC_SHARED;
+use super::warp::{Block, Warp};
+use std::time::Duration;
+
+/// How long a kernel that only polls leaves the core to its peers.
+const IDLE: Duration = Duration::from_micros(100);
+/// Shared memory starts as rubbish, as it does on a GPU.
+const RUBBISH: u128 = u128::from_ne_bytes([0xcd; 16]);
+
+pub struct Shape {
+    blocks: u32,
+    threads: u32,
+    shared_bytes: usize,
+}
+
+impl Shape {
+    pub fn new(grid: [u32; 3], block: [u32; 3], shared_bytes: usize) -> Shape {
+        if grid[1..] != [1, 1] || block[1..] != [1, 1] {
+            lacks!("launches with more than one dimension");
+        }
+        Shape { blocks: grid[0], threads: block[0], shared_bytes }
+    }
+}
+
+pub enum Arguments<'a> {
+    /// A pointer to each.
+    Each(*const *const u8),
+    Packed(&'a [u8]),
+}
+
+pub struct Launch {
+    kernel: &'static Function,
+    shape: Shape,
+    arguments: Vec<u128>,
+}
+
+impl Launch {
+    pub unsafe fn new(kernel: &'static Function, shape: Shape, given: Arguments) -> Launch {
+        let size = kernel.parameters.last().map_or(0, |slot| slot.offset + slot.size);
+        let mut arguments = vec![0u128; size.div_ceil(16)];
+        let buffer = arguments.as_mut_ptr().cast::<u8>();
+        // SAFETY: the buffer holds every parameter, and the caller passed one value of the right size for each.
+        unsafe {
+            match given {
+                Arguments::Packed(bytes) => std::ptr::copy(bytes.as_ptr(), buffer, bytes.len().min(size)),
+                Arguments::Each(each) => {
+                    for (n, slot) in kernel.parameters.iter().enumerate() {
+                        std::ptr::copy(*each.add(n), buffer.add(slot.offset), slot.size);
+                    }
+                }
+            }
+        }
+        Launch { kernel, shape, arguments }
+    }
+
+    pub fn run(self, device: i32) {
+        let Shape { blocks, threads, shared_bytes } = self.shape;
+        let mut memories = vec![vec![RUBBISH; (DYNAMIC_SHARED + shared_bytes).div_ceil(16)]; blocks as usize];
+        let mut resident = Vec::new();
+        for (index, memory) in memories.iter_mut().enumerate() {
+            let warps: Vec<Warp> = (0..threads).step_by(32).map(|first| self.warp(index as u64, first)).collect();
+            let shared = memory.as_mut_ptr() as u64;
+            resident.push((Block { shared, device, live_threads: threads, barriers: Default::default() }, warps));
+        }
+        while !resident.is_empty() {
+            let mut progress = false;
+            for (block, warps) in &mut resident {
+                warps.iter_mut().for_each(|warp| progress |= warp.run(block));
+            }
+            resident.retain(|(block, _)| block.live_threads > 0);
+            if !progress {
+                std::thread::sleep(IDLE);
+            }
+        }
+    }
+
+    fn warp(&self, block: u64, first_thread: u32) -> Warp {
+        let mut specials = [[0; 32]; special::COUNT as usize];
+        specials[special::THREAD as usize] = std::array::from_fn(|lane| u64::from(first_thread) + lane as u64);
+        specials[special::THREADS as usize] = [self.shape.threads.into(); 32];
+        specials[special::BLOCK as usize] = [block; 32];
+        specials[special::BLOCKS as usize] = [self.shape.blocks.into(); 32];
+        specials[special::LANE as usize] = std::array::from_fn(|lane| lane as u64);
+        specials[special::ARGUMENTS as usize] = [self.arguments.as_ptr() as u64; 32];
+        Warp::new(self.kernel, specials, !u32::MAX.unbounded_shl(self.shape.threads - first_thread))
+    }
+}

@@ -1,0 +1,14 @@
+//! The PTX interpreter: `link` finds symbols, `parse` turns a function into `code`, and `launch` runs it with
+//! `warp` for control flow and `lanes` for everything else.
+
+mod code;
+mod lanes;
+mod launch;
+mod link;
+mod parse;
+mod tokens;
+mod warp;
+
+pub use code::Function;
+pub use launch::{Arguments, Launch, Shape};
+pub use link::Program;
