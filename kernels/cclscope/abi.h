@@ -1,0 +1,220 @@
+/* cclscope: the C API of the runtime, and the layout of what it shares with device code.
+ *
+ * Libraries that were built against this file outlive it. Add at the end of `cclscope_api`, and change nothing.
+ * kernels/abi.rs is generated from it: see docs/testing.md. */
+#ifndef CCLSCOPE_ABI_H
+#define CCLSCOPE_ABI_H
+
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+enum { CCLSCOPE_ABI_VERSION = 1 };
+
+enum cclscope_backend { CCLSCOPE_BACKEND_HOST, CCLSCOPE_BACKEND_CUDA, CCLSCOPE_BACKEND_HIP };
+
+/* The bits of an event mask. */
+enum cclscope_events {
+  CCLSCOPE_EVENTS_CALL = 1,
+  CCLSCOPE_EVENTS_COLLECTIVE = 2,
+  CCLSCOPE_EVENTS_PRIMITIVE = 4,
+  CCLSCOPE_EVENTS_PHASE = 8,
+  CCLSCOPE_EVENTS_NET = 16,
+  CCLSCOPE_EVENTS_USER = 32
+};
+
+enum cclscope_op {
+  CCLSCOPE_OP_BROADCAST,
+  CCLSCOPE_OP_REDUCE,
+  CCLSCOPE_OP_ALL_GATHER,
+  CCLSCOPE_OP_REDUCE_SCATTER,
+  CCLSCOPE_OP_ALL_REDUCE,
+  CCLSCOPE_OP_SEND,
+  CCLSCOPE_OP_RECV,
+  CCLSCOPE_OP_ALL_TO_ALL,
+  CCLSCOPE_OP_SCATTER,
+  CCLSCOPE_OP_GATHER
+};
+
+/* Algorithms, protocols and data types have NCCL's numbers. */
+enum cclscope_algorithm {
+  CCLSCOPE_ALGORITHM_TREE,
+  CCLSCOPE_ALGORITHM_RING,
+  CCLSCOPE_ALGORITHM_COLLNET_DIRECT,
+  CCLSCOPE_ALGORITHM_COLLNET_CHAIN,
+  CCLSCOPE_ALGORITHM_NVLS,
+  CCLSCOPE_ALGORITHM_NVLS_TREE,
+  CCLSCOPE_ALGORITHM_PAT,
+  /* The two halves of a transfer between two ranks. */
+  CCLSCOPE_ALGORITHM_SEND = 64,
+  CCLSCOPE_ALGORITHM_RECV
+};
+enum cclscope_protocol { CCLSCOPE_PROTOCOL_LL, CCLSCOPE_PROTOCOL_LL128, CCLSCOPE_PROTOCOL_SIMPLE };
+enum cclscope_datatype { CCLSCOPE_DATATYPE_FLOAT32 = 7 };
+
+/* A record is two 8-byte halves, which may arrive apart:
+ *
+ *   first:   bits 0-45 time in ticks                      bits 46-63 lap
+ *   second:  bits 0-31 payload      bits 32-45 code       bits 46-63 lap
+ *
+ * The lap is the top of the writer's cursor, so it changes at least once each time round the smallest ring. */
+enum {
+  CCLSCOPE_RECORD_BYTES = 16,
+  CCLSCOPE_CODE_BITS = 14,
+  CCLSCOPE_TIME_BITS = 32 + CCLSCOPE_CODE_BITS,
+  CCLSCOPE_MIN_RING_BYTES = 1 << CCLSCOPE_CODE_BITS,
+  CCLSCOPE_GROUPS = 16
+};
+
+/* What a record says. */
+enum cclscope_code {
+  /* In a channel's ring. The payload is the work's tag. */
+  CCLSCOPE_CODE_WORK_BEGIN = 1,
+  CCLSCOPE_CODE_WORK_END,
+  /* Comes just before the begin of a work from a graph. The payload counts its earlier executions. */
+  CCLSCOPE_CODE_WORK_REPLAY,
+  /* In a group's ring. The begin has the work's tag, and a peer's rank in the communicator may follow. */
+  CCLSCOPE_CODE_GROUP_BEGIN,
+  CCLSCOPE_CODE_GROUP_END,
+  CCLSCOPE_CODE_RECV_PEER,
+  CCLSCOPE_CODE_SEND_PEER,
+  /* Users' events. The payload is the key of the name. */
+  CCLSCOPE_CODE_SPAN_BEGIN,
+  CCLSCOPE_CODE_MARK,
+  /* These three have the key of a name in their low 8 bits, and bytes in the payload. A primitive lasts until the
+   * next one or the group's end, and a phase until the next phase or primitive: one record serves as both ends.
+   * A phase whose payload is UINT32_MAX has the bytes of its primitive. */
+  CCLSCOPE_CODE_PRIMITIVE = 0x100,
+  CCLSCOPE_CODE_WAITING_PRIMITIVE = 0x200, /* also begins the phase CCLSCOPE_NAME_WAIT */
+  CCLSCOPE_CODE_PHASE = 0x300,
+  /* Ends a user's span. The bytes are in the payload, and go on in the code's low 13 bits. */
+  CCLSCOPE_CODE_SPAN_END = 0x2000
+};
+
+/* What the format itself knows about the keys of names. Those of users' names have the top bit set. */
+enum {
+  CCLSCOPE_NAME_RECEIVES = 1, /* a bit of a primitive's key */
+  CCLSCOPE_NAME_SENDS = 2,    /* likewise */
+  CCLSCOPE_NAME_WAIT = 16
+};
+
+/* A writer's view of a ring. It lives in device memory between kernels. */
+typedef struct __attribute__((aligned(16))) cclscope_ring {
+  uint64_t base;
+  uint32_t cursor; /* bytes written, plus the ring's size: zeroed memory is then a lap behind */
+  uint32_t mask;   /* the ring's size in bytes, less one */
+} cclscope_ring;
+
+/* The rings of one channel of a communicator. All zero: nothing is recorded. */
+typedef struct cclscope_channel {
+  cclscope_ring works;
+  cclscope_ring groups[CCLSCOPE_GROUPS];
+  uint64_t replays; /* the address of 32-bit counters for works from graphs */
+  uint32_t events;  /* those that this channel has rings for */
+  uint32_t reserved;
+} cclscope_channel;
+
+/* The rings of a stream's blocks, as an argument for users' kernels. */
+typedef struct cclscope_recorder {
+  cclscope_ring* rings;
+  uint32_t blocks;
+  uint32_t events;
+} cclscope_recorder;
+
+typedef struct cclscope_comm_info {
+  uint64_t id; /* the same on every rank */
+  uint32_t rank;
+  uint32_t size;
+  uint32_t backend;
+  uint32_t channels;
+  const char* library; /* name and version */
+} cclscope_comm_info;
+
+typedef struct cclscope_call_info {
+  uint64_t count; /* elements, as NCCL's API takes them: per rank for all-gather and its like */
+  uint32_t element_size;
+  uint32_t datatype;
+  uint32_t op;
+  int32_t peer; /* or the root; -1 if there is neither */
+} cclscope_call_info;
+
+/* A call's identity, for the library to carry along with the call. It has no pointer, since a proxy in another
+ * process may get it. All zero: not recorded. */
+typedef struct cclscope_call {
+  uint64_t comm_id;
+  uint64_t seq;
+  uint64_t bytes;
+  uint32_t comm;
+  uint32_t rank;
+  int32_t peer;
+  uint8_t op;
+  uint8_t datatype;
+  uint8_t events;
+  uint8_t reserved;
+} cclscope_call;
+
+/* One channel's share of a work. */
+typedef struct cclscope_part {
+  uint64_t bytes; /* UINT64_MAX if unknown */
+  uint32_t channel;
+  uint32_t records; /* the most that one group can write for it; 0 if its primitives have no probes */
+} cclscope_part;
+
+/* What a kernel is told to do for a call. Most calls have one work; an all-to-all has two for each peer. */
+typedef struct cclscope_work_info {
+  const cclscope_part* parts;
+  uint32_t part_count;
+  uint32_t algorithm;
+  uint32_t protocol;
+  int32_t peer;       /* -1 unless it is a send or a receive */
+  uint8_t in_graph;   /* it may run many times */
+  uint8_t registered; /* the peer or the network may do its copies, so those in the kernel have no known size */
+} cclscope_work_info;
+
+/* What `cclscope_api.work` returns, for the work's descriptor. Zero: not recorded. Bits 0-31 are the tag, then: */
+enum {
+  CCLSCOPE_WORK_EVENTS_SHIFT = 32,
+  CCLSCOPE_WORK_REPLAYS_SHIFT = 40 /* if not 0, this plus the channel is its index in `cclscope_channel.replays` */
+};
+
+/* One network send or receive of a proxy. */
+typedef struct cclscope_transfer {
+  uint64_t bytes; /* on the wire; for a receive, known only at its end */
+  uint32_t channel;
+  uint32_t peer;
+  uint32_t step; /* pairs the begin with the end */
+  uint8_t is_send;
+  uint8_t is_end;
+} cclscope_transfer;
+
+/* No function fails: whatever can't be recorded gets a warning and a zeroed result. "The device" is the calling
+ * thread's current one. */
+typedef struct cclscope_api {
+  uint64_t size; /* of this table, in bytes */
+  void (*name)(uint32_t key, const char* name);
+
+  /* For users' code. */
+  void (*recorder)(uint32_t backend, void* stream, uint32_t blocks, cclscope_recorder* recorder);
+  void (*host_begin)(uint32_t key);
+  void (*host_end)(uint64_t bytes);
+  void (*host_mark)(uint32_t key);
+
+  /* For collective libraries. `comm_open` fills `info->channels` channels, for the caller to put in device memory.
+   * No kernel of the communicator may run after `comm_close`. */
+  uint32_t (*comm_open)(const cclscope_comm_info* info, cclscope_channel* channels);
+  void (*comm_close)(uint32_t comm);
+  void (*call_begin)(uint32_t comm, const cclscope_call_info* info, cclscope_call* call);
+  void (*call_end)(const cclscope_call* call);
+  uint64_t (*work)(const cclscope_call* call, const cclscope_work_info* info);
+  void (*transfer)(const cclscope_call* call, const cclscope_transfer* transfer);
+} cclscope_api;
+
+/* Null if the runtime doesn't have that version. */
+const cclscope_api* cclscope_get_api(uint32_t version);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

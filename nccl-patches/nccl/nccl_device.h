@@ -1,0 +1,170 @@
+// cclscope: what the rules call in NCCL's kernels. It adds no barrier, so no warp waits for another on our account.
+#ifndef CCLSCOPE_NCCL_DEVICE_H
+#define CCLSCOPE_NCCL_DEVICE_H
+
+#include "runtime_path.h"
+
+#include "collective.h"
+
+namespace cclscope {
+namespace nccl {
+using namespace detail;
+
+static_assert(NCCL_MAX_GROUPS <= CCLSCOPE_GROUPS, "cclscope: more groups than rings");
+static_assert(NCCL_MAX_DEV_WORK_BATCH_COLLS <= CCLSCOPE_GROUPS && 2 * NCCL_MAX_DEV_WORK_P2P_PER_BATCH <= CCLSCOPE_GROUPS,
+              "cclscope: more works in a batch than counters");
+
+// A group keeps its events in spare bits of a word that it has in a register anyway. Only its first thread has any.
+constexpr int kEventsShift = 24;
+constexpr int kPrimitives = CCLSCOPE_EVENTS_PRIMITIVE << kEventsShift;
+constexpr int kPhases = CCLSCOPE_EVENTS_PHASE << kEventsShift;
+
+__device__ __forceinline__ bool first_lane() { return threadIdx.x % WARP_SIZE == 0; }
+
+__device__ __forceinline__ cclscope_channel& home() {
+  return reinterpret_cast<ncclKernelCommAndChannels*>(ncclShmem.args.comm)->cclscope[ncclShmem.channelId];
+}
+
+// The last warp does this, while the first two load NCCL's own state: the loads overlap.
+__device__ __forceinline__ void load_channel() {
+  auto& block = ncclShmem.cclscope;
+  const unsigned index = blockDim.x - 1 - threadIdx.x;
+  if (index < sizeof(cclscope_channel) / sizeof(uint4)) {
+    reinterpret_cast<uint4*>(&block.channel)[index] = reinterpret_cast<const uint4*>(&home())[index];
+    block.finished[index % CCLSCOPE_GROUPS] = block.exited = 0;
+  }
+}
+
+// The last warp to leave the kernel saves the cursors.
+__device__ __forceinline__ void save_channel() {
+  auto& block = ncclShmem.cclscope;
+  if (!first_lane() || !block.channel.events) return;
+  __threadfence_block();
+  if (fetch_add(&block.exited, 1) != (blockDim.x - 1) / WARP_SIZE) return;
+  __threadfence_block();
+  cclscope_channel& saved = home();
+  saved.works.cursor = block.channel.works.cursor;
+  if (!(block.channel.events & CCLSCOPE_EVENTS_PRIMITIVE)) return;
+#pragma unroll 1
+  for (int group = 0; group < CCLSCOPE_GROUPS; group++) saved.groups[group].cursor = block.channel.groups[group].cursor;
+}
+
+// Each thread of a work calls these two. `tid` and `threads` count within the work.
+__device__ __forceinline__ void enter(const uint64_t& work, int tid) {
+  if (!first_lane()) return;
+  auto& block = ncclShmem.cclscope;
+  block.tags[threadIdx.x / WARP_SIZE] = work_tag(work);
+  block.events[threadIdx.x / WARP_SIZE] = begin_work(block.channel, ncclShmem.channelId, work, tid == 0);
+}
+
+// A work ends with its last warp. Thread 0 would not do: in a tree's leaf it is done as soon as it has sent.
+__device__ __forceinline__ void leave(const uint64_t& work, int counter, int threads) {
+  auto& block = ncclShmem.cclscope;
+  const unsigned last = threads / WARP_SIZE - 1;
+  if (first_lane() && work && atomicInc(&block.finished[counter], last) == last) {
+    end_work(block.channel, ncclShmem.channelId, work);
+  }
+}
+
+inline __device__ __noinline__ void enter_out_of_line(uint64_t work, int tid) { enter(work, tid); }
+inline __device__ __noinline__ void leave_out_of_line(uint64_t work, int index, int threads) {
+  leave(work, index, threads);
+}
+
+// A call makes LL's and LL128's functions smaller than inlining does, and Simple's larger.
+template <int Protocol>
+__device__ __forceinline__ void enter_coll(const uint64_t& work, int tid) {
+  if (Protocol == NCCL_PROTO_SIMPLE) return enter(work, tid);
+  if (!first_lane()) return;
+  if (work) enter_out_of_line(work, tid);
+  else ncclShmem.cclscope.events[threadIdx.x / WARP_SIZE] = 0;
+}
+
+template <int Protocol>
+__device__ __forceinline__ void leave_coll(const uint64_t& work, int index, int threads) {
+  if (Protocol == NCCL_PROTO_SIMPLE) leave(work, index, threads);
+  else if (first_lane() && work) leave_out_of_line(work, index, threads);
+}
+
+// The two halves of a send/recv. A copy to oneself is both at once.
+__device__ __forceinline__ void enter_p2p(ncclDevWorkP2p* work, bool is_send, bool is_copy, int tid) {
+#pragma unroll 1
+  for (int half = is_send && !is_copy; half <= (is_send || is_copy); half++) enter(work->cclscope[half], tid);
+}
+
+__device__ __forceinline__ void leave_p2p(ncclDevWorkP2p* work, int index, bool is_send, bool is_copy, int threads) {
+#pragma unroll 1
+  for (int half = is_send && !is_copy; half <= (is_send || is_copy); half++) {
+    leave(work->cclscope[half], 2 * index + half, threads);
+  }
+}
+
+// Broadcasts from several roots take turns in one group, whose last act is a barrier. They begin and end together.
+__device__ __forceinline__ void broadcasts(bool begin) {
+  auto& block = ncclShmem.cclscope;
+  if (first_lane()) block.events[threadIdx.x / WARP_SIZE] = 0;
+  if (threadIdx.x != 0) return;
+#pragma unroll 1
+  for (int index = 0; index < ncclShmem.nWorks; index++) {
+    const uint64_t work = *reinterpret_cast<uint64_t*>(reinterpret_cast<ncclDevWorkBcast*>(ncclShmem.workStorage)[index].pad);
+    if (begin) begin_work(block.channel, ncclShmem.channelId, work, true);
+    else end_work(block.channel, ncclShmem.channelId, work);
+  }
+}
+
+__device__ __forceinline__ void record(int group, uint32_t code, uint32_t payload) {
+  append(ncclShmem.cclscope.channel.groups[group], code, payload);
+}
+
+// Returns the bits for the group's word.
+template <typename Fan>
+__device__ __forceinline__ int begin_group(int tid, int group, const Fan& fan, const int* from, const int* to) {
+  auto& block = ncclShmem.cclscope;
+  const int events = tid == 0 ? block.events[threadIdx.x / WARP_SIZE] << kEventsShift : 0;
+  if (events & kPrimitives) {
+    record(group, CCLSCOPE_CODE_GROUP_BEGIN, block.tags[threadIdx.x / WARP_SIZE]);
+    if (Fan::MaxRecv > NCCL_MAX_TREE_ARITY || Fan::MaxSend > NCCL_MAX_TREE_ARITY) return events;  // NVLS, CollNet
+#pragma unroll
+    for (int peer = 0; peer < Fan::MaxRecv; peer++) {
+      if (peer < fan.nrecv()) record(group, CCLSCOPE_CODE_RECV_PEER, from[peer]);
+    }
+#pragma unroll
+    for (int peer = 0; peer < Fan::MaxSend; peer++) {
+      if (peer < fan.nsend()) record(group, CCLSCOPE_CODE_SEND_PEER, to[peer]);
+    }
+  }
+  return events;
+}
+
+// It comes before the group's last barrier, after which another thread may lead a group of this number.
+__device__ __forceinline__ void end_group(int events, int group) {
+  if (events & kPrimitives) record(group, CCLSCOPE_CODE_GROUP_END, 0);
+}
+
+template <int Recv, int Send, int SrcBuf, int DstBuf>
+__device__ __forceinline__ void primitive(int events, int group, uint32_t bytes, uint32_t code = CCLSCOPE_CODE_PRIMITIVE) {
+  if (events & kPrimitives) record(group, code | primitive_key(Recv, Send, SrcBuf != -1, DstBuf != -1), bytes);
+}
+
+// LL and LL128 are short enough for each probe to count, and always wait first: one record begins both.
+template <int Recv, int Send, int SrcBuf, int DstBuf>
+__device__ __forceinline__ void waiting_primitive(int events, int group, uint32_t bytes) {
+  primitive<Recv, Send, SrcBuf, DstBuf>(events, group, bytes, CCLSCOPE_CODE_WAITING_PRIMITIVE);
+}
+
+__device__ __forceinline__ void wait(int events, int group, uint32_t bytes) {
+  if (events & kPhases) record(group, CCLSCOPE_CODE_PHASE | kWait, bytes);
+}
+
+__device__ __forceinline__ void reduce_copy(int events, int group, uint32_t bytes) {
+  if (events & kPhases) record(group, CCLSCOPE_CODE_PHASE | kReduceCopy, bytes);
+}
+
+// LL and LL128 poll as they copy. Their wait ends when the first thread has its first line from every peer.
+__device__ __forceinline__ void first_line(int events, int group, int offset) {
+  if (offset == 0) reduce_copy(events, group, UINT32_MAX);
+}
+
+}  // namespace nccl
+}  // namespace cclscope
+#endif
