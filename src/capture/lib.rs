@@ -1,0 +1,22 @@
+//! The capture: what the runtime writes, and everything else reads. docs/capture-format.md describes the bytes.
+//!
+//! A process writes one stream of chunks. A chunk holds either [`Meta`] entries, which say what things are, or
+//! [`Batch`]es of events.
+
+#[allow(non_camel_case_types, missing_docs)]
+#[rustfmt::skip]
+#[path = "../../kernels/abi.rs"]
+pub mod abi;
+mod chunk;
+mod events;
+mod meta;
+#[cfg(feature = "read")]
+pub mod read;
+mod units;
+
+pub use chunk::{ChunkKind, ChunkWriter, Header};
+pub use events::{Batch, Call, DataChunk, Detail, HostEvent, Record, Records, Share, Transfer, Work};
+pub use meta::{Backend, ClockSample, Comm, Device, Meta, Owner, Process, Rings};
+pub use units::{CommId, CommRank, EventMask, HostNanos, Op, Ticks};
+
+pub const EXTENSION: &str = "ccls";

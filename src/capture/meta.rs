@@ -1,0 +1,112 @@
+//! What a stream says about itself, as JSON. A new field needs a default, so that older captures still read.
+
+use crate::{CommId, CommRank, EventMask, HostNanos, Ticks, Work};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum Meta {
+    Process(Process),
+    Device(Device),
+    Comm(Comm),
+    Rings(Rings),
+    Thread {
+        id: u32,
+        name: String,
+    },
+    Name {
+        key: u32,
+        text: String,
+    },
+    /// A work that may run at any later time, so that it has to outlive the segment in which it was planned.
+    GraphWork(Work),
+    Clock(ClockSample),
+    /// What the runtime told the user.
+    Warning {
+        text: String,
+    },
+    /// Older segments were deleted to keep to the size cap.
+    Capped,
+    /// The process came to its exit handlers.
+    Exit,
+    #[serde(other)]
+    Unknown,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Process {
+    pub cclscope: String,
+    pub host: String,
+    pub pid: u32,
+    pub program: String,
+    /// Processes of a host that agree on this share their monotonic clock.
+    pub clock: String,
+    pub started: HostNanos,
+    /// The wall clock at `started`, in nanoseconds since 1970.
+    pub started_wall: i64,
+    /// The global rank that the launcher gave it.
+    pub rank: Option<u32>,
+    /// The launcher's name for this attempt of this job, or nothing.
+    pub attempt: String,
+    pub events: EventMask,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Backend {
+    Host,
+    Cuda,
+    Hip,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Device {
+    /// Within the stream.
+    pub id: u32,
+    pub backend: Backend,
+    /// As the process numbers its GPUs.
+    pub ordinal: u32,
+    pub name: String,
+    pub pci: String,
+    pub ticks_per_second: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Comm {
+    /// Within the stream, in order of creation.
+    pub handle: u32,
+    pub id: CommId,
+    pub rank: CommRank,
+    pub size: u32,
+    pub device: u32,
+    pub library: String,
+}
+
+/// The rings with ids from `first` on.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Rings {
+    pub first: u32,
+    pub count: u32,
+    pub device: u32,
+    pub owner: Owner,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Owner {
+    /// One for each channel.
+    Channels { comm: u32 },
+    /// One for each group.
+    Groups { comm: u32, channel: u32 },
+    /// One for each block of users' kernels. Streams are numbered in order of first use.
+    Blocks { stream: u32 },
+}
+
+/// The device's clock read `ticks` at some time from `before` to `after`.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ClockSample {
+    pub device: u32,
+    pub ticks: Ticks,
+    pub before: HostNanos,
+    pub after: HostNanos,
+}

@@ -1,0 +1,110 @@
+//! Reads capture files. Opening one looks at headers and metadata only; events stay in the file until asked for.
+
+use crate::chunk::{MAGIC, VERSION};
+use crate::{ChunkKind, Header, Meta};
+use memmap2::Mmap;
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+struct Mapped {
+    path: PathBuf,
+    bytes: Mmap,
+}
+
+#[derive(Clone)]
+pub struct Chunk {
+    pub header: Header,
+    file: Arc<Mapped>,
+    offset: usize,
+}
+
+impl Chunk {
+    /// An error names the damage.
+    pub fn payload(&self) -> Result<&[u8], String> {
+        let payload = &self.file.bytes[self.offset + Header::SIZE..][..self.header.payload_size as usize];
+        (crc32fast::hash(payload) == self.header.payload_checksum).then_some(payload).ok_or_else(|| self.damage())
+    }
+
+    pub fn damage(&self) -> String {
+        format!("{}: the chunk at byte {} is damaged", self.file.path.display(), self.offset)
+    }
+}
+
+/// All that one process wrote.
+#[derive(Default)]
+pub struct Stream {
+    /// The first file that had some of it.
+    pub path: PathBuf,
+    /// An entry may be there more than once.
+    pub meta: Vec<Meta>,
+    /// The data chunks, in order.
+    pub chunks: Vec<Chunk>,
+}
+
+#[derive(Default)]
+pub struct Reader {
+    streams: BTreeMap<u64, Stream>,
+    damage: Vec<String>,
+}
+
+impl Reader {
+    /// Returns whether the file has any chunk in it.
+    pub fn add(&mut self, path: &Path) -> io::Result<bool> {
+        // SAFETY: the runtime only appends to its files and deletes them, and neither disturbs a mapping.
+        let file = Arc::new(Mapped { path: path.to_owned(), bytes: unsafe { Mmap::map(&File::open(path)?) }? });
+        let bytes = &file.bytes[..];
+        let (mut offset, mut any) = (0, false);
+        let mut damage = Vec::new();
+        while offset < bytes.len() {
+            let header = Header::decode(&bytes[offset..]);
+            if let Some(Header { version: version @ (0 | 2..), .. }) = header {
+                let cause =
+                    format!("it has format version {version}, and this cclscope reads {VERSION}: use a newer one");
+                return Err(io::Error::other(cause));
+            }
+            let end = header.map(|header| offset + Header::SIZE + header.payload_size as usize);
+            if let (Some(header), Some(end)) = (header, end.filter(|&end| end <= bytes.len())) {
+                any = true;
+                damage.extend(self.add_chunk(Chunk { header, file: file.clone(), offset }).err());
+                offset = end;
+                continue;
+            }
+            let candidates = memchr::memmem::find_iter(&bytes[offset + 1..], &MAGIC).map(|at| offset + 1 + at);
+            let next = { candidates }.find(|&at| Header::decode(&bytes[at..]).is_some());
+            damage.push(match next {
+                Some(next) => format!("{}: bytes {offset} to {next} are damaged", path.display()),
+                None => format!("{}: cut or damaged from byte {offset} on", path.display()),
+            });
+            offset = next.unwrap_or(bytes.len());
+        }
+        if any {
+            self.damage.append(&mut damage);
+        }
+        Ok(any)
+    }
+
+    fn add_chunk(&mut self, chunk: Chunk) -> Result<(), String> {
+        let new = || Stream { path: chunk.file.path.clone(), ..Stream::default() };
+        let stream = self.streams.entry(chunk.header.stream).or_insert_with(new);
+        if chunk.header.kind == ChunkKind::Data as u16 {
+            stream.chunks.push(chunk);
+        } else {
+            stream.meta.extend(serde_json::from_slice::<Vec<Meta>>(chunk.payload()?).map_err(|_| chunk.damage())?);
+        }
+        Ok(())
+    }
+
+    /// The streams, and a sentence for each damaged place.
+    pub fn finish(self) -> (Vec<Stream>, Vec<String>) {
+        let mut streams: Vec<Stream> = self.streams.into_values().collect();
+        for stream in &mut streams {
+            stream.chunks.sort_by_key(|chunk| (chunk.header.events_before, chunk.header.to));
+            // The same file may have been copied twice.
+            stream.chunks.dedup_by_key(|chunk| chunk.header);
+        }
+        (streams, self.damage)
+    }
+}

@@ -1,0 +1,95 @@
+//! Numbers that must not be mistaken for each other.
+
+use crate::abi;
+use serde::{Deserialize, Serialize};
+use std::fmt;
+
+macro_rules! units {
+    ($($(#[$doc:meta])* $name:ident($inner:ty);)*) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        pub struct $name(pub $inner);
+    )*};
+}
+
+units! {
+    /// A host's `CLOCK_MONOTONIC`.
+    HostNanos(i64);
+    /// A device's constant-rate clock. Records have only its low [`abi::CCLSCOPE_TIME_BITS`].
+    Ticks(u64);
+    /// The same on every rank of a communicator.
+    CommId(u64);
+    /// A rank within a communicator.
+    CommRank(u32);
+    /// One of [`abi::cclscope_op`].
+    Op(u8);
+    /// Bits of [`abi::cclscope_events`].
+    EventMask(u8);
+}
+
+impl fmt::Display for CommId {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(formatter, "{:#018x}", self.0)
+    }
+}
+
+impl Op {
+    pub fn name(self) -> &'static str {
+        match self.0.into() {
+            abi::CCLSCOPE_OP_BROADCAST => "broadcast",
+            abi::CCLSCOPE_OP_REDUCE => "reduce",
+            abi::CCLSCOPE_OP_ALL_GATHER => "all_gather",
+            abi::CCLSCOPE_OP_REDUCE_SCATTER => "reduce_scatter",
+            abi::CCLSCOPE_OP_ALL_REDUCE => "all_reduce",
+            abi::CCLSCOPE_OP_SEND => "send",
+            abi::CCLSCOPE_OP_RECV => "recv",
+            abi::CCLSCOPE_OP_ALL_TO_ALL => "all_to_all",
+            abi::CCLSCOPE_OP_SCATTER => "scatter",
+            abi::CCLSCOPE_OP_GATHER => "gather",
+            _ => "unknown",
+        }
+    }
+
+    pub fn is(self, op: abi::cclscope_op) -> bool {
+        u32::from(self.0) == op
+    }
+
+    pub fn is_p2p(self) -> bool {
+        self.is(abi::CCLSCOPE_OP_SEND) || self.is(abi::CCLSCOPE_OP_RECV)
+    }
+
+    /// Whether its count is per rank, so that its size is that many times larger.
+    pub fn counts_per_rank(self) -> bool {
+        use abi::{CCLSCOPE_OP_ALL_REDUCE, CCLSCOPE_OP_BROADCAST, CCLSCOPE_OP_REDUCE};
+        !self.is_p2p() && !matches!(self.0.into(), CCLSCOPE_OP_ALL_REDUCE | CCLSCOPE_OP_BROADCAST | CCLSCOPE_OP_REDUCE)
+    }
+}
+
+impl EventMask {
+    /// The groups of events, by the names that `CCLSCOPE_EVENTS` takes.
+    pub const GROUPS: [(&str, abi::cclscope_events); 6] = [
+        ("call", abi::CCLSCOPE_EVENTS_CALL),
+        ("collective", abi::CCLSCOPE_EVENTS_COLLECTIVE),
+        ("primitive", abi::CCLSCOPE_EVENTS_PRIMITIVE),
+        ("phase", abi::CCLSCOPE_EVENTS_PHASE),
+        ("net", abi::CCLSCOPE_EVENTS_NET),
+        ("user", abi::CCLSCOPE_EVENTS_USER),
+    ];
+
+    /// Whether it has any of `bits`.
+    pub fn has(self, bits: abi::cclscope_events) -> bool {
+        u32::from(self.0) & bits != 0
+    }
+
+    pub fn with(self, bits: abi::cclscope_events) -> EventMask {
+        EventMask(self.0 | bits as u8)
+    }
+
+    pub fn without(self, bits: abi::cclscope_events) -> EventMask {
+        EventMask(self.0 & !bits as u8)
+    }
+
+    pub fn names(self) -> Vec<&'static str> {
+        EventMask::GROUPS.into_iter().filter(|&(_, bit)| self.has(bit)).map(|(name, _)| name).collect()
+    }
+}

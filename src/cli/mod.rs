@@ -1,0 +1,48 @@
+//! The command line.
+
+mod demo;
+mod install;
+mod patch;
+mod trace;
+
+use clap::Parser;
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+/// A profiler for GPU collective libraries
+#[derive(Parser)]
+#[command(name = "cclscope", version)]
+enum Command {
+    /// Run a sample job, and write its timeline
+    Demo(demo::Args),
+    /// Put probes into NCCL's source tree
+    Patch(patch::Args),
+    /// Put all ranks of a capture on one timeline, for Perfetto
+    Trace(trace::Args),
+}
+
+pub fn main() -> ExitCode {
+    let outcome = match Command::parse() {
+        Command::Demo(args) => demo::run(args),
+        Command::Patch(args) => patch::run(args),
+        Command::Trace(args) => trace::run(args),
+    };
+    if let Err(error) = &outcome {
+        print(io::stderr(), &format!("cclscope: error: {error:#}"));
+    }
+    ExitCode::from(u8::from(outcome.is_err()))
+}
+
+fn say(text: &str) {
+    print(io::stdout(), text);
+}
+
+fn warn(text: &str) {
+    print(io::stderr(), &format!("cclscope: warning: {text}"));
+}
+
+/// Names from a capture must not steer the terminal, and a closed pipe is no failure of the work.
+fn print(mut out: impl Write, text: &str) {
+    let plain = |c: char| if c.is_control() && c != '\n' { c.escape_default().to_string() } else { c.to_string() };
+    let _ = writeln!(out, "{}", text.chars().map(plain).collect::<String>());
+}

@@ -1,0 +1,3 @@
+//! One module for each output format.
+
+pub mod trace_json;

@@ -1,0 +1,86 @@
+//! Finds the captures among the files and folders that the user names.
+
+use anyhow::{Context, Result, bail, ensure};
+use cclscope_capture::EXTENSION;
+use cclscope_capture::read::{Reader, Stream};
+use std::collections::HashSet;
+use std::fs::{self, File};
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+#[derive(Default)]
+struct Search {
+    reader: Reader,
+    /// Links may lead to the same place twice, or in a circle.
+    visited: HashSet<PathBuf>,
+    warnings: Vec<String>,
+}
+
+/// The streams in the inputs, and warnings about what can't be read.
+pub fn read(inputs: &[PathBuf]) -> Result<(Vec<Stream>, Vec<String>)> {
+    let mut search = Search::default();
+    for input in inputs {
+        let metadata = fs::metadata(input).with_context(|| format!("can't read {}", input.display()))?;
+        if metadata.is_file() {
+            ensure!(search.file(input)?, "{} is not a cclscope capture", input.display());
+        } else if !metadata.is_dir() {
+            bail!("{} is neither a file nor a folder", input.display());
+        } else if !search.folder(input)? {
+            bail!(
+                "{} holds no capture. A job writes one there if CCLSCOPE_DIR names the folder, and it uses a library that \
+                 was built after `cclscope patch`, or has probes of its own.{}",
+                input.display(),
+                search.warnings.iter().map(|warning| format!("\n{warning}")).collect::<String>()
+            );
+        }
+    }
+    let (streams, mut damage) = search.reader.finish();
+    damage.append(&mut search.warnings);
+    Ok((streams, damage))
+}
+
+impl Search {
+    fn is_new(&mut self, path: &Path) -> bool {
+        self.visited.insert(fs::canonicalize(path).unwrap_or_else(|_| path.to_owned()))
+    }
+
+    /// These two return whether there is any capture in it.
+    fn file(&mut self, path: &Path) -> Result<bool> {
+        Ok(!self.is_new(path) || self.reader.add(path).with_context(|| format!("can't read {}", path.display()))?)
+    }
+
+    fn folder(&mut self, path: &Path) -> Result<bool> {
+        if !self.is_new(path) {
+            return Ok(true);
+        }
+        let entries = fs::read_dir(path)
+            .and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>, _>>());
+        let mut entries = entries.with_context(|| format!("can't read {}", path.display()))?;
+        entries.sort();
+        let mut any = false;
+        for entry in entries {
+            if entry.is_dir() {
+                any |= !self.visited.contains(&fs::canonicalize(&entry).unwrap_or_default()) && self.folder(&entry)?;
+            } else if entry.is_file() && looks_like_capture(&entry) {
+                match self.file(&entry) {
+                    Ok(true) => any = true,
+                    Ok(false) => {
+                        self.warnings.push(format!("{}: left out, since it has no whole chunk", entry.display()))
+                    }
+                    // The size cap of a running job has deleted it.
+                    Err(_) if !entry.exists() => {}
+                    Err(error) => return Err(error),
+                }
+            }
+        }
+        Ok(any)
+    }
+}
+
+/// By its name, in case its start is damaged, or by its start, in case it was renamed.
+fn looks_like_capture(path: &Path) -> bool {
+    let mut start = [0; cclscope_capture::Header::SIZE];
+    path.extension().is_some_and(|extension| extension == EXTENSION)
+        || File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok()
+            && cclscope_capture::Header::decode(&start).is_some()
+}

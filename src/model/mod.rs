@@ -1,0 +1,133 @@
+//! What every output is made from: ranks, lanes and spans on one clock.
+//!
+//! A [`Timeline`] never holds its spans. It passes them to a [`Sink`], about in the order in which they ended.
+
+mod attempt;
+mod clock;
+mod operation;
+mod process;
+mod ranks;
+mod replay;
+mod timeline;
+
+pub use operation::{Key as JoinKey, Method, Operation};
+pub use timeline::{Summary, Timeline};
+
+use cclscope_capture::CommRank;
+use std::fmt;
+
+/// Nanoseconds since the timeline's origin.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Time(pub i64);
+
+/// A rank in the whole job.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Rank(pub u32);
+
+pub struct RankInfo {
+    pub rank: Rank,
+    pub host: String,
+    /// In words, or None if it used none.
+    pub device: Option<String>,
+}
+
+/// Another rank of a communicator.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Peer {
+    Global(Rank),
+    /// The capture doesn't have it, so only its place in the communicator is known.
+    Absent(CommRank),
+}
+
+impl fmt::Display for Peer {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Peer::Global(rank) => write!(formatter, "rank {}", rank.0),
+            Peer::Absent(rank) => write!(formatter, "comm rank {}", rank.0),
+        }
+    }
+}
+
+/// Counts lanes from 0, in the order in which a sink is told of them.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct LaneId(pub usize);
+
+pub struct Lane {
+    pub rank: Rank,
+    pub name: String,
+    /// Its spans nest. Otherwise none is part of another, and they may overlap in any way.
+    pub nested: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Category {
+    /// A call of the library, on the host.
+    Call,
+    /// A collective, send or receive on one rank's GPU, from its first channel's start to its last one's end.
+    Collective,
+    Channel,
+    Group,
+    Primitive,
+    Wait,
+    Copy,
+    Net,
+    #[default]
+    User,
+    Loss,
+}
+
+/// Why a span's end is not its true one.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Cut {
+    /// It was still going on when the capture ended: a hang, a crash, or a job that is still running.
+    Unfinished,
+    /// Records of it were lost.
+    Lost,
+}
+
+#[derive(Clone, Default)]
+pub struct Span<'a> {
+    pub name: &'a str,
+    pub category: Category,
+    pub start: Time,
+    pub end: Time,
+    pub cut: Option<Cut>,
+    pub operation: Option<Operation>,
+    pub method: Option<Method>,
+    pub bytes: Option<u64>,
+    /// The other end of a send or a receive, or the root.
+    pub peer: Option<Peer>,
+    pub recv_peers: &'a [Peer],
+    pub send_peers: &'a [Peer],
+    /// How long a network transfer was posted before its connection came to it.
+    pub queued: Option<i64>,
+    /// For a loss, if the number is known.
+    pub lost_events: Option<u64>,
+    pub join: Option<Join>,
+}
+
+impl Span<'_> {
+    /// In 10^9 bytes a second, for a whole span that moves data.
+    pub fn bandwidth(&self) -> Option<f64> {
+        let moves_data = !matches!(self.category, Category::Call | Category::Group | Category::Wait);
+        let bytes =
+            self.bytes.filter(|&bytes| moves_data && bytes > 0 && self.cut.is_none() && self.end > self.start)?;
+        Some(bytes as f64 / (self.end.0 - self.start.0) as f64)
+    }
+}
+
+/// Marks the spans that are one operation on different ranks.
+#[derive(Clone, Copy)]
+pub struct Join {
+    pub key: JoinKey,
+    /// How many spans have this key, if none is missing.
+    pub members: u32,
+    pub is_sender: bool,
+}
+
+pub trait Sink {
+    fn lane(&mut self, id: LaneId, lane: &Lane);
+    fn span(&mut self, lane: LaneId, span: &Span);
+    /// Called between spans. An error ends the replay.
+    fn checkpoint(&mut self) -> std::io::Result<()>;
+}

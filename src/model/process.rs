@@ -1,0 +1,82 @@
+//! One process's stream, with its metadata in tables.
+
+use cclscope_capture::read::{Chunk, Stream};
+use cclscope_capture::{self as capture, ClockSample, Comm, Device, HostNanos, Meta, Rings, Work};
+use std::collections::{BTreeMap, BTreeSet};
+
+#[derive(Default)]
+pub struct Process {
+    pub info: capture::Process,
+    pub devices: BTreeMap<u32, Device>,
+    pub comms: BTreeMap<u32, Comm>,
+    /// By their first id.
+    pub rings: BTreeMap<u32, Rings>,
+    pub threads: BTreeMap<u32, String>,
+    pub names: BTreeMap<u32, String>,
+    /// By communicator and tag.
+    pub graph_works: BTreeMap<(u32, u32), Work>,
+    pub samples: Vec<ClockSample>,
+    pub warnings: BTreeSet<String>,
+    pub capped: bool,
+    pub exited: bool,
+    pub chunks: Vec<Chunk>,
+}
+
+impl Process {
+    /// An error is a sentence for the user.
+    pub fn new(stream: Stream) -> Result<Process, String> {
+        let mut process = Process { chunks: stream.chunks, ..Process::default() };
+        let mut info = None;
+        for meta in stream.meta {
+            match meta {
+                Meta::Process(found) => info = Some(found),
+                Meta::Device(device) => _ = process.devices.insert(device.id, device),
+                Meta::Comm(comm) => _ = process.comms.insert(comm.handle, comm),
+                Meta::Rings(rings) => _ = process.rings.insert(rings.first, rings),
+                Meta::Thread { id, name } => _ = process.threads.insert(id, name),
+                Meta::Name { key, text } => process.add_name(key, text),
+                Meta::GraphWork(work) => _ = process.graph_works.insert((work.call.comm, work.tag), work),
+                Meta::Clock(sample) => process.samples.push(sample),
+                Meta::Warning { text } => _ = process.warnings.insert(text),
+                Meta::Capped => process.capped = true,
+                Meta::Exit => process.exited = true,
+                Meta::Unknown => {}
+            }
+        }
+        process.info = info.ok_or_else(|| {
+            format!("{}: left out, since it doesn't say which process wrote it", stream.path.display())
+        })?;
+        Ok(process)
+    }
+
+    fn add_name(&mut self, key: u32, text: String) {
+        let known = self.names.entry(key).or_insert_with(|| text.clone());
+        if *known != text {
+            self.warnings.insert(format!(
+                "the events {known:?} and {text:?} have the same key and can't be told apart: rename one"
+            ));
+        }
+    }
+
+    pub fn name(&self, key: u32) -> &str {
+        self.names.get(&key).map_or("unnamed", String::as_str)
+    }
+
+    /// The last that was heard of it.
+    pub fn last_alive(&self) -> HostNanos {
+        self.chunks.last().map_or(self.info.started, |chunk| chunk.header.to)
+    }
+
+    /// Its start and end, in nanoseconds since 1970.
+    pub fn lifetime(&self) -> (i64, i64) {
+        (
+            self.info.started_wall,
+            self.info.started_wall.saturating_add(self.last_alive().0.saturating_sub(self.info.started.0)),
+        )
+    }
+
+    /// For messages.
+    pub fn label(&self) -> String {
+        format!("process {} on {}", self.info.pid, self.info.host)
+    }
+}

@@ -1,0 +1,286 @@
+//! Turns one process's chunks into spans.
+
+mod net;
+mod stack;
+mod works;
+
+use super::clock::DeviceClock;
+use super::process::Process;
+use super::ranks::Ranks;
+use super::{Category, Cut, Lane, LaneId, Method, Operation, Rank, Sink, Span, Time};
+use cclscope_capture::{Batch, Call, Detail, HostEvent, HostNanos, Owner, Records, abi};
+use net::Net;
+use rustc_hash::FxHashMap;
+use stack::Stack;
+use std::collections::BTreeMap;
+use works::Works;
+
+#[derive(Default)]
+pub struct Tally {
+    pub spans: u64,
+    pub lost_events: u64,
+    pub unfinished: u64,
+    pub never_started: u64,
+    pub details: BTreeMap<Detail, u64>,
+    pub clock_errors: BTreeMap<Rank, Option<f64>>,
+    pub damage: Vec<String>,
+}
+
+/// The sink, and what is counted on the way to it.
+pub struct Output<'s> {
+    pub sink: &'s mut dyn Sink,
+    pub tally: Tally,
+    lanes: usize,
+}
+
+impl<'s> Output<'s> {
+    pub fn new(sink: &'s mut dyn Sink) -> Output<'s> {
+        Output { sink, tally: Tally::default(), lanes: 0 }
+    }
+
+    fn lane(&mut self, rank: Rank, name: String, nested: bool) -> LaneId {
+        self.lanes += 1;
+        self.sink.lane(LaneId(self.lanes - 1), &Lane { rank, name, nested });
+        LaneId(self.lanes - 1)
+    }
+
+    fn span(&mut self, lane: LaneId, span: &Span) {
+        self.tally.spans += 1;
+        self.tally.unfinished += u64::from(span.cut == Some(Cut::Unfinished));
+        self.sink.span(lane, span);
+    }
+
+    /// `count` events that belong between these times are missing.
+    fn loss(&mut self, lane: LaneId, start: Time, end: Time, count: u64) {
+        self.tally.lost_events = self.tally.lost_events.saturating_add(count);
+        let name = format!("{count} events lost");
+        self.span(
+            lane,
+            &Span { name: &name, category: Category::Loss, start, end, lost_events: Some(count), ..Span::default() },
+        );
+    }
+}
+
+/// A process, and where it stands in the job.
+#[derive(Clone, Copy)]
+struct Context<'a> {
+    index: usize,
+    process: &'a Process,
+    ranks: &'a Ranks,
+    /// From its host's time to the timeline's.
+    offset: i64,
+}
+
+impl<'a> Context<'a> {
+    fn time(&self, host: HostNanos) -> Time {
+        // The upper limit is 36 years, and keeps sums of times from overflowing.
+        Time(host.0.wrapping_add(self.offset).clamp(0, 1 << 60))
+    }
+
+    fn device_rank(&self, device: u32) -> Rank {
+        self.ranks.of_device(self.index, self.process, device)
+    }
+
+    /// How a communicator's lanes begin.
+    fn comm_name(&self, handle: u32) -> String {
+        self.process.comms.get(&handle).map_or_else(|| "unknown comm".to_owned(), |comm| self.ranks.comm_name(comm.id))
+    }
+
+    /// All that a call says about the spans that are part of it.
+    fn span_of(&self, call: &Call, replay: Option<u32>, algorithm_and_protocol: Option<(u8, u8)>) -> Span<'a> {
+        let comm = self.process.comms.get(&call.comm);
+        Span {
+            name: call.op.name(),
+            bytes: Some(call.bytes),
+            operation: comm.map(|comm| Operation { comm: comm.id, op: call.op, seq: call.seq, replay }),
+            method: comm.map(|comm| Method::new(comm.size, call.datatype, algorithm_and_protocol)),
+            peer: comm.zip(call.peer).map(|(comm, peer)| self.ranks.peer(comm.id, peer)),
+            ..Span::default()
+        }
+    }
+}
+
+pub struct Replay<'a> {
+    context: Context<'a>,
+    next_chunk: usize,
+    /// The events that the chunks so far account for, and when the last of them was drained.
+    events: u64,
+    drained_until: Time,
+    clocks: BTreeMap<u32, DeviceClock>,
+    threads: BTreeMap<u32, Stack<'a>>,
+    rings: FxHashMap<u32, Stack<'a>>,
+    works: Works<'a>,
+    net: Net<'a>,
+    gaps: Option<LaneId>,
+}
+
+impl<'a> Replay<'a> {
+    pub fn new(index: usize, process: &'a Process, ranks: &'a Ranks, offset: i64) -> Replay<'a> {
+        let context = Context { index, process, ranks, offset };
+        let clock = |(&id, device)| {
+            (id, DeviceClock::new(device, process.samples.iter().copied().filter(|sample| sample.device == id)))
+        };
+        // What the size cap deleted was given up, not lost.
+        let first = process.chunks.first().filter(|_| process.capped).map(|chunk| chunk.header);
+        Replay {
+            context,
+            next_chunk: 0,
+            events: first.map_or(0, |header| header.events_before),
+            drained_until: context.time(first.map_or(process.info.started, |header| header.from)),
+            clocks: process.devices.iter().map(clock).collect(),
+            threads: BTreeMap::new(),
+            rings: FxHashMap::default(),
+            works: Works::new(context),
+            net: Net::new(context),
+            gaps: None,
+        }
+    }
+
+    pub fn next_time(&self) -> Option<Time> {
+        self.context.process.chunks.get(self.next_chunk).map(|chunk| self.context.time(chunk.header.to))
+    }
+
+    /// Replays the next chunk, and returns its size.
+    pub fn step(&mut self, output: &mut Output) -> u64 {
+        let chunk = &self.context.process.chunks[self.next_chunk];
+        let (header, now) = (chunk.header, self.context.time(chunk.header.to));
+        self.next_chunk += 1;
+        self.gap(header.events_before.saturating_sub(self.events), self.context.time(header.from), output);
+        match chunk
+            .payload()
+            .and_then(|payload| Batch::all(payload).collect::<Result<Vec<_>, _>>().map_err(|_| chunk.damage()))
+        {
+            Ok(batches) => batches.into_iter().for_each(|batch| match batch {
+                Batch::Ring { ring, lost, records } => self.ring(ring, lost, records, header.to, output),
+                Batch::Host { thread, events } => self.host(thread, events, output),
+            }),
+            Err(damage) => {
+                output.tally.damage.push(damage);
+                self.gap(header.events, now, output);
+            }
+        }
+        (self.events, self.drained_until) = (header.events_before.saturating_add(header.events), now);
+        self.works.settle(now, output);
+        header.payload_size.into()
+    }
+
+    /// Whole chunks are missing, so any lane may have lost something.
+    fn gap(&mut self, events: u64, until: Time, output: &mut Output) {
+        if events > 0 {
+            self.cut_everything(Cut::Lost, output);
+            let rank = self.context.ranks.of_process(self.context.index);
+            let lane = *self.gaps.get_or_insert_with(|| output.lane(rank, "capture: missing chunks".to_owned(), false));
+            output.loss(lane, self.drained_until, until.max(self.drained_until), events);
+        }
+    }
+
+    fn cut_everything(&mut self, cut: Cut, output: &mut Output) {
+        // A span whose end was lost is known to last only until its lane's last record.
+        let until = if cut == Cut::Unfinished { self.drained_until } else { Time(0) };
+        let mut rings: Vec<_> = self.rings.iter_mut().collect();
+        rings.sort_by_key(|(id, _)| **id);
+        rings.into_iter().chain(&mut self.threads).for_each(|(_, stack)| stack.cut(cut, until, output));
+        self.works.cut_channels(cut, until, output);
+        self.net.cut(cut, until, output);
+    }
+
+    pub fn finish(mut self, output: &mut Output) {
+        self.cut_everything(Cut::Unfinished, output);
+        self.works.finish(self.drained_until, output);
+    }
+
+    fn host(&mut self, thread: u32, events: Vec<(i64, HostEvent)>, output: &mut Output) {
+        let context = self.context;
+        let mut host_time = 0i64;
+        for (elapsed, event) in events {
+            host_time = host_time.wrapping_add(elapsed);
+            let time = context.time(HostNanos(host_time));
+            let stack = self.threads.entry(thread).or_insert_with(|| {
+                let name = context.process.threads.get(&thread).map_or("thread", String::as_str);
+                Stack::new(context.ranks.of_process(context.index), format!("CPU thread {thread} ({name})"))
+            });
+            match event {
+                HostEvent::Lost(count) => {
+                    stack.lose(count, time, output);
+                    self.net.cut(Cut::Lost, Time(0), output);
+                }
+                HostEvent::CallBegin(call) => {
+                    stack.begin(time, Span { category: Category::Call, ..context.span_of(&call, None, None) })
+                }
+                HostEvent::CallEnd => stack.end_call(time, output),
+                HostEvent::Work(work) => self.works.plan(work, time),
+                HostEvent::Transfer(transfer) => self.net.transfer(&transfer, time, output),
+                HostEvent::SpanBegin { name } => stack.begin_user(time, context.process.name(name)),
+                HostEvent::SpanEnd { bytes } => stack.end_user(time, bytes, output),
+                HostEvent::Mark { name } => stack.mark(time, context.process.name(name), output),
+            }
+        }
+    }
+
+    fn ring(&mut self, id: u32, lost: u64, records: Records, drained: HostNanos, output: &mut Output) {
+        let context = self.context;
+        let rings = context
+            .process
+            .rings
+            .range(..=id)
+            .next_back()
+            .map(|(_, rings)| rings)
+            .filter(|rings| id - rings.first < rings.count);
+        let Some((rings, clock)) = rings.and_then(|rings| Some((rings, self.clocks.get_mut(&rings.device)?))) else {
+            // Both copies of its description are gone.
+            return self.gap(lost.saturating_add(records.iter().count() as u64), context.time(drained), output);
+        };
+        let (index, rank) = (id - rings.first, context.device_rank(rings.device));
+        let mut records = records.iter().peekable();
+        let first = records.peek().map(|record| record.time);
+        first.into_iter().for_each(|ticks| clock.anchor(ticks, drained));
+        let around = first.map_or(0, |_| clock.around(drained));
+        let time_of = |ticks| context.time(clock.host_time(DeviceClock::unwrap(ticks, around)));
+        if let Some(first) =
+            first.filter(|_| context.process.devices[&rings.device].backend != cclscope_capture::Backend::Host)
+        {
+            let (error, worst) = (
+                clock.error(DeviceClock::unwrap(first, around)),
+                output.tally.clock_errors.entry(rank).or_insert(Some(0.0)),
+            );
+            *worst = worst.zip(error).map(|(worst, error)| worst.max(error));
+        }
+        let resumed = first.map_or(context.time(drained), time_of);
+
+        let comm = match rings.owner {
+            Owner::Channels { comm } => {
+                if lost > 0 {
+                    self.works.lose((comm, index), lost, resumed, output);
+                }
+                return records
+                    .for_each(|record| self.works.record((comm, index), time_of(record.time), record, output));
+            }
+            Owner::Groups { comm, .. } => Some(comm),
+            Owner::Blocks { .. } => None,
+        };
+        let stack = self.rings.entry(id).or_insert_with(|| Stack::new(rank, ring_name(context, rings, index)));
+        if lost > 0 {
+            stack.lose(lost, resumed, output);
+        }
+        for record in records {
+            let time = time_of(record.time);
+            let work = comm
+                .filter(|_| record.code == abi::CCLSCOPE_CODE_GROUP_BEGIN)
+                .and_then(|comm| self.works.get(comm, record.payload));
+            stack.record(context, time, record, work, output);
+        }
+    }
+}
+
+fn ring_name(context: Context, rings: &cclscope_capture::Rings, index: u32) -> String {
+    match rings.owner {
+        Owner::Channels { comm } => format!("{} ch {index}", context.comm_name(comm)),
+        Owner::Groups { comm, channel } => format!("{} ch {channel} group {index}", context.comm_name(comm)),
+        Owner::Blocks { stream } if context.ranks.owner(context.index, context.process, rings.device).is_some() => {
+            format!("stream {stream} block {index}")
+        }
+        Owner::Blocks { stream } => {
+            format!("stream {stream} block {index} on GPU {}", context.process.devices[&rings.device].ordinal)
+        }
+    }
+}

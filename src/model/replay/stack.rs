@@ -1,0 +1,181 @@
+//! A lane with one writer, whose spans nest: a thread, a block of a user's kernel, or a group of a channel.
+
+use super::{Context, Output};
+use crate::model::{Category, Cut, LaneId, Operation, Peer, Rank, Span, Time};
+use cclscope_capture::{CommRank, Record, Work, abi};
+
+/// Spans that are never ended must not take all memory.
+const DEEPEST: usize = 4096;
+
+pub struct Stack<'a> {
+    /// A lane is announced with its first span.
+    lane: Result<LaneId, (Rank, String)>,
+    /// Outermost first, each with the key of the primitive that it is, or is in.
+    open: Vec<(Span<'a>, u32)>,
+    latest: Option<Time>,
+    group: Group,
+}
+
+/// What the group that is open has said about itself.
+#[derive(Default)]
+struct Group {
+    operation: Option<Operation>,
+    has_phases: bool,
+    registered: bool,
+    recv_peers: Vec<Peer>,
+    send_peers: Vec<Peer>,
+}
+
+const BOTH_WAYS: u32 = abi::CCLSCOPE_NAME_RECEIVES | abi::CCLSCOPE_NAME_SENDS;
+
+impl<'a> Stack<'a> {
+    pub fn new(rank: Rank, name: String) -> Stack<'a> {
+        Stack { lane: Err((rank, name)), open: Vec::new(), latest: None, group: Group::default() }
+    }
+
+    fn lane(&mut self, output: &mut Output) -> LaneId {
+        let lane =
+            self.lane.as_mut().map_or_else(|(rank, name)| output.lane(*rank, std::mem::take(name), true), |lane| *lane);
+        self.lane = Ok(lane);
+        lane
+    }
+
+    /// Time never runs backwards in a lane, whatever the clock did.
+    fn advance(&mut self, time: Time) -> Time {
+        *self.latest.insert(self.latest.map_or(time, |latest| latest.max(time)))
+    }
+
+    fn push(&mut self, time: Time, span: Span<'a>, key: u32) {
+        let start = self.advance(time);
+        if self.open.len() < DEEPEST {
+            self.open.push((Span { start, operation: span.operation.or(self.group.operation), ..span }, key));
+        }
+    }
+
+    /// Ends the open spans from `depth` inwards.
+    fn close(&mut self, depth: usize, time: Time, cut: Option<Cut>, output: &mut Output) {
+        while self.open.len() > depth {
+            let (lane, end) = (self.lane(output), self.advance(time));
+            let Some((span, key)) = self.open.pop() else { break };
+            let recv_peers = if key & abi::CCLSCOPE_NAME_RECEIVES != 0 { &self.group.recv_peers[..] } else { &[] };
+            let send_peers = if key & abi::CCLSCOPE_NAME_SENDS != 0 { &self.group.send_peers[..] } else { &[] };
+            output.span(lane, &Span { end, cut, recv_peers, send_peers, ..span });
+        }
+    }
+
+    /// Ends the innermost open span of one of these categories, with all that is in it.
+    fn close_innermost(&mut self, categories: &[Category], time: Time, output: &mut Output) {
+        if let Some(depth) = self.open.iter().rposition(|(span, _)| categories.contains(&span.category)) {
+            self.close(depth, time, None, output);
+        }
+    }
+
+    pub fn cut(&mut self, cut: Cut, until: Time, output: &mut Output) {
+        self.close(0, until, Some(cut), output);
+        self.group = Group::default();
+    }
+
+    /// `count` records are missing before `resumed`. The ends that follow with no begin are ignored.
+    pub fn lose(&mut self, count: u64, resumed: Time, output: &mut Output) {
+        self.cut(Cut::Lost, Time(0), output);
+        let (lane, start) = (self.lane(output), self.latest.unwrap_or(resumed));
+        output.loss(lane, start, self.advance(resumed), count);
+    }
+
+    pub fn begin(&mut self, time: Time, span: Span<'a>) {
+        self.push(time, span, 0);
+    }
+
+    pub fn end_call(&mut self, time: Time, output: &mut Output) {
+        self.close_innermost(&[Category::Call], time, output);
+    }
+
+    pub fn begin_user(&mut self, time: Time, name: &'a str) {
+        self.begin(time, Span { name, category: Category::User, ..Span::default() });
+    }
+
+    pub fn end_user(&mut self, time: Time, bytes: u64, output: &mut Output) {
+        if let Some((span, _)) = self.open.iter_mut().rfind(|(span, _)| span.category == Category::User) {
+            span.bytes = (bytes > 0).then_some(bytes);
+        }
+        self.advance(time);
+        self.close_innermost(&[Category::User], time, output);
+    }
+
+    pub fn mark(&mut self, time: Time, name: &'a str, output: &mut Output) {
+        let depth = self.open.len();
+        self.begin_user(time, name);
+        self.close(depth, time, None, output);
+    }
+
+    /// A record from a ring. `work` is the one that a group's begin names.
+    pub fn record(
+        &mut self,
+        context: Context<'a>,
+        time: Time,
+        record: Record,
+        work: Option<&Work>,
+        output: &mut Output,
+    ) {
+        let Record { code, payload, .. } = record;
+        let key = code & 0xff;
+        let peer = |group: &Group| {
+            group.operation.map_or(Peer::Absent(CommRank(payload)), |operation| {
+                context.ranks.peer(operation.comm, CommRank(payload))
+            })
+        };
+        match (code, code - key) {
+            (abi::CCLSCOPE_CODE_SPAN_END.., _) => {
+                self.end_user(time, u64::from(code - abi::CCLSCOPE_CODE_SPAN_END) << 32 | u64::from(payload), output)
+            }
+            (abi::CCLSCOPE_CODE_SPAN_BEGIN, _) => self.begin_user(time, context.process.name(payload)),
+            (abi::CCLSCOPE_CODE_MARK, _) => self.mark(time, context.process.name(payload), output),
+            (abi::CCLSCOPE_CODE_GROUP_BEGIN, _) => self.begin_group(context, time, work, output),
+            (abi::CCLSCOPE_CODE_GROUP_END, _) => self.close(0, time, None, output),
+            (abi::CCLSCOPE_CODE_RECV_PEER, _) => self.group.recv_peers.push(peer(&self.group)),
+            (abi::CCLSCOPE_CODE_SEND_PEER, _) => self.group.send_peers.push(peer(&self.group)),
+            (_, kind @ (abi::CCLSCOPE_CODE_PRIMITIVE | abi::CCLSCOPE_CODE_WAITING_PRIMITIVE)) => {
+                self.close_innermost(&[Category::Primitive], time, output);
+                let span = Span {
+                    name: context.process.name(key),
+                    category: Category::Primitive,
+                    bytes: Some(payload.into()),
+                    ..Span::default()
+                };
+                self.push(time, span, key);
+                if kind == abi::CCLSCOPE_CODE_WAITING_PRIMITIVE && self.group.has_phases {
+                    self.begin_phase(context, time, abi::CCLSCOPE_NAME_WAIT, payload, output);
+                }
+            }
+            (_, abi::CCLSCOPE_CODE_PHASE) => self.begin_phase(context, time, key, payload, output),
+            _ => {}
+        }
+    }
+
+    fn begin_group(&mut self, context: Context<'a>, time: Time, work: Option<&Work>, output: &mut Output) {
+        self.cut(Cut::Lost, Time(0), output);
+        let span = work.map_or(Span { name: "unknown", ..Span::default() }, |work| {
+            let replay = context.process.graph_works.contains_key(&(work.call.comm, work.tag)).then_some(0);
+            super::works::span_of(context, work, replay)
+        });
+        self.group.operation = span.operation;
+        self.group.has_phases = work.is_some_and(|work| work.events.has(abi::CCLSCOPE_EVENTS_PHASE));
+        self.group.registered = work.is_some_and(|work| work.registered);
+        self.push(time, Span { category: Category::Group, bytes: None, ..span }, BOTH_WAYS);
+    }
+
+    fn begin_phase(&mut self, context: Context<'a>, time: Time, key: u32, bytes: u32, output: &mut Output) {
+        self.close_innermost(&[Category::Wait, Category::Copy], time, output);
+        // After a loss, a phase may come without its primitive. Nothing would end it.
+        let Some((primitive, primitive_key)) = self.open.iter().rfind(|(span, _)| span.category == Category::Primitive)
+        else {
+            return;
+        };
+        let bytes = if bytes == u32::MAX { primitive.bytes } else { Some(bytes.into()) };
+        let (category, bytes) = match key {
+            abi::CCLSCOPE_NAME_WAIT => (Category::Wait, bytes),
+            _ => (Category::Copy, bytes.filter(|_| !self.group.registered)),
+        };
+        self.push(time, Span { name: context.process.name(key), category, bytes, ..Span::default() }, *primitive_key);
+    }
+}

@@ -1,0 +1,161 @@
+//! The C API. Pointers are valid or null, as kernels/cclscope/abi.h says; handles are looked up, never trusted.
+
+use crate::runtime::{self, Runtime};
+use crate::{Result, host_queue, names};
+use cclscope_capture::{Backend, CommId, CommRank, EventMask, HostEvent, Op, Transfer, abi};
+use std::ffi::{CStr, c_char, c_void};
+
+static API: abi::cclscope_api = abi::cclscope_api {
+    size: size_of::<abi::cclscope_api>() as u64,
+    name: Some(name),
+    recorder: Some(recorder),
+    host_begin: Some(host_begin),
+    host_end: Some(host_end),
+    host_mark: Some(host_mark),
+    comm_open: Some(comm_open),
+    comm_close: Some(comm_close),
+    call_begin: Some(call_begin),
+    call_end: Some(call_end),
+    work: Some(work),
+    transfer: Some(transfer),
+};
+
+#[unsafe(no_mangle)]
+extern "C" fn cclscope_get_api(version: u32) -> Option<&'static abi::cclscope_api> {
+    // The hook is that of this library's own copy of std. The runtime reports a panic itself, once.
+    static QUIET: std::sync::Once = std::sync::Once::new();
+    QUIET.call_once(|| std::panic::set_hook(Box::new(|_| ())));
+    (version == abi::CCLSCOPE_ABI_VERSION).then_some(&API)
+}
+
+fn backend(number: u32) -> Result<Backend> {
+    match number {
+        abi::CCLSCOPE_BACKEND_HOST => Ok(Backend::Host),
+        abi::CCLSCOPE_BACKEND_CUDA => Ok(Backend::Cuda),
+        abi::CCLSCOPE_BACKEND_HIP => Ok(Backend::Hip),
+        _ => Err(format!("there is no back end {number}")),
+    }
+}
+
+unsafe fn text(pointer: *const c_char) -> String {
+    // SAFETY: it is a C string if it isn't null.
+    if pointer.is_null() { String::new() } else { unsafe { CStr::from_ptr(pointer) }.to_string_lossy().into_owned() }
+}
+
+/// Runs `body` on what `pointer` points to, if it does.
+unsafe fn with_argument<A, T: Default>(pointer: *const A, body: impl FnOnce(&'static Runtime, &A) -> Result<T>) -> T {
+    // SAFETY: it is valid if it isn't null.
+    unsafe { pointer.as_ref() }.map(|argument| runtime::with(|runtime| body(runtime, argument))).unwrap_or_default()
+}
+
+unsafe fn answer<T>(pointer: *mut T, value: T) {
+    if !pointer.is_null() {
+        // SAFETY: it is valid if it isn't null.
+        unsafe { pointer.write(value) };
+    }
+}
+
+unsafe extern "C" fn name(key: u32, name: *const c_char) {
+    // SAFETY: here and below, the caller keeps to abi.h.
+    names::add(key, &unsafe { text(name) });
+}
+
+unsafe extern "C" fn recorder(number: u32, stream: *mut c_void, blocks: u32, recorder: *mut abi::cclscope_recorder) {
+    unsafe { answer(recorder, runtime::with(|runtime| runtime.recorder(backend(number)?, stream as usize, blocks))) };
+}
+
+fn user_event(event: HostEvent) {
+    runtime::with(|runtime| {
+        if runtime.settings.events.has(abi::CCLSCOPE_EVENTS_USER) {
+            host_queue::record(runtime, event);
+        }
+        Ok(())
+    });
+}
+
+extern "C" fn host_begin(name: u32) {
+    user_event(HostEvent::SpanBegin { name });
+}
+
+extern "C" fn host_end(bytes: u64) {
+    user_event(HostEvent::SpanEnd { bytes });
+}
+
+extern "C" fn host_mark(name: u32) {
+    user_event(HostEvent::Mark { name });
+}
+
+unsafe extern "C" fn comm_open(info: *const abi::cclscope_comm_info, channels: *mut abi::cclscope_channel) -> u32 {
+    unsafe {
+        with_argument(info, |runtime, info| {
+            let channels = if channels.is_null() {
+                &mut []
+            } else {
+                std::slice::from_raw_parts_mut(channels, info.channels as usize)
+            };
+            runtime.open_comm(backend(info.backend)?, info, text(info.library), channels)
+        })
+    }
+}
+
+extern "C" fn comm_close(comm: u32) {
+    runtime::with(|runtime| {
+        runtime.close_comm(comm);
+        Ok(())
+    });
+}
+
+unsafe extern "C" fn call_begin(comm: u32, info: *const abi::cclscope_call_info, call: *mut abi::cclscope_call) {
+    let begin = |runtime: &Runtime, info: &_| {
+        Ok(runtime.comm(comm).map(|comm| comm.begin_call(runtime, info)).unwrap_or_default())
+    };
+    unsafe { answer(call, with_argument(info, begin)) };
+}
+
+unsafe extern "C" fn call_end(call: *const abi::cclscope_call) {
+    let end = |runtime: &Runtime, call: &abi::cclscope_call| {
+        if EventMask(call.events).has(abi::CCLSCOPE_EVENTS_CALL) {
+            host_queue::record(runtime, HostEvent::CallEnd);
+        }
+        Ok(())
+    };
+    unsafe { with_argument(call, end) };
+}
+
+unsafe extern "C" fn work(call: *const abi::cclscope_call, info: *const abi::cclscope_work_info) -> u64 {
+    unsafe {
+        let Some(info) = info.as_ref().filter(|info| !info.parts.is_null()) else { return 0 };
+        let parts = std::slice::from_raw_parts(info.parts, info.part_count as usize);
+        with_argument(call, |runtime, call| {
+            Ok(runtime.comm(call.comm).map_or(0, |comm| comm.plan_work(runtime, call, info, parts)))
+        })
+    }
+}
+
+unsafe extern "C" fn transfer(call: *const abi::cclscope_call, transfer: *const abi::cclscope_transfer) {
+    let Some(&abi::cclscope_transfer { bytes, channel, peer, step, is_send, is_end }) = (unsafe { transfer.as_ref() })
+    else {
+        return;
+    };
+    let record = |runtime: &Runtime, call: &abi::cclscope_call| {
+        let (comm, rank, op, peer) = (CommId(call.comm_id), CommRank(call.rank), Op(call.op), CommRank(peer));
+        let (is_send, is_end) = (is_send != 0, is_end != 0);
+        host_queue::record(
+            runtime,
+            HostEvent::Transfer(Transfer {
+                comm,
+                rank,
+                op,
+                seq: call.seq,
+                channel,
+                peer,
+                step,
+                bytes,
+                is_send,
+                is_end,
+            }),
+        );
+        Ok(())
+    };
+    unsafe { with_argument(call, record) };
+}

@@ -1,0 +1,114 @@
+//! Which works are recorded down to their primitives. One can fill a ring faster than any drain, so a work gets
+//! detail only if all that it can write fits beside what is yet to be drained.
+
+use crate::settings::Settings;
+use cclscope_capture::{Call, Detail, abi};
+use rustc_hash::FxHashMap;
+
+/// Tags of works from graphs have this bit, so that they are never used again.
+pub const GRAPH_TAG: u32 = 1 << 31;
+/// A kernel's works on a channel end in order, but for those of one batch.
+const LARGEST_BATCH: u32 = 1024;
+
+/// Picks bursts of calls. It counts calls by kind, so that a rare one or a new size is seen too, and only counts:
+/// all ranks pick the same calls.
+#[derive(Default)]
+pub struct Bursts(FxHashMap<(u8, u32, Option<u32>), u64>);
+
+impl Bursts {
+    pub fn includes(&mut self, call: &Call, settings: &Settings) -> bool {
+        let peer = call.peer.filter(|_| call.op.is_p2p()).map(|peer| peer.0);
+        let count = self.0.entry((call.op.0, call.bytes.leading_zeros(), peer)).or_default();
+        *count += 1;
+        (*count - 1) % settings.burst_every < settings.burst
+    }
+}
+
+/// The room in the rings of a communicator's groups.
+pub struct Room {
+    capacity: u32,
+    /// None for a channel without such rings.
+    channels: Vec<Option<Vec<Booking>>>,
+}
+
+struct Booking {
+    tag: u32,
+    records: u32,
+}
+
+impl Room {
+    pub fn new(capacity: u32, has_rings: impl Iterator<Item = bool>) -> Room {
+        Room { capacity, channels: has_rings.map(|has| has.then(Vec::new)).collect() }
+    }
+
+    /// Books room on all of a work's channels that have rings, or on none.
+    pub fn book(&mut self, tag: u32, parts: &[abi::cclscope_part]) -> Detail {
+        let mut verdict = Detail::NotChosen;
+        for part in parts {
+            let Some(Some(bookings)) = self.channels.get(part.channel as usize) else { continue };
+            // A graph may never be launched, so graphs get half of the room at most.
+            let limit = if tag & GRAPH_TAG != 0 { self.capacity / 2 } else { self.capacity };
+            match part.records {
+                0 => return Detail::NoProbes,
+                records if records > limit => return Detail::TooLarge,
+                records if records + bookings.iter().map(|booking| booking.records).sum::<u32>() > limit => {
+                    return Detail::NoRoom;
+                }
+                _ => verdict = Detail::Recorded,
+            }
+        }
+        for part in parts {
+            if let Some(Some(bookings)) = self.channels.get_mut(part.channel as usize) {
+                bookings.push(Booking { tag, records: part.records });
+            }
+        }
+        verdict
+    }
+
+    /// The work has ended, and its records are drained. So are those of much older works, whose end was lost or
+    /// which were never launched.
+    pub fn release(&mut self, channel: u32, tag: u32) {
+        let is_long_past = |booked: u32| {
+            (tag | booked) & GRAPH_TAG == 0 && (tag.wrapping_sub(booked) << 1) as i32 > 2 * LARGEST_BATCH as i32
+        };
+        if let Some(Some(bookings)) = self.channels.get_mut(channel as usize) {
+            bookings.retain(|booking| booking.tag != tag && !is_long_past(booking.tag));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parts(records: &[u32]) -> Vec<abi::cclscope_part> {
+        records.iter().zip(0..).map(|(&records, channel)| abi::cclscope_part { bytes: 0, channel, records }).collect()
+    }
+
+    #[test]
+    fn a_work_is_booked_whole_or_not_at_all() {
+        let mut room = Room::new(100, [true, true, false].into_iter());
+        assert_eq!(room.book(0, &parts(&[10, 101])), Detail::TooLarge);
+        assert_eq!(room.book(1, &parts(&[0, 0])), Detail::NoProbes);
+        assert_eq!(room.book(2, &parts(&[10, 60, 5000])), Detail::Recorded);
+        assert_eq!(room.book(3, &parts(&[90, 41])), Detail::NoRoom);
+        assert_eq!(room.book(4, &parts(&[90, 40])), Detail::Recorded);
+        room.release(1, 2);
+        assert_eq!(room.book(5, &parts(&[1, 60])), Detail::NoRoom);
+        room.release(0, 2);
+        assert_eq!(room.book(6, &parts(&[10, 60])), Detail::Recorded);
+    }
+
+    #[test]
+    fn room_comes_back_without_an_end_but_not_from_a_graph() {
+        let mut room = Room::new(100, [true].into_iter());
+        assert_eq!(room.book(GRAPH_TAG, &parts(&[40])), Detail::Recorded);
+        assert_eq!(room.book(GRAPH_TAG + 1, &parts(&[11])), Detail::NoRoom);
+        assert_eq!(room.book(GRAPH_TAG - 1, &parts(&[60])), Detail::Recorded);
+        room.release(0, 10);
+        assert_eq!(room.book(11, &parts(&[1])), Detail::NoRoom);
+        room.release(0, 2000);
+        assert_eq!(room.book(2001, &parts(&[61])), Detail::NoRoom);
+        assert_eq!(room.book(2002, &parts(&[60])), Detail::Recorded);
+    }
+}

@@ -1,0 +1,95 @@
+//! A device that we record on: its pinned memory, and its counters for works from graphs.
+
+use crate::gpu::{Current, Gpu};
+use crate::ring::Region;
+use crate::{Result, clock, os};
+use cclscope_capture::Backend;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+
+/// 2 MiB, the least that a driver sets aside anyway. A work takes one for each of its channels.
+const REPLAY_COUNTERS: u32 = 1 << 19;
+/// More than a library has channels.
+const FIRST_REPLAY_COUNTER: u32 = 1024;
+
+pub struct Device {
+    pub current: Current,
+    pub meta: cclscope_capture::Device,
+    pub gpu: Box<dyn Gpu>,
+    /// None for the host back end, and once sampling has failed.
+    pub sampler: Mutex<Option<clock::Sampler>>,
+    /// Communicators and recorders. Without any, the job may be about to reset the device, and we leave it alone.
+    pub users: AtomicU32,
+    /// Freeing pinned memory can deadlock against a collective, so it is used again instead.
+    spare: Mutex<Vec<Region>>,
+    replay_counters: Mutex<Option<u64>>,
+    next_replay_counter: AtomicU32,
+}
+
+impl Device {
+    pub fn open(current: Current, id: u32) -> Result<Device> {
+        let (gpu, meta) = current.open(id)?;
+        let device = Device {
+            current,
+            meta,
+            gpu,
+            sampler: Mutex::new(None),
+            users: AtomicU32::new(0),
+            spare: Mutex::default(),
+            replay_counters: Mutex::new(None),
+            next_replay_counter: AtomicU32::new(FIRST_REPLAY_COUNTER),
+        };
+        if device.meta.backend != Backend::Host {
+            *os::lock(&device.sampler) = Some(clock::Sampler::new(device.allocate(4096)?));
+        }
+        Ok(device)
+    }
+
+    /// At least `size` bytes, zeroed.
+    pub fn allocate(&self, size: usize) -> Result<Region> {
+        let mut spare = os::lock(&self.spare);
+        if let Some(index) = spare.iter().position(|region| (size..2 * size).contains(&region.size())) {
+            let region = spare.swap_remove(index);
+            region.words.iter().for_each(|word| word.store(0, Ordering::Relaxed));
+            return Ok(region);
+        }
+        drop(spare);
+        // The pages are ours rather than the driver's, so that they stay readable if the job resets the device.
+        // SAFETY: a new anonymous mapping, which is zeroed, aligned, and unmapped only if nobody has got it.
+        unsafe {
+            let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
+            let address = libc::mmap(std::ptr::null_mut(), size, libc::PROT_READ | libc::PROT_WRITE, flags, -1, 0);
+            if address == libc::MAP_FAILED {
+                return Err(format!("can't allocate {size} bytes: {}", std::io::Error::last_os_error()));
+            }
+            if self.meta.backend != Backend::Host {
+                // Copy-on-write after a fork would part our pages from the GPU's.
+                libc::madvise(address, size, libc::MADV_DONTFORK);
+            }
+            let device_address =
+                self.gpu.pin(address as usize, size).inspect_err(|_| _ = libc::munmap(address, size))?;
+            Ok(Region { words: std::slice::from_raw_parts(address.cast::<AtomicU64>(), size / 8), device_address })
+        }
+    }
+
+    /// No kernel may write to it any more.
+    pub fn release(&self, region: Region) {
+        os::lock(&self.spare).push(region);
+    }
+
+    /// Their address on the device.
+    pub fn replay_counters(&self) -> Result<u64> {
+        let mut address = os::lock(&self.replay_counters);
+        if address.is_none() {
+            *address = Some(self.gpu.upload(&vec![0; REPLAY_COUNTERS as usize * 4])?);
+        }
+        Ok(address.unwrap_or_default())
+    }
+
+    /// Sets counters aside for the channels from `first` to `last`, and returns what channel 0's index would be.
+    pub fn claim_replay_counters(&self, first: u32, last: u32) -> Option<u32> {
+        let claim = |next: u32| Some(next + (last - first + 1)).filter(|&end| end <= REPLAY_COUNTERS);
+        let start = self.next_replay_counter.try_update(Ordering::Relaxed, Ordering::Relaxed, claim).ok()?;
+        start.checked_sub(first).filter(|&index| index > 0)
+    }
+}

@@ -1,0 +1,153 @@
+//! The `CCLSCOPE_*` variables. docs/settings.md describes them.
+
+use cclscope_capture::{EventMask, abi};
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
+
+pub struct Settings {
+    pub folder: PathBuf,
+    pub events: EventMask,
+    /// Of every `burst_every` calls of a kind, the first `burst` are recorded in detail.
+    pub burst: u64,
+    pub burst_every: u64,
+    pub comms: Selection,
+    pub channels: Selection,
+    /// For each communicator.
+    pub detail_bytes: usize,
+    pub max_bytes: u64,
+    /// None: only when a communicator or a recorder is made.
+    pub clock_period_ms: Option<u64>,
+}
+
+/// Numbers and ranges, such as `0,4-7`.
+pub struct Selection(Vec<RangeInclusive<u32>>);
+
+impl Selection {
+    fn parse(text: &str) -> Option<Selection> {
+        let range = |item: &str| {
+            let (first, last) = item.split_once('-').unwrap_or((item, item));
+            Some(first.trim().parse().ok()?..=last.trim().parse().ok()?)
+                .filter(|range: &RangeInclusive<u32>| !range.is_empty())
+        };
+        let ranges = if text == "all" { Some(vec![0..=u32::MAX]) } else { text.split(',').map(range).collect() };
+        ranges.map(Selection)
+    }
+
+    pub fn has(&self, number: u32) -> bool {
+        self.0.iter().any(|range| range.contains(&number))
+    }
+}
+
+fn events(text: &str) -> Option<EventMask> {
+    let mut mask = EventMask::default();
+    for word in text.split(',').map(str::trim).filter(|word| *word != "none") {
+        let mut named = EventMask::GROUPS
+            .into_iter()
+            .filter(|(name, _)| word == "all" || word.eq_ignore_ascii_case(name))
+            .peekable();
+        named.peek()?;
+        mask = named.fold(mask, |mask, (_, bit)| mask.with(bit));
+    }
+    // A phase means nothing without its primitive, nor a primitive without its collective.
+    if mask.has(abi::CCLSCOPE_EVENTS_PHASE) {
+        mask = mask.with(abi::CCLSCOPE_EVENTS_PRIMITIVE);
+    }
+    if mask.has(abi::CCLSCOPE_EVENTS_PRIMITIVE) {
+        mask = mask.with(abi::CCLSCOPE_EVENTS_COLLECTIVE);
+    }
+    Some(mask)
+}
+
+/// Reads variables, and notes the bad ones.
+struct Reader<F> {
+    variable: F,
+    complaints: Vec<String>,
+}
+
+impl<F: Fn(&str) -> Option<String>> Reader<F> {
+    fn get<T>(&mut self, name: &str, default: &str, expected: &str, parse: impl Fn(&str) -> Option<T>) -> T {
+        let given = (self.variable)(name).filter(|text| !text.trim().is_empty());
+        let parsed = given.and_then(|text| {
+            let value = parse(text.trim());
+            if value.is_none() {
+                self.complaints.push(format!("{name}={text:?} is not {expected}; using {default}"));
+            }
+            value
+        });
+        parsed.or_else(|| parse(default)).expect("defaults are valid")
+    }
+
+    fn number(&mut self, name: &str, default: u64, range: RangeInclusive<u64>) -> u64 {
+        let expected = format!("a whole number from {} to {}", range.start(), range.end());
+        self.get(name, &default.to_string(), &expected, |text| {
+            text.parse().ok().filter(|number| range.contains(number))
+        })
+    }
+
+    fn selection(&mut self, name: &str) -> Selection {
+        self.get(name, "all", "a list such as 0,4-7", Selection::parse)
+    }
+}
+
+impl Settings {
+    /// A bad value gets its default, and a complaint.
+    pub fn new(folder: PathBuf, variable: impl Fn(&str) -> Option<String>) -> (Settings, Vec<String>) {
+        // With one hardware queue, a kernel of ours could hold up the job's.
+        let one_queue = variable("CUDA_DEVICE_MAX_CONNECTIONS").is_some_and(|count| count.trim() == "1");
+        let mut reader = Reader { variable, complaints: Vec::new() };
+        let groups = format!("a list of {}, all or none", EventMask(u8::MAX).names().join(", "));
+        let clock_period = reader.number("CCLSCOPE_CLOCK_MS", if one_queue { 0 } else { 1000 }, 0..=86_400_000);
+        let settings = Settings {
+            folder,
+            events: reader.get("CCLSCOPE_EVENTS", "all", &groups, events),
+            burst: reader.number("CCLSCOPE_BURST", 8, 0..=1 << 40),
+            // A prime, so that bursts wander through the training step.
+            burst_every: reader.number("CCLSCOPE_BURST_EVERY", 1009, 1..=1 << 40),
+            comms: reader.selection("CCLSCOPE_COMMS"),
+            channels: reader.selection("CCLSCOPE_CHANNELS"),
+            detail_bytes: (reader.number("CCLSCOPE_DETAIL_MB", 8, 1..=4096) as usize) << 20,
+            max_bytes: reader.number("CCLSCOPE_MAX_MB", 1024, 1..=1 << 30) << 20,
+            clock_period_ms: (clock_period > 0).then_some(clock_period),
+        };
+        (settings, reader.complaints)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(variables: &[(&str, &str)]) -> (Settings, Vec<String>) {
+        Settings::new(PathBuf::new(), |name| {
+            variables.iter().find(|(key, _)| *key == name).map(|(_, value)| value.to_string())
+        })
+    }
+
+    #[test]
+    fn an_event_group_brings_those_that_it_needs() {
+        let names = |text| read(&[("CCLSCOPE_EVENTS", text)]).0.events.names();
+        assert_eq!(names("Phase, user"), ["collective", "primitive", "phase", "user"]);
+        assert_eq!(names("net"), ["net"]);
+        assert_eq!(names("").len(), EventMask::GROUPS.len());
+        assert!(names("none").is_empty());
+    }
+
+    #[test]
+    fn a_bad_value_is_named_and_gets_the_default() {
+        let (settings, complaints) =
+            read(&[("CCLSCOPE_BURST_EVERY", "0"), ("CCLSCOPE_CHANNELS", "3-1"), ("CCLSCOPE_COMMS", "1, 4-5")]);
+        assert_eq!(settings.burst_every, 1009);
+        assert!(settings.channels.has(63));
+        assert_eq!((0..7).filter(|&comm| settings.comms.has(comm)).collect::<Vec<_>>(), [1, 4, 5]);
+        assert_eq!(complaints.len(), 2);
+        assert_eq!(complaints[1], "CCLSCOPE_CHANNELS=\"3-1\" is not a list such as 0,4-7; using all");
+    }
+
+    #[test]
+    fn one_hardware_queue_turns_periodic_clock_samples_off_by_default() {
+        let one_queue = ("CUDA_DEVICE_MAX_CONNECTIONS", "1");
+        assert_eq!(read(&[]).0.clock_period_ms, Some(1000));
+        assert_eq!(read(&[one_queue]).0.clock_period_ms, None);
+        assert_eq!(read(&[one_queue, ("CCLSCOPE_CLOCK_MS", "50")]).0.clock_period_ms, Some(50));
+    }
+}
