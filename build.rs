@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
-const KERNEL_SAMPLES: [&str; 2] = ["ring_allreduce", "own_probes"];
+const KERNEL_SAMPLES: [&str; 3] = ["ring_allreduce", "own_probes", "probe_cost"];
 
 fn main() {
     println!("cargo::rerun-if-changed=kernels\ncargo::rerun-if-changed=samples");
@@ -33,12 +33,21 @@ fn main() {
             "a C++14 compiler is needed"
         );
     }
-    if let Some(nvcc) = toolchain::find("nvcc", "NVCC", "CUDA_HOME", "/usr/local/cuda") {
+    if let Some(nvcc) =
+        toolchain::find("nvcc", "NVCC", "CUDA_HOME", "/usr/local/cuda").or_else(|| tool("cuda/bin/nvcc"))
+    {
         cuda_samples(&nvcc, host.path(), &samples);
     }
     if let Some(hipcc) = toolchain::hipcc() {
         hip_samples(&hipcc, &samples);
     }
+}
+
+/// What tests/setup has installed.
+fn tool(path: &str) -> Option<PathBuf> {
+    fs::canonicalize(Path::new(".tools").join(path))
+        .ok()
+        .filter(|_| env::var_os("NVCC").is_none_or(|nvcc| !nvcc.is_empty()))
 }
 
 /// Where a sample finds libcclscope.so. `$ORIGIN` would not survive the shells inside nvcc and hipcc.
@@ -88,7 +97,7 @@ fn cuda_samples(nvcc: &Path, host: &Path, samples: &Path) {
     for sample in KERNEL_SAMPLES {
         toolchain::try_build(command().arg(format!("samples/{sample}.cu")), &samples.join(format!("{sample}-cuda")));
     }
-    if let Some(nccl) = library("NCCL_HOME", "nccl.h", &[&toolkit]) {
+    if let Some(nccl) = library("NCCL_HOME", "nccl.h", &[&toolkit, &tool("nccl").unwrap_or_default()]) {
         let link = ["samples/nccl_sweep.cc", "-lnccl", "-Xlinker", "--allow-shlib-undefined"];
         toolchain::try_build(command().args(nccl).args(link), &samples.join("nccl_sweep-cuda"));
     }

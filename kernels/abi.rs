@@ -1,4 +1,4 @@
-// Generated from cclscope/abi.h: CCLSCOPE_TEST_BLESS=1 cargo test --test bindings
+// Generated from cclscope/abi.h: CCLSCOPE_TEST_BLESS=1 cargo test bindings
 
 pub const CCLSCOPE_ABI_VERSION: _bindgen_ty_1 = 1;
 pub type _bindgen_ty_1 = ::std::os::raw::c_uint;

@@ -54,7 +54,15 @@ class Probe {
 
   // For the macros below.
   CCLSCOPE_INLINE void record_(uint32_t code, uint32_t payload) {
-    if (on_) detail::append(ring_, code, payload);
+    if (!on_) return;
+#if defined(__CUDA_ARCH__)
+    // It never repeats. Without a loop ptxas predicates the record, and every warp then issues all of it.
+#pragma unroll 1
+    do detail::append(ring_, code, payload);
+    while (ring_.mask == 0);
+#else
+    detail::append(ring_, code, payload);
+#endif
   }
 
  private:

@@ -56,10 +56,10 @@ enum cclscope_datatype { CCLSCOPE_DATATYPE_FLOAT32 = 7 };
 
 /* A record is two 8-byte halves, which may arrive apart:
  *
- *   first:   bits 0-45 time in ticks                      bits 46-63 lap
- *   second:  bits 0-31 payload      bits 32-45 code       bits 46-63 lap
+ *   first:   bits 0-45 time in ticks                      top bits: lap
+ *   second:  bits 0-31 payload      bits 32-45 code       top bits: lap
  *
- * The lap is the top of the writer's cursor, so it changes at least once each time round the smallest ring. */
+ * The lap is the bits of the writer's cursor that are above the ring's size: 18 for the smallest ring. */
 enum {
   CCLSCOPE_RECORD_BYTES = 16,
   CCLSCOPE_CODE_BITS = 14,
@@ -102,7 +102,7 @@ enum {
 
 /* A writer's view of a ring. It lives in device memory between kernels. */
 typedef struct __attribute__((aligned(16))) cclscope_ring {
-  uint64_t base;
+  uint64_t base;   /* a multiple of the ring's size */
   uint32_t cursor; /* bytes written, plus the ring's size: zeroed memory is then a lap behind */
   uint32_t mask;   /* the ring's size in bytes, less one */
 } cclscope_ring;

@@ -70,30 +70,18 @@ CCLSCOPE_INLINE uint32_t fetch_add(uint32_t* counter, uint32_t amount) {
 #endif
 }
 
-// The bits of `set` where `mask` has ones, and of `clear` elsewhere. nvcc would make two instructions of it.
-CCLSCOPE_INLINE uint32_t select_bits(uint32_t mask, uint32_t set, uint32_t clear) {
-#if defined(__CUDA_ARCH__)
-  uint32_t bits;
-  asm("lop3.b32 %0, %1, %2, %3, 0xca;" : "=r"(bits) : "r"(mask), "r"(set), "r"(clear));
-  return bits;
-#else
-  return (set & mask) | (clear & ~mask);
-#endif
-}
-
-// Writes a record at the ring's cursor, which the caller moves on.
-CCLSCOPE_INLINE void write(const cclscope_ring& ring, uint32_t code, uint32_t payload) {
-  const uint32_t below_lap = (1u << CCLSCOPE_CODE_BITS) - 1;
-  const uint64_t now = ticks();
-  store(ring.base + (ring.cursor & ring.mask), uint32_t(now), select_bits(below_lap, uint32_t(now >> 32), ring.cursor), payload,
-        select_bits(below_lap, code, ring.cursor));
+// Writes a record at the ring's cursor, which the caller moves on. Each word takes one instruction.
+CCLSCOPE_INLINE void write(const cclscope_ring& ring, uint32_t code, uint32_t payload, uint64_t now = ticks()) {
+  const uint32_t lap = ring.cursor & ~ring.mask;
+  store(ring.base | (ring.cursor & ring.mask), uint32_t(now), (uint32_t(now >> 32) & ring.mask) | lap, payload, code | lap);
 }
 
 // Appends a record to a ring that has one writer.
 CCLSCOPE_INLINE void append(cclscope_ring& ring, uint32_t code, uint32_t payload) {
+  const uint64_t now = ticks();
   const cclscope_ring before = ring;
+  write(before, code, payload, now);
   ring.cursor = before.cursor + CCLSCOPE_RECORD_BYTES;
-  write(before, code, payload);
 }
 
 }  // namespace detail

@@ -1,13 +1,11 @@
 //! The Trace Event Format's JSON, for Perfetto: a process for each rank, and a thread for each lane.
 
-use crate::model::{Category, Cut, JoinKey, Lane, LaneId, Peer, RankInfo, Sink, Span, Summary, Time};
-use rustc_hash::FxHashMap;
+use crate::model::{Category, Cut, JoinKey, Lane, LaneId, LaneKind, Peer, RankInfo, Sink, Span, Summary, Time};
+use rustc_hash::{FxHashMap, FxHashSet};
 use serde_json::json;
 use std::io::{self, Write};
 
 const BUFFER_BYTES: usize = 1 << 20;
-/// Above every rank, since Perfetto takes a thread with its process's id for the main one.
-const FIRST_TID: u32 = 1_000_000;
 /// With a rank missing, no operation ever has all its members. So many may wait before the older half is joined as it is.
 const MOST_WAITING_JOINS: usize = 1 << 17;
 
@@ -15,7 +13,8 @@ pub struct TraceJson<W> {
     out: W,
     text: Text,
     lanes: Vec<Rows>,
-    next_tid: u32,
+    /// Each with its pid.
+    tids: FxHashSet<(u32, u32)>,
     joins: FxHashMap<JoinKey, Vec<Member>>,
     next_flow: u64,
     slices: u64,
@@ -25,7 +24,7 @@ pub struct TraceJson<W> {
 struct Rows {
     pid: u32,
     name: String,
-    nested: bool,
+    kind: LaneKind,
     /// Each one's tid, and when its last slice ended.
     rows: Vec<(u32, Time)>,
 }
@@ -38,6 +37,22 @@ struct Member {
     start: Time,
     end: Time,
     is_sender: bool,
+}
+
+/// Perfetto sorts threads by tid and by nothing else, so a tid is made of a lane's place. If it is taken, the next
+/// free one will do. All are above every rank: a thread with its process's id would pass for the main one.
+fn first_tid(kind: LaneKind) -> u32 {
+    let of_comm = |comm: u32| 10_000_000 + comm % 2000 * 1_000_000;
+    let of_channel = |comm, channel: u32| of_comm(comm) + (1 + channel % 999) * 1000;
+    match kind {
+        LaneKind::Gaps => 1_000_000,
+        LaneKind::Thread => 1_000_100,
+        LaneKind::Block { stream, block } => 2_000_000 + stream % 800 * 10_000 + block % 10_000,
+        LaneKind::Comm { comm } => of_comm(comm),
+        LaneKind::Channel { comm, channel } => of_channel(comm, channel),
+        LaneKind::Group { comm, channel, group } => of_channel(comm, channel) + 100 + group % 100,
+        LaneKind::Net { comm, channel, sends } => of_channel(comm, channel) + if sends { 600 } else { 200 },
+    }
 }
 
 impl<W: Write> TraceJson<W> {
@@ -60,7 +75,7 @@ impl<W: Write> TraceJson<W> {
             out,
             text,
             lanes: Vec::new(),
-            next_tid: FIRST_TID,
+            tids: FxHashSet::default(),
             joins: FxHashMap::default(),
             next_flow: 1,
             slices: 0,
@@ -91,15 +106,16 @@ impl<W: Write> TraceJson<W> {
     }
 
     fn row(&mut self, lane: LaneId, span: &Span) -> (u32, u32) {
-        let Rows { pid, name, nested, rows } = &mut self.lanes[lane.0];
-        let index = rows.iter().position(|&(_, free_from)| *nested || free_from <= span.start).unwrap_or(rows.len());
+        let Rows { pid, name, kind, rows } = &mut self.lanes[lane.0];
+        let index =
+            rows.iter().position(|&(_, free_from)| kind.nests() || free_from <= span.start).unwrap_or(rows.len());
         if index == rows.len() {
+            let tid = (first_tid(*kind)..)
+                .find(|&tid| self.tids.insert((*pid, tid)))
+                .expect("there are fewer lanes than tids");
             let name = if index == 0 { name.clone() } else { format!("{name} ({})", index + 1) };
-            self.text.event(
-                &json!({"ph": "M", "name": "thread_name", "pid": pid, "tid": self.next_tid, "args": {"name": name}}),
-            );
-            rows.push((self.next_tid, span.end));
-            self.next_tid += 1;
+            self.text.event(&json!({"ph": "M", "name": "thread_name", "pid": pid, "tid": tid, "args": {"name": name}}));
+            rows.push((tid, span.end));
         }
         rows[index].1 = span.end;
         (*pid, rows[index].0)
@@ -109,11 +125,15 @@ impl<W: Write> TraceJson<W> {
     fn join(&mut self, mut members: Vec<Member>) {
         members.sort_by_key(|member| (!member.is_sender, member.start));
         if let [sender @ Member { is_sender: true, .. }, receiver] = &mut members[..] {
-            if sender.start < receiver.end {
-                receiver.start = receiver.start.max(sender.start);
-            } else {
+            if receiver.end <= sender.start {
                 // The clocks disagree. An arrow would say that the receiver sent.
                 return;
+            } else if receiver.start <= sender.start {
+                // Perfetto points an arrow at the slice that began later, so it gets one at the receive's end.
+                receiver.start = Time(receiver.end.0 - 1);
+                self.text.raw(",\n{\"ph\":\"X\",\"cat\":\"arrival\",\"name\":\"received\"");
+                self.text.place(receiver.pid, receiver.tid, receiver.start).raw(",\"dur\":0.001,\"args\":{}}");
+                self.slices += 1;
             }
         }
         let last = members.len() - 1;
@@ -147,7 +167,7 @@ impl<W: Write> TraceJson<W> {
 impl<W: Write> Sink for TraceJson<W> {
     fn lane(&mut self, id: LaneId, lane: &Lane) {
         assert_eq!(id.0, self.lanes.len());
-        self.lanes.push(Rows { pid: lane.rank.0, name: lane.name.clone(), nested: lane.nested, rows: Vec::new() });
+        self.lanes.push(Rows { pid: lane.rank.0, name: lane.name.clone(), kind: lane.kind, rows: Vec::new() });
     }
 
     fn span(&mut self, lane: LaneId, span: &Span) {
@@ -241,7 +261,7 @@ impl Text {
             Category::User => "user",
             Category::Loss => "loss",
         };
-        let cut = span.cut.map(|cut| if cut == Cut::Lost { "end lost" } else { "unfinished" });
+        let cut = span.cut.map(|cut| if cut == Cut::Lost { "incomplete" } else { "unfinished" });
         self.raw(",\n{\"ph\":\"X\",\"cat\":\"").raw(category).raw("\",\"name\":");
         match cut {
             Some(cut) => self.string(&format!("{} ({cut})", span.name)),

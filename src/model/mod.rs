@@ -42,7 +42,7 @@ pub enum Peer {
 impl fmt::Display for Peer {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         match self {
-            Peer::Global(rank) => write!(formatter, "rank {}", rank.0),
+            Peer::Global(rank) => write!(formatter, "rank{}", rank.0),
             Peer::Absent(rank) => write!(formatter, "comm rank {}", rank.0),
         }
     }
@@ -55,8 +55,43 @@ pub struct LaneId(pub usize);
 pub struct Lane {
     pub rank: Rank,
     pub name: String,
-    /// Its spans nest. Otherwise none is part of another, and they may overlap in any way.
-    pub nested: bool,
+    pub kind: LaneKind,
+}
+
+/// Communicators are counted within their process.
+#[derive(Clone, Copy)]
+pub enum LaneKind {
+    /// For chunks of the capture that are missing.
+    Gaps,
+    Thread,
+    Block {
+        stream: u32,
+        block: u32,
+    },
+    Comm {
+        comm: u32,
+    },
+    Channel {
+        comm: u32,
+        channel: u32,
+    },
+    Group {
+        comm: u32,
+        channel: u32,
+        group: u32,
+    },
+    Net {
+        comm: u32,
+        channel: u32,
+        sends: bool,
+    },
+}
+
+impl LaneKind {
+    /// Whether its spans nest. Otherwise none is part of another, and they may overlap in any way.
+    pub fn nests(self) -> bool {
+        matches!(self, LaneKind::Thread | LaneKind::Block { .. } | LaneKind::Group { .. })
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

@@ -107,7 +107,7 @@ impl Ranks {
 
     /// How lanes call a communicator.
     pub fn comm_name(&self, comm: CommId) -> String {
-        self.comm_numbers.get(&comm).map_or_else(|| format!("comm {comm}"), |number| format!("comm {number}"))
+        self.comm_numbers.get(&comm).map_or_else(|| format!("comm {comm}"), |number| format!("comm{number}"))
     }
 
     pub fn describe(&self, processes: &[Process]) -> Vec<RankInfo> {

@@ -112,9 +112,12 @@ impl Plan {
             let label = |side: &str, text: &Option<_>| {
                 text.as_ref().map_or("/dev/null".to_owned(), |_| format!("{side}/{file}"))
             };
-            let [before, after] = [old, new].map(|text| text.as_deref().unwrap_or_default());
-            let diff = similar::TextDiff::from_lines(before, after);
-            diff.unified_diff().header(&label("a", old), &label("b", new)).to_writer(&mut out)?;
+            let [before, after]: [Vec<&[u8]>; 2] = [old, new]
+                .map(|text| text.as_deref().unwrap_or_default().split_inclusive(|&byte| byte == b'\n').collect());
+            let diff = similar::TextDiff::configure().newline_terminated(true).diff_slices(&before, &after);
+            writeln!(out, "--- {}\n+++ {}", label("a", old), label("b", new))?;
+            // Only a hunk's own writer leaves bytes that aren't UTF-8 as they are.
+            diff.unified_diff().iter_hunks().try_for_each(|hunk| hunk.to_writer(&mut out))?;
         }
         out.flush()
     }

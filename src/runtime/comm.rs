@@ -68,8 +68,7 @@ impl Comm {
         let chosen: Vec<u32> = chosen.take(settings.detail_bytes / (GROUPS * MIN_RING_BYTES)).collect();
         let group_ring = floor_power_of_two(settings.detail_bytes / (GROUPS * chosen.len().max(1))).min(16 << 20);
 
-        let size = channel_rings.iter().sum::<usize>() + chosen.len() * GROUPS * group_ring;
-        let memory = if size > 0 { Some((device.replay_counters()?, device.allocate(size)?)) } else { None };
+        let sizes = [channel_rings, vec![group_ring; chosen.len() * GROUPS]].concat();
         let room = Room::new(
             group_ring as u32 / abi::CCLSCOPE_RECORD_BYTES,
             (0..count as u32).map(|channel| chosen.contains(&channel)),
@@ -84,10 +83,11 @@ impl Comm {
             state: Mutex::default(),
             room: Mutex::new(room),
         });
-        if let Some((replays, region)) = memory {
-            let mut source = Source::new(comm.device.clone(), region, Some(comm.clone()));
+        if count > 0 {
+            let replays = comm.device.replay_counters()?;
+            let mut source = Source::new(comm.device.clone(), &sizes, Some(comm.clone()))?;
             for (channel, works) in
-                channels.iter_mut().zip(source.add_rings(runtime, Owner::Channels { comm: handle }, &channel_rings))
+                channels.iter_mut().zip(source.add_rings(runtime, Owner::Channels { comm: handle }, count))
             {
                 *channel = abi::cclscope_channel {
                     works,
@@ -97,7 +97,7 @@ impl Comm {
                 };
             }
             for channel in chosen {
-                let groups = source.add_rings(runtime, Owner::Groups { comm: handle, channel }, &[group_ring; GROUPS]);
+                let groups = source.add_rings(runtime, Owner::Groups { comm: handle, channel }, GROUPS);
                 channels[channel as usize].groups.copy_from_slice(&groups);
                 channels[channel as usize].events |= GROUP_EVENTS;
             }

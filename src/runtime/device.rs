@@ -40,35 +40,51 @@ impl Device {
             next_replay_counter: AtomicU32::new(FIRST_REPLAY_COUNTER),
         };
         if device.meta.backend != Backend::Host {
-            *os::lock(&device.sampler) = Some(clock::Sampler::new(device.allocate(4096)?));
+            *os::lock(&device.sampler) = Some(clock::Sampler::new(device.pin(4096, 4096)?));
         }
         Ok(device)
     }
 
-    /// At least `size` bytes, zeroed.
-    pub fn allocate(&self, size: usize) -> Result<Region> {
+    /// Zeroed memory in pieces of these sizes, which are powers of two. On the device each is aligned to its size.
+    /// The whole comes first, for `release`.
+    pub fn allocate(&self, sizes: &[usize]) -> Result<(Region, Vec<Region>)> {
+        let (size, align) = (sizes.iter().sum(), sizes.iter().copied().max().unwrap_or(1));
+        let skip = |region: &Region| region.device_address.wrapping_neg() as usize % align;
+        let fits = |region: &Region| (size + skip(region)..=2 * size).contains(&region.size());
         let mut spare = os::lock(&self.spare);
-        if let Some(index) = spare.iter().position(|region| (size..2 * size).contains(&region.size())) {
-            let region = spare.swap_remove(index);
-            region.words.iter().for_each(|word| word.store(0, Ordering::Relaxed));
-            return Ok(region);
-        }
+        let reused = spare.iter().position(fits).map(|index| spare.swap_remove(index));
         drop(spare);
-        // The pages are ours rather than the driver's, so that they stay readable if the job resets the device.
-        // SAFETY: a new anonymous mapping, which is zeroed, aligned, and unmapped only if nobody has got it.
+        reused.iter().flat_map(|region| region.words).for_each(|word| word.store(0, Ordering::Relaxed));
+        let mut whole = reused.map_or_else(|| self.pin(size, align), Ok)?;
+        if !fits(&whole) {
+            // This device doesn't see the memory at the host's address.
+            self.release(whole);
+            whole = self.pin(size + align, align)?;
+        }
+        let (mut rest, mut pieces) = (whole, vec![whole; sizes.len()]);
+        rest.take(skip(&whole));
+        let mut largest_first: Vec<usize> = (0..sizes.len()).collect();
+        largest_first.sort_by_key(|&index| std::cmp::Reverse(sizes[index]));
+        largest_first.into_iter().for_each(|index| pieces[index] = rest.take(sizes[index]));
+        Ok((whole, pieces))
+    }
+
+    /// The pages are ours rather than the driver's, so that they stay readable if the job resets the device.
+    fn pin(&self, size: usize, align: usize) -> Result<Region> {
+        // SAFETY: a new anonymous mapping, which is zeroed, and is unmapped only if nobody has got it.
         unsafe {
-            let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
-            let address = libc::mmap(std::ptr::null_mut(), size, libc::PROT_READ | libc::PROT_WRITE, flags, -1, 0);
-            if address == libc::MAP_FAILED {
+            let (access, flags) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
+            let mapping = libc::mmap(std::ptr::null_mut(), size + align, access, flags, -1, 0);
+            if mapping == libc::MAP_FAILED {
                 return Err(format!("can't allocate {size} bytes: {}", std::io::Error::last_os_error()));
             }
             if self.meta.backend != Backend::Host {
                 // Copy-on-write after a fork would part our pages from the GPU's.
-                libc::madvise(address, size, libc::MADV_DONTFORK);
+                libc::madvise(mapping, size + align, libc::MADV_DONTFORK);
             }
-            let device_address =
-                self.gpu.pin(address as usize, size).inspect_err(|_| _ = libc::munmap(address, size))?;
-            Ok(Region { words: std::slice::from_raw_parts(address.cast::<AtomicU64>(), size / 8), device_address })
+            let start = (mapping as usize).next_multiple_of(align);
+            let device_address = self.gpu.pin(start, size).inspect_err(|_| _ = libc::munmap(mapping, size + align))?;
+            Ok(Region { words: std::slice::from_raw_parts(start as *const AtomicU64, size / 8), device_address })
         }
     }
 

@@ -5,7 +5,7 @@ use crate::device::Device;
 use crate::ring::{Region, Ring};
 use crate::runtime::Runtime;
 use crate::writer::Writer;
-use crate::{host_queue, names, os};
+use crate::{Result, host_queue, names, os};
 use cclscope_capture::{ChunkWriter, DataChunk, HostNanos, Meta, Owner, Record, Rings, abi};
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender};
@@ -32,7 +32,7 @@ pub enum Command {
 pub struct Source {
     device: Arc<Device>,
     region: Region,
-    unused: Region,
+    unused: std::vec::IntoIter<Region>,
     /// With their ids, and for a channel's ring the channel.
     rings: Vec<(u32, Option<u32>, Ring)>,
     comm: Option<Arc<Comm>>,
@@ -42,21 +42,30 @@ pub struct Source {
 }
 
 impl Source {
-    pub fn new(device: Arc<Device>, region: Region, comm: Option<Arc<Comm>>) -> Source {
-        Source { device, region, unused: region, rings: Vec::new(), comm, ended: Vec::new(), retired: false }
+    /// With the memory for rings of these sizes.
+    pub fn new(device: Arc<Device>, sizes: &[usize], comm: Option<Arc<Comm>>) -> Result<Source> {
+        let (region, pieces) = device.allocate(sizes)?;
+        Ok(Source {
+            device,
+            region,
+            unused: pieces.into_iter(),
+            rings: Vec::new(),
+            comm,
+            ended: Vec::new(),
+            retired: false,
+        })
     }
 
-    /// Returns their writing ends.
-    pub fn add_rings(&mut self, runtime: &Runtime, owner: Owner, sizes: &[usize]) -> Vec<abi::cclscope_ring> {
-        let count = sizes.len() as u32;
-        let first = runtime.claim_ring_ids(count);
-        runtime.describe(Meta::Rings(Rings { first, count, device: self.device.meta.id, owner }));
-        let add = |(&size, index)| {
-            let (ring, writer) = Ring::new(self.unused.take(size));
+    /// Makes the next `count` of them, and returns their writing ends.
+    pub fn add_rings(&mut self, runtime: &Runtime, owner: Owner, count: usize) -> Vec<abi::cclscope_ring> {
+        let first = runtime.claim_ring_ids(count as u32);
+        runtime.describe(Meta::Rings(Rings { first, count: count as u32, device: self.device.meta.id, owner }));
+        let add = |(piece, index)| {
+            let (ring, writer) = Ring::new(piece);
             self.rings.push((first + index, matches!(owner, Owner::Channels { .. }).then_some(index), ring));
             writer
         };
-        sizes.iter().zip(0..).map(add).collect()
+        self.unused.by_ref().take(count).zip(0..).map(add).collect()
     }
 
     fn drain(&mut self, run: &mut Vec<Record>, into: &mut DataChunk) {

@@ -52,10 +52,9 @@ impl Recorders {
                 );
                 return Ok(abi::cclscope_recorder::default());
             }
-            let mut source = Source::new(device.clone(), device.allocate(ring * blocks as usize)?, None);
+            let mut source = Source::new(device.clone(), &vec![ring; blocks as usize], None)?;
             self.pinned += ring * blocks as usize;
-            let writers =
-                source.add_rings(runtime, Owner::Blocks { stream: number as u32 }, &vec![ring; blocks as usize]);
+            let writers = source.add_rings(runtime, Owner::Blocks { stream: number as u32 }, blocks as usize);
             // SAFETY: a `cclscope_ring` is three integers with no padding.
             let rings = device
                 .gpu

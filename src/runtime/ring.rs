@@ -4,7 +4,7 @@ use cclscope_capture::{Record, Ticks, abi};
 use std::sync::atomic::{AtomicU64, Ordering};
 
 const RECORD_BYTES: u32 = abi::CCLSCOPE_RECORD_BYTES;
-const BELOW_LAP: u32 = (1 << abi::CCLSCOPE_CODE_BITS) - 1;
+const CODE_MASK: u32 = (1 << abi::CCLSCOPE_CODE_BITS) - 1;
 
 /// Memory that both the host and a device can reach. It is never freed.
 #[derive(Clone, Copy)]
@@ -35,10 +35,11 @@ pub struct Ring {
 }
 
 impl Ring {
-    /// Both ends of a ring in zeroed memory, whose size is a power of two and at least the smallest ring's.
+    /// Both ends of a ring in zeroed memory, which is aligned to its size. That is a power of two.
     pub fn new(region: Region) -> (Ring, abi::cclscope_ring) {
         let size = region.size() as u32;
         assert!(size.is_power_of_two() && size >= abi::CCLSCOPE_MIN_RING_BYTES);
+        assert!(region.device_address.is_multiple_of(size.into()));
         let writer = abi::cclscope_ring { base: region.device_address, cursor: size, mask: size - 1 };
         (Ring { words: region.words, size, cursor: size }, writer)
     }
@@ -47,16 +48,16 @@ impl Ring {
     /// exact as long as the writer is less than 2^28 records, less two rings, ahead.
     pub fn drain(&mut self, run: &mut Vec<Record>, mut pass_on: impl FnMut(u64, &[Record])) {
         run.clear();
-        let mut lost = 0;
+        let (lap_bits, mut lost) = (!(self.size - 1), 0);
         // A writer that keeps pace with us must not keep us from the other rings.
         for _ in 0..2 * self.size / RECORD_BYTES {
             let slot = (self.cursor & (self.size - 1)) as usize / 8;
             let halves = [&self.words[slot], &self.words[slot + 1]].map(|half| half.load(Ordering::Acquire));
             // How far each half is ahead of the record that we want, in bytes.
-            let leads = halves.map(|half| ((half >> 32) as u32 & !BELOW_LAP).wrapping_sub(self.cursor & !BELOW_LAP));
+            let leads = halves.map(|half| ((half >> 32) as u32 & lap_bits).wrapping_sub(self.cursor & lap_bits));
             if leads == [0, 0] {
                 let time = Ticks(halves[0] & ((1 << abi::CCLSCOPE_TIME_BITS) - 1));
-                run.push(Record { time, code: (halves[1] >> 32) as u32 & BELOW_LAP, payload: halves[1] as u32 });
+                run.push(Record { time, code: (halves[1] >> 32) as u32 & CODE_MASK, payload: halves[1] as u32 });
                 self.cursor = self.cursor.wrapping_add(RECORD_BYTES);
                 continue;
             }
@@ -68,7 +69,7 @@ impl Ring {
                 run.clear();
             }
             // The oldest record that may have survived is in the next slot, one lap behind this one.
-            let skipped = lead.saturating_sub(self.size) + RECORD_BYTES;
+            let skipped = lead - self.size + RECORD_BYTES;
             self.cursor = self.cursor.wrapping_add(skipped);
             lost += u64::from(skipped / RECORD_BYTES);
         }
@@ -93,7 +94,7 @@ mod tests {
 
     impl Writer {
         fn half(&self, half: usize) {
-            let lap = u64::from(self.state.cursor & !BELOW_LAP) << 32;
+            let lap = u64::from(self.state.cursor & !self.state.mask) << 32;
             let slot = (self.state.cursor & self.state.mask) as usize / 8;
             self.words[slot + half].store(lap | u64::from(self.count as u32), Ordering::Release);
         }

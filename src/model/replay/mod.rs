@@ -7,7 +7,7 @@ mod works;
 use super::clock::DeviceClock;
 use super::process::Process;
 use super::ranks::Ranks;
-use super::{Category, Cut, Lane, LaneId, Method, Operation, Rank, Sink, Span, Time};
+use super::{Category, Cut, Lane, LaneId, LaneKind, Method, Operation, Rank, Sink, Span, Time};
 use cclscope_capture::{Batch, Call, Detail, HostEvent, HostNanos, Owner, Records, abi};
 use net::Net;
 use rustc_hash::FxHashMap;
@@ -38,9 +38,9 @@ impl<'s> Output<'s> {
         Output { sink, tally: Tally::default(), lanes: 0 }
     }
 
-    fn lane(&mut self, rank: Rank, name: String, nested: bool) -> LaneId {
+    fn lane(&mut self, rank: Rank, name: String, kind: LaneKind) -> LaneId {
         self.lanes += 1;
-        self.sink.lane(LaneId(self.lanes - 1), &Lane { rank, name, nested });
+        self.sink.lane(LaneId(self.lanes - 1), &Lane { rank, name, kind });
         LaneId(self.lanes - 1)
     }
 
@@ -169,7 +169,7 @@ impl<'a> Replay<'a> {
         if events > 0 {
             self.cut_everything(Cut::Lost, output);
             let rank = self.context.ranks.of_process(self.context.index);
-            let lane = *self.gaps.get_or_insert_with(|| output.lane(rank, "capture: missing chunks".to_owned(), false));
+            let lane = *self.gaps.get_or_insert_with(|| output.lane(rank, "missing chunks".to_owned(), LaneKind::Gaps));
             output.loss(lane, self.drained_until, until.max(self.drained_until), events);
         }
     }
@@ -197,7 +197,11 @@ impl<'a> Replay<'a> {
             let time = context.time(HostNanos(host_time));
             let stack = self.threads.entry(thread).or_insert_with(|| {
                 let name = context.process.threads.get(&thread).map_or("thread", String::as_str);
-                Stack::new(context.ranks.of_process(context.index), format!("CPU thread {thread} ({name})"))
+                Stack::new(Lane {
+                    rank: context.ranks.of_process(context.index),
+                    name: format!("CPU {thread} {name}"),
+                    kind: LaneKind::Thread,
+                })
             });
             match event {
                 HostEvent::Lost(count) => {
@@ -258,7 +262,7 @@ impl<'a> Replay<'a> {
             Owner::Groups { comm, .. } => Some(comm),
             Owner::Blocks { .. } => None,
         };
-        let stack = self.rings.entry(id).or_insert_with(|| Stack::new(rank, ring_name(context, rings, index)));
+        let stack = self.rings.entry(id).or_insert_with(|| Stack::new(ring_lane(context, rings, index)));
         if lost > 0 {
             stack.lose(lost, resumed, output);
         }
@@ -272,15 +276,24 @@ impl<'a> Replay<'a> {
     }
 }
 
-fn ring_name(context: Context, rings: &cclscope_capture::Rings, index: u32) -> String {
-    match rings.owner {
-        Owner::Channels { comm } => format!("{} ch {index}", context.comm_name(comm)),
-        Owner::Groups { comm, channel } => format!("{} ch {channel} group {index}", context.comm_name(comm)),
-        Owner::Blocks { stream } if context.ranks.owner(context.index, context.process, rings.device).is_some() => {
-            format!("stream {stream} block {index}")
+fn ring_lane(context: Context, rings: &cclscope_capture::Rings, index: u32) -> Lane {
+    let (name, kind) = match rings.owner {
+        Owner::Channels { comm } => {
+            (format!("{} ch{index}", context.comm_name(comm)), LaneKind::Channel { comm, channel: index })
         }
+        Owner::Groups { comm, channel } => (
+            format!("{} ch{channel} group{index}", context.comm_name(comm)),
+            LaneKind::Group { comm, channel, group: index },
+        ),
         Owner::Blocks { stream } => {
-            format!("stream {stream} block {index} on GPU {}", context.process.devices[&rings.device].ordinal)
+            let is_foreign = context.ranks.owner(context.index, context.process, rings.device).is_none();
+            let device = if is_foreign {
+                format!("GPU{} ", context.process.devices[&rings.device].ordinal)
+            } else {
+                String::new()
+            };
+            (format!("{device}stream{stream} block{index}"), LaneKind::Block { stream, block: index })
         }
-    }
+    };
+    Lane { rank: context.device_rank(rings.device), name, kind }
 }

@@ -2,7 +2,7 @@
 //! from when a transfer's turn came, so that its bandwidth is the connection's.
 
 use super::{Context, Output};
-use crate::model::{Category, Cut, LaneId, Operation, Peer, Span, Time};
+use crate::model::{Category, Cut, LaneId, LaneKind, Operation, Peer, Span, Time};
 use cclscope_capture::{CommId, CommRank, Transfer};
 use std::collections::{BTreeMap, VecDeque};
 
@@ -37,7 +37,14 @@ impl Connection {
                 Peer::Absent(_) => context.ranks.of_process(context.index),
             };
             let (comm, way) = (context.ranks.comm_name(transfer.comm), if transfer.is_send { "to" } else { "from" });
-            output.lane(rank, format!("{comm} ch {} net {way} {peer}", transfer.channel), false)
+            let handle =
+                context.process.comms.values().find(|comm| (comm.id, comm.rank) == (transfer.comm, transfer.rank));
+            let kind = LaneKind::Net {
+                comm: handle.map_or(0, |comm| comm.handle),
+                channel: transfer.channel,
+                sends: transfer.is_send,
+            };
+            output.lane(rank, format!("{comm} ch{} {way} {peer}", transfer.channel), kind)
         });
         let start = posted.max(self.free_since);
         self.free_since = end.max(start);

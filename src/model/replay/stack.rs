@@ -1,7 +1,7 @@
 //! A lane with one writer, whose spans nest: a thread, a block of a user's kernel, or a group of a channel.
 
 use super::{Context, Output};
-use crate::model::{Category, Cut, LaneId, Operation, Peer, Rank, Span, Time};
+use crate::model::{Category, Cut, Lane, LaneId, Operation, Peer, Span, Time};
 use cclscope_capture::{CommRank, Record, Work, abi};
 
 /// Spans that are never ended must not take all memory.
@@ -9,7 +9,7 @@ const DEEPEST: usize = 4096;
 
 pub struct Stack<'a> {
     /// A lane is announced with its first span.
-    lane: Result<LaneId, (Rank, String)>,
+    lane: Result<LaneId, Lane>,
     /// Outermost first, each with the key of the primitive that it is, or is in.
     open: Vec<(Span<'a>, u32)>,
     latest: Option<Time>,
@@ -29,13 +29,15 @@ struct Group {
 const BOTH_WAYS: u32 = abi::CCLSCOPE_NAME_RECEIVES | abi::CCLSCOPE_NAME_SENDS;
 
 impl<'a> Stack<'a> {
-    pub fn new(rank: Rank, name: String) -> Stack<'a> {
-        Stack { lane: Err((rank, name)), open: Vec::new(), latest: None, group: Group::default() }
+    pub fn new(lane: Lane) -> Stack<'a> {
+        Stack { lane: Err(lane), open: Vec::new(), latest: None, group: Group::default() }
     }
 
     fn lane(&mut self, output: &mut Output) -> LaneId {
-        let lane =
-            self.lane.as_mut().map_or_else(|(rank, name)| output.lane(*rank, std::mem::take(name), true), |lane| *lane);
+        let lane = self
+            .lane
+            .as_mut()
+            .map_or_else(|lane| output.lane(lane.rank, std::mem::take(&mut lane.name), lane.kind), |id| *id);
         self.lane = Ok(lane);
         lane
     }

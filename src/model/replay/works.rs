@@ -2,7 +2,7 @@
 //! operation over all its channels.
 
 use super::{Context, Output};
-use crate::model::{Category, Cut, Join, LaneId, Span, Time};
+use crate::model::{Category, Cut, Join, LaneId, LaneKind, Span, Time};
 use cclscope_capture::{Call, CommRank, Detail, Op, Record, Work, abi};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
@@ -151,7 +151,13 @@ impl<'a> Works<'a> {
     fn channel_lane(&mut self, (comm, index): ChannelId, output: &mut Output) -> LaneId {
         let (rank, context) = (self.comm_rank(comm), self.context);
         let lane = &mut self.channels.entry((comm, index)).or_default().lane;
-        *lane.get_or_insert_with(|| output.lane(rank, format!("{} ch {index}", context.comm_name(comm)), false))
+        *lane.get_or_insert_with(|| {
+            output.lane(
+                rank,
+                format!("{} ch{index}", context.comm_name(comm)),
+                LaneKind::Channel { comm, channel: index },
+            )
+        })
     }
 
     pub fn record(&mut self, id: ChannelId, time: Time, record: Record, output: &mut Output) {
@@ -278,7 +284,7 @@ impl<'a> Works<'a> {
             let lane = *self
                 .comm_lanes
                 .entry(call.comm)
-                .or_insert_with(|| output.lane(rank, context.comm_name(call.comm), false));
+                .or_insert_with(|| output.lane(rank, context.comm_name(call.comm), LaneKind::Comm { comm: call.comm }));
             output.span(lane, &Span { category: Category::Collective, start, end, cut, join, ..span });
         }
     }

@@ -5,6 +5,7 @@ use crate::{Result, os};
 use cclscope_capture::{Backend, Device};
 use cudarc::driver::sys;
 use std::ptr::null_mut;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 const CLOCK_PTX: &str = concat!(include_str!("../../../kernels/clock.ptx"), "\0");
 
@@ -26,11 +27,13 @@ pub struct Cuda {
 }
 
 pub fn current() -> Result<Current> {
+    static HAS_DRIVER: AtomicBool = AtomicBool::new(false);
     // cudarc panics if it has no driver to call.
     // SAFETY: loading the driver is what any CUDA program does.
-    if !unsafe { sys::is_culib_present() } {
+    if !HAS_DRIVER.load(Ordering::Relaxed) && !unsafe { sys::is_culib_present() } {
         return Err("there is no CUDA driver (libcuda.so.1)".to_owned());
     }
+    HAS_DRIVER.store(true, Ordering::Relaxed);
     call!(cuInit(0))?;
     let (mut context, mut ordinal) = (null_mut(), 0);
     call!(cuCtxGetCurrent(&mut context))?;

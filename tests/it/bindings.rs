@@ -12,7 +12,7 @@ fn the_committed_bindings_are_those_of_the_header() {
         .generate_comments(false)
         .formatter(bindgen::Formatter::Prettyplease)
         .disable_header_comment()
-        .raw_line("// Generated from cclscope/abi.h: CCLSCOPE_TEST_BLESS=1 cargo test --test bindings")
+        .raw_line("// Generated from cclscope/abi.h: CCLSCOPE_TEST_BLESS=1 cargo test bindings")
         .generate()
         .expect("bindgen needs libclang: run tests/setup")
         .to_string();

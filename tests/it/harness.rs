@@ -1,0 +1,171 @@
+//! Finds what was built, builds the test programs, and runs jobs.
+
+use crate::timeline::Timeline;
+use std::collections::HashMap;
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output};
+use std::sync::{LazyLock, Mutex};
+use tempfile::TempDir;
+
+pub const CCLSCOPE: &str = env!("CARGO_BIN_EXE_cclscope");
+/// What a launcher around the tests may have set.
+const LAUNCHER_VARIABLES: [&str; 5] = ["RANK", "SLURM_PROCID", "SLURM_JOB_ID", "OMPI_COMM_WORLD_RANK", "PMI_RANK"];
+
+fn existing(path: PathBuf) -> PathBuf {
+    assert!(path.exists(), "{} is missing: tests/run sets up and builds all that the tests need", path.display());
+    path
+}
+
+pub fn repository(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+}
+
+pub fn built(name: &str) -> PathBuf {
+    existing(Path::new(CCLSCOPE).with_file_name(name))
+}
+
+pub fn tool(path: &str) -> PathBuf {
+    existing(std::env::var_os("CCLSCOPE_TEST_TOOLS").map_or_else(|| repository(".tools"), PathBuf::from).join(path))
+}
+
+/// What a variable names that only a library built by hand can fill. Without it the test skips, and says so.
+pub fn by_hand(variable: &str) -> Option<PathBuf> {
+    let path = std::env::var_os(variable).filter(|path| !path.is_empty()).map(PathBuf::from);
+    if path.is_none() {
+        let note =
+            format!("skipped {}: {variable} names no NCCL built by hand\n", std::thread::current().name().unwrap());
+        // Past the test runner, which shows no output of a test that passes.
+        std::io::Write::write_all(&mut std::io::stderr(), note.as_bytes()).unwrap();
+    }
+    path
+}
+
+pub struct Ran {
+    pub code: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+pub fn run(command: &mut Command) -> Ran {
+    let Output { status, stdout, stderr } = command.output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
+    let [stdout, stderr] = [stdout, stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+    Ran { code: status.code(), stdout, stderr }
+}
+
+#[track_caller]
+pub fn succeed(command: &mut Command) -> Ran {
+    let ran = run(command);
+    assert_eq!(ran.code, Some(0), "{command:?}\n{}\n{}", ran.stdout, ran.stderr);
+    ran
+}
+
+pub fn cclscope<S: AsRef<OsStr>>(arguments: impl IntoIterator<Item = S>) -> Command {
+    let mut command = Command::new(CCLSCOPE);
+    command.args(arguments);
+    command
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Backend {
+    Host,
+    /// nvcc's PTX, on the virtual GPU.
+    Cuda,
+}
+
+pub const BACKENDS: [Backend; 2] = [Backend::Host, Backend::Cuda];
+
+/// Builds a file of tests/programs, once for each run of the tests.
+pub fn program(source: &str, backend: Backend) -> PathBuf {
+    static BUILT: LazyLock<Mutex<HashMap<String, PathBuf>>> = LazyLock::new(Mutex::default);
+    let name = format!("{source}-{backend:?}");
+    let build = || {
+        let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join(&name);
+        let mut command = Command::new(if backend == Backend::Cuda { tool("cuda/bin/nvcc") } else { "c++".into() });
+        command.current_dir(repository("")).args(["-O2", "-Ikernels", "-Isamples"]);
+        match (backend, source.rsplit('.').next().unwrap()) {
+            (Backend::Host, "c") => command.args(["-x", "c", "-shared", "-fPIC"]),
+            (Backend::Host, _) => command.args(["-std=c++14", "-Wall", "-Wextra", "-Werror", "-x", "c++"]),
+            (Backend::Cuda, "cu") => {
+                command.args(["-std=c++14", "-arch=compute_80", "-cudart=shared", "-Werror=all-warnings"])
+            }
+            (Backend::Cuda, _) => {
+                command.args(["-cudart=shared", "-lnccl", "-Xlinker", "--allow-shlib-undefined"]);
+                command.arg("-I").arg(tool("nccl/include")).arg("-L").arg(tool("nccl/lib"))
+            }
+        };
+        // Beside its place first, since another run of the tests may be using the old one.
+        let fresh = tempfile::NamedTempFile::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap().into_temp_path();
+        succeed(command.arg(format!("tests/programs/{source}")).args(["-ldl", "-lpthread", "-o"]).arg(&fresh));
+        fresh.persist(&path).unwrap();
+        path
+    };
+    BUILT.lock().unwrap_or_else(|poisoned| poisoned.into_inner()).entry(name.clone()).or_insert_with(build).clone()
+}
+
+/// A folder for a job's capture, and its timeline.
+pub struct Job {
+    folder: TempDir,
+}
+
+impl Job {
+    pub fn new() -> Job {
+        Job { folder: TempDir::new().unwrap() }
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    pub fn capture(&self) -> PathBuf {
+        self.path("capture")
+    }
+
+    pub fn files(&self) -> Vec<PathBuf> {
+        let mut files: Vec<_> = std::fs::read_dir(self.capture()).unwrap().map(|entry| entry.unwrap().path()).collect();
+        files.sort();
+        files
+    }
+
+    /// A command that records, and can't hang the tests. Its program and arguments are yet to be added.
+    pub fn command(&self, backend: Backend, nccl: Option<&Path>) -> Command {
+        let mut command = Command::new("timeout");
+        command.args(["--signal=KILL", "240"]).current_dir(self.folder.path());
+        if backend == Backend::Cuda {
+            command
+                .arg(repository("tests/vgpu/run"))
+                .args(nccl.into_iter().flat_map(|nccl| [Path::new("--nccl"), nccl]))
+                .arg("--");
+        }
+        LAUNCHER_VARIABLES.iter().for_each(|name| _ = command.env_remove(name));
+        command.env("CCLSCOPE_DIR", self.capture()).env("CCLSCOPE_LIB", built("libcclscope.so"));
+        command
+    }
+
+    /// A case of tests/programs/probes.cu.
+    pub fn probes(&self, backend: Backend, case: &str) -> Command {
+        let mut command = self.command(backend, None);
+        command.arg(program("probes.cu", backend)).args(case.split(' '));
+        command
+    }
+
+    pub fn trace_command(&self) -> Command {
+        cclscope([Path::new("trace"), &self.capture(), Path::new("-o"), &self.path("trace.json")])
+    }
+
+    #[track_caller]
+    pub fn timeline(&self) -> Timeline {
+        self.timeline_with(&[])
+    }
+
+    #[track_caller]
+    pub fn timeline_with(&self, options: &[&str]) -> Timeline {
+        let ran = succeed(self.trace_command().args(options));
+        let timeline = Timeline::read(&self.path("trace.json"));
+        assert_eq!(
+            ran.stderr.lines().filter(|line| line.starts_with("cclscope: warning: ")).count(),
+            timeline.warnings.len()
+        );
+        timeline
+    }
+}
