@@ -123,13 +123,14 @@ __device__ __forceinline__ int begin_group(int tid, int group, const Fan& fan, c
   const int events = tid == 0 ? block.events[threadIdx.x / WARP_SIZE] << kEventsShift : 0;
   if (events & kPrimitives) {
     record(group, CCLSCOPE_CODE_GROUP_BEGIN, block.tags[threadIdx.x / WARP_SIZE]);
-    if (Fan::MaxRecv > NCCL_MAX_TREE_ARITY || Fan::MaxSend > NCCL_MAX_TREE_ARITY) return events;  // NVLS, CollNet
+    // Wider fans are NVLS's and CollNet's, whose primitives aren't recorded.
+    constexpr bool narrow = Fan::MaxRecv <= NCCL_MAX_TREE_ARITY && Fan::MaxSend <= NCCL_MAX_TREE_ARITY;
 #pragma unroll
-    for (int peer = 0; peer < Fan::MaxRecv; peer++) {
+    for (int peer = 0; peer < narrow * Fan::MaxRecv; peer++) {
       if (peer < fan.nrecv()) record(group, CCLSCOPE_CODE_RECV_PEER, from[peer]);
     }
 #pragma unroll
-    for (int peer = 0; peer < Fan::MaxSend; peer++) {
+    for (int peer = 0; peer < narrow * Fan::MaxSend; peer++) {
       if (peer < fan.nsend()) record(group, CCLSCOPE_CODE_SEND_PEER, to[peer]);
     }
   }

@@ -102,7 +102,7 @@ pub enum Owner {
     Blocks { stream: u32 },
 }
 
-/// The device's clock read `ticks` at some time from `before` to `after`.
+/// The device's clock read `ticks` at some time from `before` to `after`. Only a record's bits of it count.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ClockSample {
     pub device: u32,

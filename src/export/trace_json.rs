@@ -281,7 +281,7 @@ impl Text {
     fn arguments(&mut self, span: &Span) {
         if let Some(operation) = span.operation {
             self.key("comm").raw("\"0x").0.extend(
-                (0..16).rev().map(|digit| b"0123456789abcdef"[(operation.comm.0 >> (4 * digit)) as usize & 15]),
+                (0..16).rev().map(|digit| b"0123456789abcdef"[(operation.series.comm.0 >> (4 * digit)) as usize & 15]),
             );
             self.raw("\"").key("op").string(operation.op.name()).key("seq").number(operation.seq);
             operation.replay.into_iter().for_each(|replay| _ = self.key("replay").number(replay));

@@ -33,8 +33,15 @@ impl DeviceClock {
     pub fn new(device: &Device, samples: impl Iterator<Item = ClockSample>) -> DeviceClock {
         let nanos_per_tick = 1e9 / device.ticks_per_second.max(1) as f64;
         let step = if device.backend == Backend::Cuda { CUDA_STEP_NANOS } else { nanos_per_tick };
+        // Some samples have only a record's bits of the ticks, so each is continued from the one before.
+        let mut previous: Option<(i64, HostNanos)> = None;
+        let mut unwrap = |sample: &ClockSample| {
+            let elapsed = |since: HostNanos| (sample.after.0.wrapping_sub(since.0) as f64 / nanos_per_tick) as i64;
+            let around = previous.map_or(0, |(ticks, time)| ticks.wrapping_add(elapsed(time)));
+            previous.insert((DeviceClock::unwrap(sample.ticks, around), sample.after)).0
+        };
         let knot = |sample: ClockSample| Knot {
-            ticks: sample.ticks.0 as i64,
+            ticks: unwrap(&sample),
             host: sample.before.0.midpoint(sample.after.0),
             error: sample.after.0.abs_diff(sample.before.0) as f64 / 2.0 + step,
         };

@@ -4,6 +4,7 @@
 
 mod attempt;
 mod clock;
+mod numbering;
 mod operation;
 mod process;
 mod ranks;

@@ -2,9 +2,17 @@
 
 use cclscope_capture::{CommId, CommRank, Op, abi};
 
+/// The operations that are numbered together: a communicator's collectives, or what one rank sends to another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Series {
+    pub comm: CommId,
+    /// The sender and the receiver.
+    pair: Option<(CommRank, CommRank)>,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Operation {
-    pub comm: CommId,
+    pub series: Series,
     pub op: Op,
     pub seq: u64,
     /// For a call that was captured in a graph: which execution of it this is, from 0.
@@ -14,18 +22,21 @@ pub struct Operation {
 /// Equal on all the ranks that take part in an operation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Key {
-    comm: CommId,
-    /// The sender and the receiver, for a send or a receive.
-    pair: Option<(CommRank, CommRank)>,
-    seq: u64,
-    replay: Option<u32>,
+    pub(super) series: Series,
+    pub(super) seq: u64,
+    pub(super) replay: Option<u32>,
 }
 
 impl Operation {
-    pub fn key(&self, rank: CommRank, peer: Option<CommRank>) -> Key {
-        let sends = self.op.is(abi::CCLSCOPE_OP_SEND);
-        let pair = peer.filter(|_| self.op.is_p2p()).map(|peer| if sends { (rank, peer) } else { (peer, rank) });
-        Key { comm: self.comm, pair, seq: self.seq, replay: self.replay }
+    /// As one `rank` of a communicator has it.
+    pub fn new(comm: CommId, rank: CommRank, op: Op, peer: Option<CommRank>, seq: u64) -> Operation {
+        let sends = op.is(abi::CCLSCOPE_OP_SEND);
+        let pair = peer.filter(|_| op.is_p2p()).map(|peer| if sends { (rank, peer) } else { (peer, rank) });
+        Operation { series: Series { comm, pair }, op, seq, replay: None }
+    }
+
+    pub fn key(&self) -> Key {
+        Key { series: self.series, seq: self.seq, replay: self.replay }
     }
 
     /// What nccl-tests multiplies the algorithm's bandwidth by to get the bus bandwidth.

@@ -1,7 +1,8 @@
 //! One process's stream, with its metadata in tables.
 
+use super::Operation;
 use cclscope_capture::read::{Chunk, Stream};
-use cclscope_capture::{self as capture, ClockSample, Comm, Device, HostNanos, Meta, Rings, Work};
+use cclscope_capture::{self as capture, Call, ClockSample, Comm, Device, HostNanos, Meta, Rings, Work};
 use std::collections::{BTreeMap, BTreeSet};
 
 #[derive(Default)]
@@ -60,6 +61,11 @@ impl Process {
 
     pub fn name(&self, key: u32) -> &str {
         self.names.get(&key).map_or("unnamed", String::as_str)
+    }
+
+    /// With the call's own number.
+    pub fn operation(&self, call: &Call) -> Option<Operation> {
+        self.comms.get(&call.comm).map(|comm| Operation::new(comm.id, comm.rank, call.op, call.peer, call.seq))
     }
 
     /// The last that was heard of it.

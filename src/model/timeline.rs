@@ -1,6 +1,7 @@
 //! One attempt of a job, ready to be replayed.
 
 use super::attempt::attempts;
+use super::numbering::{Numbering, Survey};
 use super::process::Process;
 use super::ranks::Ranks;
 use super::replay::{Output, Replay, Tally};
@@ -56,24 +57,43 @@ impl Timeline {
         self.processes[0].info.started_wall
     }
 
-    /// The bytes that a replay reads.
+    fn survey(&self) -> Option<Survey> {
+        Survey::new(
+            self.processes
+                .iter()
+                .flat_map(|process| process.graph_works.values().filter_map(|work| process.operation(&work.call))),
+        )
+    }
+
+    /// The bytes that a replay reads. A capture with graphs is read twice.
     pub fn size(&self) -> u64 {
-        self.processes
-            .iter()
-            .flat_map(|process| &process.chunks)
-            .map(|chunk| u64::from(chunk.header.payload_size))
-            .sum()
+        let chunks = self.processes.iter().flat_map(|process| &process.chunks);
+        chunks.map(|chunk| u64::from(chunk.header.payload_size)).sum::<u64>() << u8::from(self.survey().is_some())
+    }
+
+    pub fn replay(&self, sink: &mut dyn Sink, mut progress: impl FnMut(u64)) -> std::io::Result<Summary> {
+        let mut numbering = Numbering::default();
+        if let Some(mut survey) = self.survey() {
+            self.pass(&numbering, &mut survey, &mut progress)?;
+            numbering = survey.finish();
+        }
+        Ok(self.summarise(self.pass(&numbering, sink, &mut progress)?))
     }
 
     /// Takes the processes' chunks in order of time, so that a sink need keep little to match ranks up.
-    pub fn replay(&self, sink: &mut dyn Sink, mut progress: impl FnMut(u64)) -> std::io::Result<Summary> {
+    fn pass(
+        &self,
+        numbering: &Numbering,
+        sink: &mut dyn Sink,
+        progress: &mut dyn FnMut(u64),
+    ) -> std::io::Result<Tally> {
         // A host's processes share one offset, so that a step of the wall clock can't part them.
         let mut offsets = HashMap::new();
         let mut replays: Vec<Replay> = Vec::new();
         for (index, process) in self.processes.iter().enumerate() {
             let own = process.info.started_wall.wrapping_sub(self.origin()).wrapping_sub(process.info.started.0);
             let offset = *offsets.entry((&process.info.host, &process.info.clock)).or_insert(own);
-            replays.push(Replay::new(index, process, &self.ranks, offset));
+            replays.push(Replay::new(index, process, &self.ranks, numbering, offset));
         }
         let mut output = Output::new(sink);
         let next = |index: usize, replay: &Replay| replay.next_time().map(|time| Reverse((time, index)));
@@ -85,7 +105,7 @@ impl Timeline {
             queue.extend(next(index, &replays[index]));
         }
         replays.into_iter().for_each(|replay| replay.finish(&mut output));
-        Ok(self.summarise(output.tally))
+        Ok(output.tally)
     }
 
     fn summarise(&self, tally: Tally) -> Summary {

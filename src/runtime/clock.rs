@@ -76,7 +76,11 @@ pub fn sample(runtime: &Runtime, device: &Device, now: bool) -> Option<i64> {
     let period = runtime.settings.clock_period_ms.filter(|_| in_use);
     let due = sampler.next_round(period).is_some_and(|time| time <= os::now().0);
     match sampler.round(device, due || (now && in_use)) {
-        Ok(sample) => sample.into_iter().for_each(|sample| runtime.describe(Meta::Clock(sample))),
+        Ok(None) => {}
+        Ok(Some(sample)) => {
+            device.last_sampled.store(sample.after.0, Ordering::Relaxed);
+            runtime.describe(Meta::Clock(sample));
+        }
         Err(cause) => {
             runtime.warn(
                 "clock",

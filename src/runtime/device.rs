@@ -5,7 +5,7 @@ use crate::ring::Region;
 use crate::{Result, clock, os};
 use cclscope_capture::Backend;
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicI64, AtomicU32, AtomicU64, Ordering};
 
 /// 2 MiB, the least that a driver sets aside anyway. A work takes one for each of its channels.
 const REPLAY_COUNTERS: u32 = 1 << 19;
@@ -18,6 +18,8 @@ pub struct Device {
     pub gpu: Box<dyn Gpu>,
     /// None for the host back end, and once sampling has failed.
     pub sampler: Mutex<Option<clock::Sampler>>,
+    /// When the clock kernel last gave a sample, or 0.
+    pub last_sampled: AtomicI64,
     /// Communicators and recorders. Without any, the job may be about to reset the device, and we leave it alone.
     pub users: AtomicU32,
     /// Freeing pinned memory can deadlock against a collective, so it is used again instead.
@@ -34,6 +36,7 @@ impl Device {
             meta,
             gpu,
             sampler: Mutex::new(None),
+            last_sampled: AtomicI64::new(0),
             users: AtomicU32::new(0),
             spare: Mutex::default(),
             replay_counters: Mutex::new(None),

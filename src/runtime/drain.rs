@@ -4,6 +4,7 @@ use crate::comm::Comm;
 use crate::device::Device;
 use crate::ring::{Region, Ring};
 use crate::runtime::Runtime;
+use crate::sightings::Sightings;
 use crate::writer::Writer;
 use crate::{Result, host_queue, names, os};
 use cclscope_capture::{ChunkWriter, DataChunk, HostNanos, Meta, Owner, Record, Rings, abi};
@@ -39,6 +40,8 @@ pub struct Source {
     /// The channels and tags of the works that were seen to end in the last pass.
     ended: Vec<(u32, u32)>,
     retired: bool,
+    /// When the last pass over the rings began.
+    last_pass: Option<HostNanos>,
 }
 
 impl Source {
@@ -53,6 +56,7 @@ impl Source {
             comm,
             ended: Vec::new(),
             retired: false,
+            last_pass: None,
         })
     }
 
@@ -68,11 +72,17 @@ impl Source {
         self.unused.by_ref().take(count).zip(0..).map(add).collect()
     }
 
-    fn drain(&mut self, run: &mut Vec<Record>, into: &mut DataChunk) {
+    fn drain(&mut self, run: &mut Vec<Record>, into: &mut DataChunk, sightings: &mut Sightings) {
+        let not_before = self.last_pass.replace(os::now());
         // A work's last detail may arrive just after its end, so its room is given back a pass later.
         let drained = std::mem::take(&mut self.ended);
         for (id, channel, ring) in &mut self.rings {
             ring.drain(run, |lost, records| {
+                if let (0, Some(not_before), Some(first), Some(last)) =
+                    (lost, not_before, records.first(), records.last())
+                {
+                    sightings.add(&self.device, (not_before, first.time), (os::now(), last.time));
+                }
                 into.add_records(*id, lost, records);
                 if let Some(channel) = *channel {
                     let ends = records.iter().filter(|record| record.code == abi::CCLSCOPE_CODE_WORK_END);
@@ -120,17 +130,19 @@ impl Drain {
 
     pub fn run(mut self, runtime: &Runtime) {
         let (mut run, mut from_rings) = (Vec::new(), DataChunk::default());
+        let mut sightings = Sightings::default();
         loop {
             // What was asked for before the rings are read is answered after them.
             self.obey();
             let (waiting, stopped) = (std::mem::take(&mut self.waiting), !runtime.is_recording());
             self.sources.retain_mut(|source| {
-                source.drain(&mut run, &mut from_rings);
+                source.drain(&mut run, &mut from_rings, &mut sightings);
                 if source.retired {
                     source.device.release(source.region);
                 }
                 !source.retired
             });
+            self.meta.extend(sightings.samples(!waiting.is_empty()).map(Meta::Clock));
             // A work is planned before its kernel runs. With the queues read after the rings and stored before
             // them, a reader knows every work by the time that it meets its tag.
             self.obey();

@@ -19,6 +19,7 @@ mod recorder;
 mod ring;
 mod runtime;
 mod settings;
+mod sightings;
 mod writer;
 
 /// An error is a sentence for the user.

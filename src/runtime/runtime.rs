@@ -271,7 +271,6 @@ impl Runtime {
     pub fn close_comm(&self, handle: u32) {
         let comm = os::lock(&self.comms).live.remove(&handle);
         if let Some(comm) = comm {
-            clock::sample(self, &comm.device, true);
             comm.device.users.fetch_sub(1, Ordering::Relaxed);
             self.command(Command::Retire(handle));
         }

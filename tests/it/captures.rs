@@ -18,7 +18,7 @@ fn every_released_format_reads_whole() {
         succeed(cclscope(["trace", name, "-o"]).arg(job.path("trace.json")).current_dir(repository("tests/captures")));
         let timeline = Timeline::read(&job.path("trace.json"));
         let on_host = ["call", "user", "net"].into_iter().flat_map(|category| timeline.of(category));
-        assert_eq!(timeline.slices.len(), slices, "{name}");
+        assert_eq!(timeline.slices.len() - timeline.of("arrival").len(), slices, "{name}");
         assert_eq!(
             timeline.slices.iter().filter_map(|slice| slice.args["bytes"].as_u64()).sum::<u64>(),
             bytes,

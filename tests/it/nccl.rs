@@ -373,6 +373,33 @@ fn calls_in_one_group_keep_their_own_numbers_and_sizes() {
 }
 
 #[test]
+fn a_graph_that_is_replayed_100_times_is_100_instances() {
+    let nccl = library!();
+    for sockets in [false, true] {
+        let job = Job::new();
+        let timeline = whole_timeline(&job, case(&job, &nccl, "graph", 2).envs(sockets.then_some(("AS_HOSTS", "1"))));
+        // A plain call comes before the replays, and another after 50 of them.
+        let replays = |range: std::ops::Range<u64>| range.map(|replay| (800, Some(replay)));
+        let expected: Vec<_> = (0..)
+            .zip([(400, None)].into_iter().chain(replays(0..50)).chain([(600, None)]).chain(replays(50..100)))
+            .collect();
+        for (rank, name) in [0, 1].into_iter().flat_map(|rank| ["all_reduce", "send", "recv"].map(|name| (rank, name)))
+        {
+            let slices = timeline.of_rank(rank, "collective").into_iter().filter(|slice| slice.name == name);
+            let seen =
+                slices.map(|slice| (slice.number("seq"), (slice.number("bytes"), slice.args["replay"].as_u64())));
+            assert_eq!(seen.collect::<Vec<_>>(), expected);
+        }
+        let detailed =
+            |category| timeline.of(category).iter().map(|slice| slice.number("seq")).collect::<BTreeSet<_>>();
+        assert_eq!(detailed("primitive"), [0, 1, 51].into());
+        assert_eq!(detailed("net"), if sockets { [0, 1, 51].into() } else { [].into() });
+        assert_eq!(timeline.arrows, 3 * 102);
+        timeline.assert_opens();
+    }
+}
+
+#[test]
 fn the_leaves_of_a_tree_wait_for_a_late_root() {
     let (nccl, job) = (library!(), Job::new());
     let timeline = whole_timeline(&job, case(&job, &nccl, "late-root", 4).env("NCCL_ALGO", "Tree"));

@@ -28,19 +28,41 @@ fn sixty_four_blocks_record_nested_spans_at_once() {
     }
 }
 
+/// With one hardware queue no clock kernel runs after the start, and the drain's sightings have to do.
 #[test]
 fn a_drifting_gpu_clock_is_fitted_within_its_bound() {
-    let job = Job::new();
-    succeed(job.probes(Backend::Cuda, "drift").env("VGPU_DRIFT_PPM", "150"));
-    let timeline = job.timeline();
-    let bound = (timeline.metadata["gpu_clock_errors"][0]["us"].as_f64().unwrap() * 1000.0) as i64;
-    assert_eq!(timeline.named("outer").len(), 12);
-    for (launch, kernel) in timeline.named("launch").into_iter().zip(timeline.named("outer")) {
-        assert!(
-            launch.start - bound <= kernel.start && kernel.end <= launch.end + bound,
-            "{launch:?} {kernel:?} {bound}"
+    for (queues, launches, ppm) in [("8", 1000, "150"), ("1", 6000, "-190")] {
+        let job = Job::new();
+        succeed(
+            job.probes(Backend::Cuda, &format!("drift {launches}"))
+                .env("VGPU_DRIFT_PPM", ppm)
+                .env("CUDA_DEVICE_MAX_CONNECTIONS", queues),
         );
+        let timeline = job.timeline();
+        let bound = (timeline.metadata["gpu_clock_errors"][0]["us"].as_f64().unwrap() * 1000.0) as i64;
+        assert_eq!(timeline.named("outer").len(), launches);
+        for (launch, kernel) in timeline.named("launch").into_iter().zip(timeline.named("outer")) {
+            assert!(
+                launch.start - bound <= kernel.start && kernel.end <= launch.end + bound,
+                "{launch:?} {kernel:?} {bound}"
+            );
+        }
+        let mut reader = cclscope_capture::read::Reader::default();
+        reader.add(&job.files()[0]).unwrap();
+        let sample = |meta| if let cclscope_capture::Meta::Clock(sample) = meta { Some(sample.after.0) } else { None };
+        let sampled: Vec<i64> = reader.finish().0.remove(0).meta.into_iter().filter_map(sample).collect();
+        assert!(sampled[sampled.len() - 1] - sampled[0] > launches as i64 * 500_000);
+        println!("{queues} queues: the bound is {bound} ns");
     }
+}
+
+#[test]
+fn a_recorder_can_be_made_and_used_while_a_graph_is_captured() {
+    let job = Job::new();
+    assert_eq!(succeed(&mut job.probes(Backend::Cuda, "captured 100")).stderr, "");
+    let timeline = job.timeline();
+    timeline.assert_whole();
+    assert_eq!(["outer", "inner"].map(|name| timeline.named(name).len()), [200, 600]);
 }
 
 #[test]
@@ -100,11 +122,13 @@ fn a_work_from_a_graph_is_an_instance_each_time_that_it_runs() {
             .iter()
             .map(|slice| (slice.number("seq"), slice.args["replay"].as_u64()))
             .collect();
-        assert_eq!(
-            instances,
-            [(0, None)].into_iter().chain((0..100).map(|replay| (1, Some(replay)))).collect::<Vec<_>>()
-        );
-        assert_eq!(timeline.of("group").len(), 2);
+        let replays = (0..100).map(|replay| (1 + replay, Some(replay)));
+        assert_eq!(instances, [(0, None)].into_iter().chain(replays).chain([(101, None)]).collect::<Vec<_>>());
+        let numbers =
+            |category| timeline.of(category).iter().map(|slice| slice.args["seq"].as_u64()).collect::<Vec<_>>();
+        assert_eq!(numbers("group"), [Some(0), Some(1), Some(101)]);
+        // The third call is in a graph that never ran.
+        assert_eq!(numbers("call"), [Some(0), Some(1), None, Some(101)]);
     }
 }
 

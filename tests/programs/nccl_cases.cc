@@ -114,6 +114,33 @@ static const std::map<std::string, void (*)(Rank&)> kCases = {
      CHECK(ncclAlltoAll(r.in, r.out, 10000, ncclFloat, r.join(), r.stream));
      for (int peer = 0; peer < r.ranks; peer++) r.expect(peer * 10000, peer + 1);
    }},
+  {"graph",
+   [](Rank& r) {
+     ncclComm_t comm = r.join();
+     const auto both = [&](size_t count) {
+       r.all_reduce(comm, count);
+       CHECK(ncclGroupStart());
+       CHECK(ncclSend(r.in, count, ncclFloat, 1 - r.rank, comm, r.stream));
+       CHECK(ncclRecv(r.out + 1000, count, ncclFloat, 1 - r.rank, comm, r.stream));
+       CHECK(ncclGroupEnd());
+     };
+     both(100);
+     cudaGraph_t graph;
+     cudaGraphExec_t instance;
+     CHECK_GPU(cudaStreamBeginCapture(r.stream, cudaStreamCaptureModeGlobal));
+     both(200);
+     CHECK_GPU(cudaStreamEndCapture(r.stream, &graph));
+     CHECK_GPU(cudaGraphInstantiate(&instance, graph, 0));
+     for (int replay = 0; replay < 100; replay++) {
+       CHECK_GPU(cudaGraphLaunch(instance, r.stream));
+       if (replay == 49) both(150);
+     }
+     r.expect(199, 3);
+     r.expect(1199, 2 - r.rank);
+     CHECK_GPU(cudaGraphExecDestroy(instance));
+     CHECK_GPU(cudaGraphDestroy(graph));
+     CHECK(ncclCommDestroy(comm));
+   }},
   {"late-root",
    [](Rank& r) {
      ncclComm_t comm = r.join();

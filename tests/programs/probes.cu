@@ -98,10 +98,23 @@ int main(int count, char** arguments) {
       Comm(device + 1).all_reduce();
     }
   } else if (name == "drift") {
-    for (int launch = 0; launch < 12; launch++) {
+    for (long launch = 0; launch < number; launch++) {
       launch_nested(1, 1);
-      usleep(100000);
+      usleep(1000);
     }
+#ifdef __CUDACC__
+  } else if (name == "captured") {
+    cudaStream_t stream;
+    cudaGraph_t graph;
+    cudaGraphExec_t instance;
+    CHECK_GPU(cudaStreamCreate(&stream));
+    CHECK_GPU(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
+    nested<<<2, 32, 0, stream>>>(cclscope::recorder(stream, 2), 3);
+    CHECK_GPU(cudaStreamEndCapture(stream, &graph));
+    CHECK_GPU(cudaGraphInstantiate(&instance, graph, 0));
+    for (long replay = 0; replay < number; replay++) CHECK_GPU(cudaGraphLaunch(instance, stream));
+    CHECK_GPU(cudaStreamSynchronize(stream));
+#endif
   } else if (name == "flood") {
     // With 1024 blocks' worth of rings, each is the smallest.
     run(flood, 1, cclscope::recorder(nullptr, 1024), number);
@@ -138,6 +151,8 @@ int main(int count, char** arguments) {
     Comm comm(1);
     comm.all_reduce();
     comm.all_reduce(number, true);
+    comm.all_reduce(0, true);
+    comm.all_reduce();
   } else if (name == "many-calls") {
     Comm comm(1);
     for (long call = 0; call < number; call++) comm.all_reduce();

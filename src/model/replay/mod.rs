@@ -5,6 +5,7 @@ mod stack;
 mod works;
 
 use super::clock::DeviceClock;
+use super::numbering::Numbering;
 use super::process::Process;
 use super::ranks::Ranks;
 use super::{Category, Cut, Lane, LaneId, LaneKind, Method, Operation, Rank, Sink, Span, Time};
@@ -67,6 +68,7 @@ struct Context<'a> {
     index: usize,
     process: &'a Process,
     ranks: &'a Ranks,
+    numbering: &'a Numbering,
     /// From its host's time to the timeline's.
     offset: i64,
 }
@@ -92,7 +94,10 @@ impl<'a> Context<'a> {
         Span {
             name: call.op.name(),
             bytes: Some(call.bytes),
-            operation: comm.map(|comm| Operation { comm: comm.id, op: call.op, seq: call.seq, replay }),
+            operation: self
+                .process
+                .operation(call)
+                .and_then(|operation| self.numbering.apply(Operation { replay, ..operation })),
             method: comm.map(|comm| Method::new(comm.size, call.datatype, algorithm_and_protocol)),
             peer: comm.zip(call.peer).map(|(comm, peer)| self.ranks.peer(comm.id, peer)),
             ..Span::default()
@@ -115,8 +120,14 @@ pub struct Replay<'a> {
 }
 
 impl<'a> Replay<'a> {
-    pub fn new(index: usize, process: &'a Process, ranks: &'a Ranks, offset: i64) -> Replay<'a> {
-        let context = Context { index, process, ranks, offset };
+    pub fn new(
+        index: usize,
+        process: &'a Process,
+        ranks: &'a Ranks,
+        numbering: &'a Numbering,
+        offset: i64,
+    ) -> Replay<'a> {
+        let context = Context { index, process, ranks, numbering, offset };
         let clock = |(&id, device)| {
             (id, DeviceClock::new(device, process.samples.iter().copied().filter(|sample| sample.device == id)))
         };

@@ -123,7 +123,7 @@ impl<'a> Stack<'a> {
         let key = code & 0xff;
         let peer = |group: &Group| {
             group.operation.map_or(Peer::Absent(CommRank(payload)), |operation| {
-                context.ranks.peer(operation.comm, CommRank(payload))
+                context.ranks.peer(operation.series.comm, CommRank(payload))
             })
         };
         match (code, code - key) {

@@ -99,7 +99,7 @@ pub fn span_of<'a>(context: Context<'a>, work: &Work, replay: Option<u32>) -> Sp
     };
     Span {
         name,
-        peer: span.operation.zip(work.peer).map(|(operation, peer)| context.ranks.peer(operation.comm, peer)),
+        peer: span.operation.zip(work.peer).map(|(operation, peer)| context.ranks.peer(operation.series.comm, peer)),
         ..span
     }
 }
@@ -275,7 +275,7 @@ impl<'a> Works<'a> {
             *output.tally.details.entry(execution.detail).or_default() += 1;
             let span = context.span_of(&call, replay, Some(execution.algorithm_and_protocol));
             let join = span.operation.zip(context.process.comms.get(&call.comm)).map(|(operation, comm)| Join {
-                key: operation.key(comm.rank, call.peer),
+                key: operation.key(),
                 members: if call.op.is_p2p() { 2 } else { comm.size },
                 is_sender: call.op.is(abi::CCLSCOPE_OP_SEND),
             });

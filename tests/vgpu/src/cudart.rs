@@ -86,7 +86,6 @@ export! {
     fn cudaGetLastError() {}
     fn cudaDriverGetVersion(version: *mut i32) { *version = device::VERSION }
     fn cudaRuntimeGetVersion(version: *mut i32) { *version = device::VERSION }
-    fn cudaThreadExchangeStreamCaptureMode() {}
 
     fn cudaGetDeviceCount(count: *mut i32) {
         *count = *device::COUNT;
@@ -115,6 +114,7 @@ export! {
 
     fn cudaMalloc(address: *mut usize, size: usize) { *address = memory::allocate(size) }
     fn cudaHostAlloc(address: *mut usize, size: usize) { *address = memory::allocate(size) }
+    fn cudaMallocHost(address: *mut usize, size: usize) { *address = memory::allocate(size) }
     fn cudaFree(address: usize) { memory::free(address) }
     fn cudaFreeHost(address: usize) { memory::free(address) }
     fn cudaHostRegister() {}
@@ -154,13 +154,7 @@ export! {
     fn cudaStreamDestroy(stream: usize) { Stream::destroy(stream) }
     fn cudaStreamSynchronize(stream: usize) { Stream::get(stream).mark().wait(); }
     fn cudaStreamGetId(stream: usize, id: *mut u64) { *id = stream as u64 }
-    fn cudaStreamIsCapturing(_: usize, status: *mut i32) { *status = 0 }
-    fn cudaStreamGetCaptureInfo_v2(_: usize, status: *mut i32) { *status = 0 }
-    fn cudaStreamWaitEvent(stream: usize, event: &Event) {
-        if let Some(marker) = event.lock().unwrap().clone() {
-            Stream::get(stream).push(move || *marker.wait());
-        }
-    }
+    fn cudaStreamWaitEvent(stream: usize, event: &'static Event, flags: u32) { event.hold_up(&Stream::get(stream), flags != 0) }
     fn cudaLaunchHostFunc(stream: usize, function: extern "C" fn(usize), argument: usize) {
         Stream::get(stream).push(move || function(argument));
     }
@@ -168,13 +162,12 @@ export! {
     fn cudaEventCreate(event: *mut *mut Event) { *event = Box::into_raw(Box::default()) }
     fn cudaEventCreateWithFlags(event: *mut *mut Event) { return cudaEventCreate(event) }
     fn cudaEventDestroy(event: *mut Event) { drop(Box::from_raw(event)) }
-    fn cudaEventRecord(event: &Event, stream: usize) { *event.lock().unwrap() = Some(Stream::get(stream).mark()) }
-    fn cudaEventQuery(event: &Event) {
-        if event.lock().unwrap().as_ref().is_some_and(|marker| marker.get().is_none()) { return NOT_READY }
-    }
-    fn cudaEventSynchronize(event: &Event) {
-        let marker = event.lock().unwrap().clone();
-        if let Some(marker) = marker { marker.wait(); }
+    fn cudaEventRecord(event: &Event, stream: usize) { event.record(&Stream::get(stream)) }
+    fn cudaEventQuery(event: &Event) { if event.marker().is_some_and(|marker| marker.get().is_none()) { return NOT_READY } }
+    fn cudaEventSynchronize(event: &Event) { event.marker().iter().for_each(|marker| _ = marker.wait()) }
+    fn cudaEventElapsedTime(milliseconds: *mut f32, start: &Event, end: &Event) {
+        let [Some(start), Some(end)] = [start, end].map(|event| event.marker()?.get().copied()) else { return NOT_READY };
+        *milliseconds = (end - start).as_secs_f32() * 1000.0;
     }
 }
 

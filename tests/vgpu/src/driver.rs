@@ -65,10 +65,9 @@ export! {
     }
     fn cuCtxGetDevice(index: *mut i32) { *index = device::CURRENT.get() }
     fn cuCtxGetId(context: usize, id: *mut u64) { *id = context as u64 }
-    fn cuThreadExchangeStreamCaptureMode(_: *mut i32) {}
 
     fn cuMemAlloc_v2(address: *mut usize, size: usize) { *address = memory::allocate(size) }
-    fn cuMemHostRegister_v2(_: usize, _: usize, _: u32) {}
+    fn cuMemHostRegister_v2(_: usize, _: usize, _: u32) { crate::graph::check_allocation() }
     fn cuMemHostGetDevicePointer_v2(address: *mut usize, host: usize, _: u32) { *address = host }
     fn cuMemGetAllocationGranularity(size: *mut usize) { *size = 2 << 20 }
     fn cuMemGetAddressRange_v2(base: *mut usize, size: *mut usize, address: usize) {

@@ -32,6 +32,7 @@ mod cudart;
 mod device;
 mod driver;
 mod fatbin;
+mod graph;
 mod memory;
 mod nvml;
 mod ptx;

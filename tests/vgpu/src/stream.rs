@@ -1,19 +1,22 @@
 //! Streams and events. A launch returns before its kernel runs, as NCCL needs: it posts proxy work afterwards.
 
+use crate::graph::Graph;
 use crate::{device, memory, ptx};
 use std::collections::BTreeMap;
 use std::sync::mpsc::{Sender, channel};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
+use std::time::Instant;
 
 type Job = Box<dyn FnOnce() + Send>;
 
 /// Set when a stream has come as far as the place where it was made.
-pub type Marker = Arc<OnceLock<()>>;
+pub type Marker = Arc<OnceLock<Instant>>;
 
 pub struct Stream {
     jobs: Sender<Job>,
     device: i32,
     blocking: bool,
+    graph: Mutex<Weak<Graph>>,
 }
 
 /// Streams that `cudaDeviceSynchronize` and the default stream wait for, by handle.
@@ -25,7 +28,7 @@ impl Stream {
     fn start(blocking: bool) -> Arc<Stream> {
         let (jobs, queue) = channel::<Job>();
         std::thread::spawn(move || queue.into_iter().for_each(|job| job()));
-        Arc::new(Stream { jobs, device: device::CURRENT.get(), blocking })
+        Arc::new(Stream { jobs, device: device::CURRENT.get(), blocking, graph: Mutex::default() })
     }
 
     pub fn create(flags: u32) -> usize {
@@ -58,19 +61,38 @@ impl Stream {
         }
     }
 
-    pub fn push(&self, job: impl FnOnce() + Send + 'static) {
-        self.jobs.send(Box::new(job)).unwrap_or_else(|_| lacks!("a stream's thread has died"));
+    /// The graph that its work goes into, while that is being captured.
+    pub fn capture(&self) -> Option<Arc<Graph>> {
+        self.graph.lock().unwrap().upgrade().filter(|graph| graph.is_capturing())
+    }
+
+    pub fn join(&self, graph: &Arc<Graph>) {
+        *self.graph.lock().unwrap() = Arc::downgrade(graph);
+    }
+
+    pub fn push(&self, job: impl FnOnce() + Clone + Send + 'static) {
+        match self.capture() {
+            Some(graph) => graph.add(move |stream| stream.queue(Box::new(job.clone()))),
+            None => self.queue(Box::new(job)),
+        }
+    }
+
+    fn queue(&self, job: Job) {
+        self.jobs.send(job).unwrap_or_else(|_| lacks!("a stream's thread has died"));
     }
 
     pub fn mark(&self) -> Marker {
+        if self.capture().is_some() {
+            lacks!("a stream is waited for while it is being captured");
+        }
         let marker = Marker::default();
         let reached = marker.clone();
-        self.push(move || *reached.get_or_init(|| ()));
+        self.push(move || _ = reached.set(Instant::now()));
         marker
     }
 
     pub fn launch(&self, launch: ptx::Launch) {
-        let device = self.device;
+        let (launch, device) = (Arc::new(launch), self.device);
         self.push(move || launch.run(device));
     }
 
@@ -93,5 +115,34 @@ impl Stream {
     }
 }
 
-/// The marker of the latest record, if there was one.
-pub type Event = Mutex<Option<Marker>>;
+#[derive(Default)]
+pub struct Event {
+    /// Of the latest record outside a capture.
+    marker: Mutex<Option<Marker>>,
+    /// The capture that the latest record was in.
+    graph: Mutex<Weak<Graph>>,
+}
+
+impl Event {
+    pub fn marker(&self) -> Option<Marker> {
+        self.marker.lock().unwrap().clone()
+    }
+
+    pub fn record(&self, stream: &Stream) {
+        let graph = stream.capture();
+        *self.graph.lock().unwrap() = graph.as_ref().map(Arc::downgrade).unwrap_or_default();
+        if graph.is_none() {
+            *self.marker.lock().unwrap() = Some(stream.mark());
+        }
+    }
+
+    /// An `external` wait in a graph is for whatever was recorded by the time of each replay.
+    pub fn hold_up(&'static self, stream: &Stream, external: bool) {
+        let recorded_in = self.graph.lock().unwrap().upgrade().filter(|graph| graph.is_capturing());
+        match (stream.capture().filter(|_| external), recorded_in) {
+            (Some(graph), _) => graph.add(move |stream| self.hold_up(stream, false)),
+            (_, Some(graph)) => stream.join(&graph),
+            _ => self.marker().into_iter().for_each(|marker| stream.push(move || _ = marker.wait())),
+        }
+    }
+}

@@ -56,7 +56,7 @@ impl Launch {
         Launch { kernel, shape, arguments }
     }
 
-    pub fn run(self, device: i32) {
+    pub fn run(&self, device: i32) {
         let Shape { blocks, threads, shared_bytes } = self.shape;
         let mut memories = vec![vec![RUBBISH; (DYNAMIC_SHARED + shared_bytes).div_ceil(16)]; blocks as usize];
         let mut resident = Vec::new();
