@@ -27,8 +27,7 @@ pub fn read(inputs: &[PathBuf]) -> Result<(Vec<Stream>, Vec<String>)> {
             bail!("{} is neither a file nor a folder", input.display());
         } else if !search.folder(input)? {
             bail!(
-                "{} holds no capture. A job writes one there if CCLSCOPE_DIR names the folder, and it uses a library that \
-                 was built after `cclscope patch`, or has probes of its own.{}",
+                "{} holds no capture. `cclscope run -o DIR -- CMD` writes one, once the job makes a communicator.{}",
                 input.display(),
                 search.warnings.iter().map(|warning| format!("\n{warning}")).collect::<String>()
             );

@@ -2,6 +2,7 @@
 
 mod cli;
 mod export;
+mod host;
 mod input;
 mod model;
 mod output;

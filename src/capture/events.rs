@@ -1,5 +1,6 @@
 //! The events in a data chunk. They are stored by position: add variants at the end, and change none.
 
+use crate::stock::StockEvent;
 use crate::{CommId, CommRank, EventMask, HostNanos, Op, Ticks, abi};
 use serde::{Deserialize, Serialize};
 
@@ -86,6 +87,7 @@ pub enum HostEvent {
     Mark {
         name: u32,
     },
+    Stock(StockEvent),
 }
 
 /// A ring's record, less its lap.

@@ -8,10 +8,12 @@
 #[path = "../../kernels/abi.rs"]
 pub mod abi;
 mod chunk;
+pub mod control;
 mod events;
 mod meta;
 #[cfg(feature = "read")]
 pub mod read;
+pub mod stock;
 mod units;
 
 pub use chunk::{ChunkKind, ChunkWriter, Header};

@@ -1,5 +1,6 @@
 //! What a stream says about itself, as JSON. A new field needs a default, so that older captures still read.
 
+use crate::stock::Captured;
 use crate::{CommId, CommRank, EventMask, HostNanos, Ticks, Work};
 use serde::{Deserialize, Serialize};
 
@@ -20,7 +21,13 @@ pub enum Meta {
     },
     /// A work that may run at any later time, so that it has to outlive the segment in which it was planned.
     GraphWork(Work),
+    Captured(Captured),
     Clock(ClockSample),
+    /// The settings or the user paused or resumed the recording.
+    Recording {
+        time: HostNanos,
+        on: bool,
+    },
     /// What the runtime told the user.
     Warning {
         text: String,
@@ -49,6 +56,9 @@ pub struct Process {
     /// The launcher's name for this attempt of this job, or nothing.
     pub attempt: String,
     pub events: EventMask,
+    /// One operation in so many has more than its call recorded. 0 is as 1.
+    #[serde(default)]
+    pub sample: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -71,15 +81,33 @@ pub struct Device {
     pub ticks_per_second: u64,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Comm {
     /// Within the stream, in order of creation.
     pub handle: u32,
     pub id: CommId,
     pub rank: CommRank,
+    /// 0 if the library didn't say. The bytes of its calls are then those of one rank.
     pub size: u32,
     pub device: u32,
+    /// Its name and version.
     pub library: String,
+    /// Its file, or nothing.
+    #[serde(default)]
+    pub path: String,
+    /// Whether the interposers see its calls.
+    #[serde(default)]
+    pub interposed: bool,
+    /// The version of the profiler plugin's ABI that the library uses for it.
+    #[serde(default)]
+    pub plugin: Option<u8>,
+}
+
+impl Comm {
+    /// Otherwise the library has probes.
+    pub fn is_stock(&self) -> bool {
+        self.interposed || self.plugin.is_some()
+    }
 }
 
 /// The rings with ids from `first` on.
@@ -100,6 +128,8 @@ pub enum Owner {
     Groups { comm: u32, channel: u32 },
     /// One for each block of users' kernels. Streams are numbered in order of first use.
     Blocks { stream: u32 },
+    /// One for the stamps on all of a device's streams.
+    Stamps,
 }
 
 /// The device's clock read `ticks` at some time from `before` to `after`. Only a record's bits of it count.

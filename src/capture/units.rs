@@ -58,6 +58,12 @@ impl Op {
         self.is(abi::CCLSCOPE_OP_SEND) || self.is(abi::CCLSCOPE_OP_RECV)
     }
 
+    /// Whether a call of it names a peer or a root.
+    pub fn has_peer(self) -> bool {
+        use abi::{CCLSCOPE_OP_BROADCAST, CCLSCOPE_OP_GATHER, CCLSCOPE_OP_REDUCE, CCLSCOPE_OP_SCATTER};
+        self.is_p2p() || matches!(self.0.into(), CCLSCOPE_OP_BROADCAST | CCLSCOPE_OP_REDUCE | CCLSCOPE_OP_SCATTER | CCLSCOPE_OP_GATHER)
+    }
+
     /// Whether its count is per rank, so that its size is that many times larger.
     pub fn counts_per_rank(self) -> bool {
         use abi::{CCLSCOPE_OP_ALL_REDUCE, CCLSCOPE_OP_BROADCAST, CCLSCOPE_OP_REDUCE};
@@ -75,6 +81,29 @@ impl EventMask {
         ("net", abi::CCLSCOPE_EVENTS_NET),
         ("user", abi::CCLSCOPE_EVENTS_USER),
     ];
+
+    /// A list of groups, `all` or `none`. A group brings those that it needs.
+    pub fn parse(text: &str) -> Option<EventMask> {
+        let mut mask = EventMask::default();
+        for word in text.split(',').map(|word| word.trim().to_ascii_lowercase()).filter(|word| word != "none") {
+            let mut named = EventMask::GROUPS.into_iter().filter(|(name, _)| word == "all" || word == *name).peekable();
+            named.peek()?;
+            mask = named.fold(mask, |mask, (_, bit)| mask.with(bit));
+        }
+        // A phase means nothing without its primitive, nor a primitive without its collective.
+        if mask.has(abi::CCLSCOPE_EVENTS_PHASE) {
+            mask = mask.with(abi::CCLSCOPE_EVENTS_PRIMITIVE);
+        }
+        if mask.has(abi::CCLSCOPE_EVENTS_PRIMITIVE) {
+            mask = mask.with(abi::CCLSCOPE_EVENTS_COLLECTIVE);
+        }
+        Some(mask)
+    }
+
+    /// What `parse` takes, in words.
+    pub fn syntax() -> String {
+        format!("a list of {}, all or none", EventMask(u8::MAX).names().join(", "))
+    }
 
     /// Whether it has any of `bits`.
     pub fn has(self, bits: abi::cclscope_events) -> bool {

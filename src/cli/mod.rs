@@ -1,8 +1,13 @@
 //! The command line.
 
+mod control;
 mod demo;
+mod doctor;
 mod install;
+mod outcome;
 mod patch;
+mod run;
+mod supervise;
 mod trace;
 
 use clap::Parser;
@@ -15,6 +20,14 @@ use std::process::ExitCode;
 enum Command {
     /// Run a sample job, and write its timeline
     Demo(demo::Args),
+    /// Run a job, and record its collectives
+    Run(run::Args),
+    /// Make a running job record
+    Start(control::Args),
+    /// Make a running job pause its recording
+    Stop(control::Args),
+    /// Say which library, driver and GPUs are here, and what can be recorded with them
+    Doctor(doctor::Args),
     /// Put probes into NCCL's source tree
     Patch(patch::Args),
     /// Put all ranks of a capture on one timeline, for Perfetto
@@ -22,7 +35,12 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
+    let mut status = 0;
     let outcome = match Command::parse() {
+        Command::Run(args) => run::run(args).map(|of_job| status = of_job),
+        Command::Start(args) => control::run(args, true),
+        Command::Stop(args) => control::run(args, false),
+        Command::Doctor(args) => doctor::run(args),
         Command::Demo(args) => demo::run(args),
         Command::Patch(args) => patch::run(args),
         Command::Trace(args) => trace::run(args),
@@ -30,7 +48,7 @@ pub fn main() -> ExitCode {
     if let Err(error) = &outcome {
         print(io::stderr(), &format!("cclscope: error: {error:#}"));
     }
-    ExitCode::from(u8::from(outcome.is_err()))
+    ExitCode::from(if outcome.is_err() { 1 } else { status })
 }
 
 fn say(text: &str) {

@@ -1,6 +1,6 @@
 //! The Trace Event Format's JSON, for Perfetto: a process for each rank, and a thread for each lane.
 
-use crate::model::{Category, Cut, JoinKey, Lane, LaneId, LaneKind, Peer, RankInfo, Sink, Span, Summary, Time};
+use crate::model::{Category, Cut, Evidence, JoinKey, Lane, LaneId, LaneKind, Peer, RankInfo, Sink, Span, Summary, Time, TimedBy};
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde_json::json;
 use std::io::{self, Write};
@@ -52,6 +52,7 @@ fn first_tid(kind: LaneKind) -> u32 {
         LaneKind::Channel { comm, channel } => of_channel(comm, channel),
         LaneKind::Group { comm, channel, group } => of_channel(comm, channel) + 100 + group % 100,
         LaneKind::Net { comm, channel, sends } => of_channel(comm, channel) + if sends { 600 } else { 200 },
+        LaneKind::Proxy { comm, channel, sends } => of_channel(comm, channel) + if sends { 800 } else { 400 },
     }
 }
 
@@ -251,6 +252,7 @@ impl Text {
     fn slice(&mut self, pid: u32, tid: u32, span: &Span) {
         let category = match span.category {
             Category::Call => "call",
+            Category::Library => "library",
             Category::Collective => "collective",
             Category::Channel => "channel",
             Category::Group => "group",
@@ -258,6 +260,7 @@ impl Text {
             Category::Wait => "wait",
             Category::Copy => "copy",
             Category::Net => "net",
+            Category::Proxy => "proxy",
             Category::User => "user",
             Category::Loss => "loss",
         };
@@ -310,6 +313,18 @@ impl Text {
                     .enumerate()
                     .for_each(|(index, &peer)| _ = self.raw(if index == 0 { "[" } else { "," }).peer(peer));
                 self.raw("]");
+            }
+        }
+        let timed_by = span.evidence.timed_by.map(|source| match source {
+            TimedBy::Stream => "stream",
+            TimedBy::Plugin => "plugin",
+            TimedBy::Proxy => "proxy",
+        });
+        timed_by.into_iter().for_each(|word| _ = self.key("timed_by").string(word));
+        let Evidence { shared, end_is_lower_bound, bypassed_plugin, .. } = span.evidence;
+        for (key, holds) in [("shared", shared), ("end_is_lower_bound", end_is_lower_bound), ("bypassed_plugin", bypassed_plugin)] {
+            if holds {
+                self.key(key).raw("true");
             }
         }
         span.queued.into_iter().for_each(|nanos| _ = self.key("queued_us").thousandths(nanos as u64));

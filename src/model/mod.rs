@@ -12,7 +12,7 @@ mod replay;
 mod timeline;
 
 pub use operation::{Key as JoinKey, Method, Operation};
-pub use timeline::{Summary, Timeline};
+pub use timeline::{Library, Summary, Timeline};
 
 use cclscope_capture::CommRank;
 use std::fmt;
@@ -86,6 +86,11 @@ pub enum LaneKind {
         channel: u32,
         sends: bool,
     },
+    Proxy {
+        comm: u32,
+        channel: u32,
+        sends: bool,
+    },
 }
 
 impl LaneKind {
@@ -99,6 +104,8 @@ impl LaneKind {
 pub enum Category {
     /// A call of the library, on the host.
     Call,
+    /// A call of it that is no operation: making or ending a communicator, or ending a group.
+    Library,
     /// A collective, send or receive on one rank's GPU, from its first channel's start to its last one's end.
     Collective,
     Channel,
@@ -107,6 +114,8 @@ pub enum Category {
     Wait,
     Copy,
     Net,
+    /// All the network transfers of an operation on one connection.
+    Proxy,
     #[default]
     User,
     Loss,
@@ -119,6 +128,28 @@ pub enum Cut {
     Unfinished,
     /// Records of it were lost.
     Lost,
+}
+
+/// Where the GPU times of a library without probes come from.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum TimedBy {
+    /// Kernels of ours before and after the launch.
+    Stream,
+    /// The kernel's first threads, through the profiler plugin.
+    Plugin,
+    /// The library's proxy thread, when it noticed.
+    Proxy,
+}
+
+/// How far a span of a library without probes can be taken at its word.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Evidence {
+    pub timed_by: Option<TimedBy>,
+    /// Its times are those of a launch that had other operations too.
+    pub shared: bool,
+    pub end_is_lower_bound: bool,
+    /// It is known from its call alone: the profiler plugin never reported it.
+    pub bypassed_plugin: bool,
 }
 
 #[derive(Clone, Default)]
@@ -140,12 +171,15 @@ pub struct Span<'a> {
     /// For a loss, if the number is known.
     pub lost_events: Option<u64>,
     pub join: Option<Join>,
+    pub evidence: Evidence,
 }
 
 impl Span<'_> {
     /// In 10^9 bytes a second, for a whole span that moves data.
     pub fn bandwidth(&self) -> Option<f64> {
-        let moves_data = !matches!(self.category, Category::Call | Category::Group | Category::Wait);
+        let Evidence { timed_by, shared, end_is_lower_bound, .. } = self.evidence;
+        let has_own_times = !shared && !end_is_lower_bound && timed_by != Some(TimedBy::Proxy);
+        let moves_data = has_own_times && !matches!(self.category, Category::Call | Category::Group | Category::Wait | Category::Proxy);
         let bytes =
             self.bytes.filter(|&bytes| moves_data && bytes > 0 && self.cut.is_none() && self.end > self.start)?;
         Some(bytes as f64 / (self.end.0 - self.start.0) as f64)

@@ -55,6 +55,8 @@ pub struct Survey {
     numbering: Numbering,
     /// On the first rank.
     starts: FxHashMap<Key, Time>,
+    /// Likewise. An operation that has no GPU time on any rank is placed by its call.
+    calls: FxHashMap<Key, Time>,
 }
 
 impl Survey {
@@ -66,12 +68,13 @@ impl Survey {
             series.captured.sort_unstable();
             series.captured.dedup();
         }
-        (!numbering.series.is_empty()).then(|| Survey { numbering, starts: FxHashMap::default() })
+        (!numbering.series.is_empty()).then(|| Survey { numbering, starts: FxHashMap::default(), calls: FxHashMap::default() })
     }
 
     pub fn finish(mut self) -> Numbering {
+        self.calls.extend(self.starts);
         let mut executions: Vec<_> =
-            self.starts.into_iter().map(|(key, start)| (key.series, start, key.seq, key.replay)).collect();
+            self.calls.into_iter().map(|(key, start)| (key.series, start, key.seq, key.replay)).collect();
         executions.sort_unstable();
         for executions in executions.chunk_by(|a, b| a.0 == b.0) {
             let series = self.numbering.series.entry(executions[0].0).or_default();
@@ -94,11 +97,16 @@ impl Sink for Survey {
     fn lane(&mut self, _: LaneId, _: &Lane) {}
 
     fn span(&mut self, _: LaneId, span: &Span) {
-        let has_graphs = |operation: &Operation| self.numbering.series.contains_key(&operation.series);
-        if let Some(operation) = span.operation.filter(|_| span.category == Category::Collective).filter(has_graphs) {
-            let start = self.starts.entry(operation.key()).or_insert(span.start);
-            *start = span.start.min(*start);
-        }
+        let Some(operation) = span.operation else { return };
+        let Some(series) = self.numbering.series.get(&operation.series) else { return };
+        let is_capture = operation.replay.is_none() && series.captured.binary_search(&operation.seq).is_ok();
+        let times = match span.category {
+            Category::Collective => &mut self.starts,
+            Category::Call if !is_capture => &mut self.calls,
+            _ => return,
+        };
+        let start = times.entry(operation.key()).or_insert(span.start);
+        *start = span.start.min(*start);
     }
 
     fn checkpoint(&mut self) -> std::io::Result<()> {

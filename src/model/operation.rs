@@ -1,5 +1,6 @@
 //! The identity of a collective, a send or a receive, and the words for how it ran.
 
+use cclscope_capture::stock::Engine;
 use cclscope_capture::{CommId, CommRank, Op, abi};
 
 /// The operations that are numbered together: a communicator's collectives, or what one rank sends to another.
@@ -61,6 +62,17 @@ pub struct Method {
 }
 
 impl Method {
+    /// Only the algorithm and the protocol.
+    pub fn of(engine: Option<Engine>) -> Method {
+        let unknown = Method::new(0, u8::MAX, None);
+        match engine {
+            Some(Engine::Kernel { algorithm, protocol }) => Method::new(0, u8::MAX, Some((algorithm, protocol))),
+            Some(Engine::SymmetricKernel) => Method { algorithm: Some("Symmetric"), ..unknown },
+            Some(Engine::CopyEngine) => Method { algorithm: Some("CopyEngine"), ..unknown },
+            None => unknown,
+        }
+    }
+
     /// From the numbers of abi.h.
     pub fn new(ranks: u32, datatype: u8, algorithm_and_protocol: Option<(u8, u8)>) -> Method {
         const DATATYPES: [&str; 12] = [

@@ -2,8 +2,31 @@
 
 use super::Operation;
 use cclscope_capture::read::{Chunk, Stream};
-use cclscope_capture::{self as capture, Call, ClockSample, Comm, Device, HostNanos, Meta, Rings, Work};
-use std::collections::{BTreeMap, BTreeSet};
+use cclscope_capture::stock::Captured;
+use cclscope_capture::{self as capture, Call, ClockSample, Comm, CommRank, Device, HostNanos, Meta, Op, Rings, Work};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+/// A communicator's handle, what numbers the call (an operation and a peer, or collectives), and `seq`.
+pub type CallId = (u32, Option<(Op, CommRank)>, u64);
+
+pub fn call_id(call: &Call) -> CallId {
+    (call.comm, call.peer.filter(|_| call.op.is_p2p()).map(|peer| (call.op, peer)), call.seq)
+}
+
+/// Gives each communicator whose library didn't tell its size that of its highest rank in the capture.
+pub fn infer_sizes(processes: &mut [Process]) {
+    let mut sizes = HashMap::new();
+    for comm in processes.iter().flat_map(|process| process.comms.values()) {
+        let size = sizes.entry(comm.id).or_insert(0);
+        *size = comm.rank.0.saturating_add(1).max(*size);
+    }
+    for process in processes {
+        for comm in process.comms.values_mut().filter(|comm| comm.size == 0) {
+            comm.size = sizes[&comm.id];
+            process.inferred_sizes.insert(comm.handle);
+        }
+    }
+}
 
 #[derive(Default)]
 pub struct Process {
@@ -16,6 +39,11 @@ pub struct Process {
     pub names: BTreeMap<u32, String>,
     /// By communicator and tag.
     pub graph_works: BTreeMap<(u32, u32), Work>,
+    /// The calls of a library without probes that went into graphs.
+    pub captured: BTreeMap<CallId, Captured>,
+    /// The communicators whose calls have the bytes of one rank.
+    pub inferred_sizes: BTreeSet<u32>,
+    pub was_paused: bool,
     pub samples: Vec<ClockSample>,
     pub warnings: BTreeSet<String>,
     pub capped: bool,
@@ -37,6 +65,8 @@ impl Process {
                 Meta::Thread { id, name } => _ = process.threads.insert(id, name),
                 Meta::Name { key, text } => process.add_name(key, text),
                 Meta::GraphWork(work) => _ = process.graph_works.insert((work.call.comm, work.tag), work),
+                Meta::Captured(captured) => process.add_captured(captured),
+                Meta::Recording { on, .. } => process.was_paused |= !on,
                 Meta::Clock(sample) => process.samples.push(sample),
                 Meta::Warning { text } => _ = process.warnings.insert(text),
                 Meta::Capped => process.capped = true,
@@ -48,6 +78,16 @@ impl Process {
             format!("{}: left out, since it doesn't say which process wrote it", stream.path.display())
         })?;
         Ok(process)
+    }
+
+    fn add_captured(&mut self, more: Captured) {
+        let known = self.captured.entry(call_id(&more.call)).or_insert(more);
+        (known.stamps, known.engine) = (known.stamps.or(more.stamps), known.engine.or(more.engine));
+    }
+
+    /// The calls that went into graphs.
+    pub fn graph_calls(&self) -> impl Iterator<Item = &Call> {
+        self.graph_works.values().map(|work| &work.call).chain(self.captured.values().map(|captured| &captured.call))
     }
 
     fn add_name(&mut self, key: u32, text: String) {

@@ -2,7 +2,7 @@
 
 use super::attempt::attempts;
 use super::numbering::{Numbering, Survey};
-use super::process::Process;
+use super::process::{Process, infer_sizes};
 use super::ranks::Ranks;
 use super::replay::{Output, Replay, Tally};
 use super::{RankInfo, Sink};
@@ -19,6 +19,16 @@ pub struct Timeline {
     processes: Vec<Process>,
     ranks: Ranks,
     warnings: Vec<String>,
+}
+
+/// A collective library that the job used.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub struct Library {
+    pub name: String,
+    /// Or nothing.
+    pub path: String,
+    /// What recorded it, in words.
+    pub through: String,
 }
 
 /// What a replay found beside the spans.
@@ -44,12 +54,36 @@ impl Timeline {
         if count > 1 && attempt.is_none() {
             warnings.push(format!("the input has {count} attempts, and this is the newest: choose another with --attempt (1 is the oldest)"));
         }
-        let processes = attempts.swap_remove(chosen - 1).processes;
+        let mut processes = attempts.swap_remove(chosen - 1).processes;
+        infer_sizes(&mut processes);
         Ok(Timeline { ranks: Ranks::new(&processes), processes, warnings })
     }
 
     pub fn ranks(&self) -> Vec<RankInfo> {
         self.ranks.describe(&self.processes)
+    }
+
+    pub fn libraries(&self) -> BTreeSet<Library> {
+        let describe = |comm: &cclscope_capture::Comm| {
+            let through = match (comm.interposed, comm.plugin) {
+                (false, None) => "its probes".to_owned(),
+                (true, None) => "the interposers".to_owned(),
+                (false, Some(version)) => format!("the profiler plugin (v{version})"),
+                (true, Some(version)) => format!("the interposers and the profiler plugin (v{version})"),
+            };
+            Library { name: comm.library.clone(), path: comm.path.clone(), through }
+        };
+        self.processes.iter().flat_map(|process| process.comms.values()).map(describe).collect()
+    }
+
+    /// As the chunks' headers count them.
+    pub fn events(&self) -> u64 {
+        self.processes.iter().flat_map(|process| &process.chunks).fold(0, |sum, chunk| sum.saturating_add(chunk.header.events))
+    }
+
+    /// What the job's processes told the user themselves.
+    pub fn runtime_warnings(&self) -> BTreeSet<&str> {
+        self.processes.iter().flat_map(|process| &process.warnings).map(String::as_str).collect()
     }
 
     /// Time 0, in nanoseconds since 1970.
@@ -61,7 +95,7 @@ impl Timeline {
         Survey::new(
             self.processes
                 .iter()
-                .flat_map(|process| process.graph_works.values().filter_map(|work| process.operation(&work.call))),
+                .flat_map(|process| process.graph_calls().filter_map(|call| process.operation(call))),
         )
     }
 
@@ -93,7 +127,7 @@ impl Timeline {
         for (index, process) in self.processes.iter().enumerate() {
             let own = process.info.started_wall.wrapping_sub(self.origin()).wrapping_sub(process.info.started.0);
             let offset = *offsets.entry((&process.info.host, &process.info.clock)).or_insert(own);
-            replays.push(Replay::new(index, process, &self.ranks, numbering, offset));
+            replays.push(Replay::new(index, &self.processes, &self.ranks, numbering, offset));
         }
         let mut output = Output::new(sink);
         let next = |index: usize, replay: &Replay| replay.next_time().map(|time| Reverse((time, index)));
@@ -116,19 +150,15 @@ impl Timeline {
         warn(tally.lost_events, "events that were lost, each marked where it happened");
         warn(tally.unfinished, "spans that were still open when the capture ended, drawn up to there and marked");
         warn(tally.never_started, "operations that were launched and have no record from the GPU");
+        warn(tally.wrong_channel_times, "channels left out, since the library gave them a time of zero or another launch's");
+        warn(tally.strange_proxy_operations, "proxy operations left out, since the process that they ran for is not in the capture");
         let without = |reason| tally.details.get(&reason).copied().unwrap_or(0);
         warn(
             without(Detail::TooLarge),
             "operations too large for their primitives to be recorded (raise CCLSCOPE_DETAIL_MB)",
         );
         if tally.spans == 0 {
-            let events =
-                self.processes.iter().fold(EventMask::default(), |all, process| all.with(process.info.events.0.into()));
-            let chosen = if events.0 == 0 { "none".to_owned() } else { events.names().join(",") };
-            warnings.push(format!(
-                "the capture is empty: CCLSCOPE_EVENTS was {chosen}, and no such event happened (net needs ranks on several \
-                 hosts, user needs probes of your own, and the others need a call of an instrumented library)"
-            ));
+            warnings.push(format!("the capture is empty: {}", self.why_empty()));
         }
         for (rank, error) in &tally.clock_errors {
             match error {
@@ -145,8 +175,20 @@ impl Timeline {
         Summary { lost_events: tally.lost_events, clock_errors: tally.clock_errors, notes, warnings }
     }
 
+    fn why_empty(&self) -> String {
+        if self.processes.iter().any(|process| process.was_paused) {
+            return "nothing happened while it was recording (see CCLSCOPE_DELAY, CCLSCOPE_DURATION and `cclscope start`)".to_owned();
+        }
+        let events = self.processes.iter().fold(EventMask::default(), |all, process| all.with(process.info.events.0.into()));
+        let chosen = if events.0 == 0 { "none".to_owned() } else { events.names().join(",") };
+        format!(
+            "CCLSCOPE_EVENTS was {chosen}, and no such event happened (net needs ranks on several hosts and probes or the \
+             profiler plugin, primitive and phase need a library with probes, and user needs probes of your own)"
+        )
+    }
+
     /// Each once, however many processes it concerns.
-    fn process_warnings(&self) -> Vec<String> {
+    pub fn process_warnings(&self) -> Vec<String> {
         let mut concerned: BTreeMap<&str, Vec<&Process>> = BTreeMap::new();
         for process in &self.processes {
             let capped = process.capped.then_some("the oldest events were deleted to keep to CCLSCOPE_MAX_MB");
@@ -185,6 +227,23 @@ impl Timeline {
         if !self.ranks.from_launcher {
             notes.push("No launcher gave each GPU a rank, so ranks are those of the largest communicator.".to_owned());
         }
+        let any = |holds: fn(&Process) -> bool| self.processes.iter().any(holds);
+        let sample = self.processes.iter().map(|process| process.info.sample).max().unwrap_or(1);
+        let further = [
+            (any(|process| process.was_paused), "The recording was paused for a part of the job.".to_owned()),
+            (sample > 1, format!("One operation in {sample} has more than its call recorded.")),
+            (tally.untimed > 0, format!("Calls with no GPU time, being outside the windows or left out by the settings: {}.", tally.untimed)),
+            (tally.bypassed > 0, format!("Operations that bypassed the profiler plugin, and so have no algorithm or channels: {}.", tally.bypassed)),
+            (
+                any(|process| !process.captured.is_empty()),
+                "A graph keeps what it was captured with: if it was being timed then, so is every replay, and otherwise none.".to_owned(),
+            ),
+            (
+                any(|process| !process.inferred_sizes.is_empty()),
+                "The library didn't tell its communicators' sizes, so they are taken from the ranks in the capture.".to_owned(),
+            ),
+        ];
+        notes.extend(further.into_iter().filter_map(|(holds, note)| holds.then_some(note)));
         let reasons = [
             (Detail::NotChosen, "between bursts or left out by the settings"),
             (Detail::NoRoom, "with the rings still full"),

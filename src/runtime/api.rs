@@ -1,8 +1,9 @@
 //! The C API. Pointers are valid or null, as kernels/cclscope/abi.h says; handles are looked up, never trusted.
 
 use crate::runtime::{self, Runtime};
-use crate::{Result, host_queue, names};
-use cclscope_capture::{Backend, CommId, CommRank, EventMask, HostEvent, Op, Transfer, abi};
+use crate::{Result, comms, host_queue, names};
+use cclscope_capture::{self as capture, Backend, CommId, CommRank, EventMask, HostEvent, Op, Transfer, abi};
+use std::cell::Cell;
 use std::ffi::{CStr, c_char, c_void};
 
 static API: abi::cclscope_api = abi::cclscope_api {
@@ -22,9 +23,6 @@ static API: abi::cclscope_api = abi::cclscope_api {
 
 #[unsafe(no_mangle)]
 extern "C" fn cclscope_get_api(version: u32) -> Option<&'static abi::cclscope_api> {
-    // The hook is that of this library's own copy of std. The runtime reports a panic itself, once.
-    static QUIET: std::sync::Once = std::sync::Once::new();
-    QUIET.call_once(|| std::panic::set_hook(Box::new(|_| ())));
     (version == abi::CCLSCOPE_ABI_VERSION).then_some(&API)
 }
 
@@ -64,25 +62,32 @@ unsafe extern "C" fn recorder(number: u32, stream: *mut c_void, blocks: u32, rec
     unsafe { answer(recorder, runtime::with(|runtime| runtime.recorder(backend(number)?, stream as usize, blocks))) };
 }
 
-fn user_event(event: HostEvent) {
+thread_local! {
+    /// A bit for each open span of the thread's, innermost lowest: set if the recording was paused when it began.
+    static SKIPPED: Cell<u128> = const { Cell::new(0) };
+}
+
+/// Returns whether the event was left out for a pause. `paused` overrides what the runtime says of that.
+fn user_event(event: HostEvent, paused: Option<bool>) -> bool {
     runtime::with(|runtime| {
-        if runtime.settings.events.has(abi::CCLSCOPE_EVENTS_USER) {
+        let paused = paused.unwrap_or(!runtime.control.is_on());
+        if !paused && runtime.settings.events.has(abi::CCLSCOPE_EVENTS_USER) {
             host_queue::record(runtime, event);
         }
-        Ok(())
-    });
+        Ok(paused)
+    })
 }
 
 extern "C" fn host_begin(name: u32) {
-    user_event(HostEvent::SpanBegin { name });
+    SKIPPED.set(SKIPPED.get() << 1 | u128::from(user_event(HostEvent::SpanBegin { name }, None)));
 }
 
 extern "C" fn host_end(bytes: u64) {
-    user_event(HostEvent::SpanEnd { bytes });
+    user_event(HostEvent::SpanEnd { bytes }, Some(SKIPPED.replace(SKIPPED.get() >> 1) & 1 != 0));
 }
 
 extern "C" fn host_mark(name: u32) {
-    user_event(HostEvent::Mark { name });
+    user_event(HostEvent::Mark { name }, None);
 }
 
 unsafe extern "C" fn comm_open(info: *const abi::cclscope_comm_info, channels: *mut abi::cclscope_channel) -> u32 {
@@ -93,21 +98,29 @@ unsafe extern "C" fn comm_open(info: *const abi::cclscope_comm_info, channels: *
             } else {
                 std::slice::from_raw_parts_mut(channels, info.channels as usize)
             };
-            runtime.open_comm(backend(info.backend)?, info, text(info.library), channels)
+            let (library, path) = (text(info.library), runtime.plugin.yield_to_probes());
+            if path.is_some() || library.starts_with("NCCL ") || library.starts_with("RCCL ") {
+                runtime.watchlist.found_probes();
+            }
+            let device = runtime.device(backend(info.backend)?)?;
+            let (handle, id, rank, path) = (comms::claim_handle(), CommId(info.id), CommRank(info.rank), path.unwrap_or_default());
+            let meta = capture::Comm { handle, id, rank, size: info.size, library, path, ..Default::default() };
+            runtime.start_using(&runtime.comms.open(runtime, meta, device, channels)?.device);
+            Ok(handle)
         })
     }
 }
 
 extern "C" fn comm_close(comm: u32) {
     runtime::with(|runtime| {
-        runtime.close_comm(comm);
+        runtime.comms.close(runtime, comm).into_iter().for_each(|comm| comm.device.stop_using());
         Ok(())
     });
 }
 
 unsafe extern "C" fn call_begin(comm: u32, info: *const abi::cclscope_call_info, call: *mut abi::cclscope_call) {
     let begin = |runtime: &Runtime, info: &_| {
-        Ok(runtime.comm(comm).map(|comm| comm.begin_call(runtime, info)).unwrap_or_default())
+        Ok(runtime.comms.get(comm).map(|comm| comm.begin_call(runtime, info)).unwrap_or_default())
     };
     unsafe { answer(call, with_argument(info, begin)) };
 }
@@ -127,7 +140,7 @@ unsafe extern "C" fn work(call: *const abi::cclscope_call, info: *const abi::ccl
         let Some(info) = info.as_ref().filter(|info| !info.parts.is_null()) else { return 0 };
         let parts = std::slice::from_raw_parts(info.parts, info.part_count as usize);
         with_argument(call, |runtime, call| {
-            Ok(runtime.comm(call.comm).map_or(0, |comm| comm.plan_work(runtime, call, info, parts)))
+            Ok(runtime.comms.get(call.comm).map_or(0, |comm| comm.plan_work(runtime, call, info, parts)))
         })
     }
 }

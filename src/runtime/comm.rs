@@ -18,8 +18,6 @@ const FIRST_CHANNEL_RING_BYTES: usize = 512 << 10;
 const MIN_RING_BYTES: usize = abi::CCLSCOPE_MIN_RING_BYTES as usize;
 const GROUPS: usize = abi::CCLSCOPE_GROUPS as usize;
 const GROUP_EVENTS: u32 = abi::CCLSCOPE_EVENTS_PRIMITIVE | abi::CCLSCOPE_EVENTS_PHASE;
-/// Beyond so many at once, further communicators get no rings for detail.
-pub const MOST_DETAILED_COMMS: usize = 32;
 
 pub struct Comm {
     pub meta: capture::Comm,
@@ -32,11 +30,32 @@ pub struct Comm {
 
 #[derive(Default)]
 struct State {
-    /// The next `seq` of collectives (under None), and of the sends to and receives from each peer.
-    next_seq: FxHashMap<Option<(Op, CommRank)>, u64>,
+    next_collective: u64,
+    /// For the sends to and the receives from each peer.
+    next_transfer: FxHashMap<(Op, CommRank), u64>,
     next_tag: u32,
     next_graph_tag: u32,
     bursts: Bursts,
+}
+
+impl State {
+    fn next_seq(&mut self, op: Op, peer: Option<CommRank>) -> &mut u64 {
+        match peer.filter(|_| op.is_p2p()) {
+            Some(peer) => self.next_transfer.entry((op, peer)).or_default(),
+            None => &mut self.next_collective,
+        }
+    }
+}
+
+/// By a hash, which can't fall into step with the job's own rhythm.
+fn is_sampled(seq: u64, one_in: u64) -> bool {
+    let mix = |word: u64, factor: u64| (word ^ word >> 31).wrapping_mul(factor);
+    one_in == 1 || mix(mix(mix(seq + 1, 0x9e37_79b9_7f4a_7c15), 0xbf58_476d_1ce4_e5b9), 1).is_multiple_of(one_in)
+}
+
+/// Of one of NCCL's types. Those that are newer than `ncclBfloat16` have a byte.
+pub fn element_size(datatype: u32) -> u32 {
+    [1, 1, 4, 4, 8, 8, 2, 4, 8, 2].get(datatype as usize).copied().unwrap_or(1)
 }
 
 fn floor_power_of_two(size: usize) -> usize {
@@ -107,20 +126,43 @@ impl Comm {
     }
 
     pub fn is_detailed(&self) -> bool {
-        self.events.has(GROUP_EVENTS)
+        self.channels > 0 && self.events.has(GROUP_EVENTS)
+    }
+
+    /// As nccl-tests counts them, for `count` elements as the API takes them.
+    pub fn bytes(&self, op: Op, count: u64, element_size: u32) -> u64 {
+        let ranks = if op.counts_per_rank() { self.meta.size.max(1) } else { 1 };
+        count.saturating_mul(element_size.into()).saturating_mul(ranks.into())
+    }
+
+    /// Gives a call its `seq`, and says which of its events to record. That depends on nothing but the calls so far,
+    /// so all ranks agree, unless the recording is paused.
+    #[inline]
+    pub fn number(&self, runtime: &Runtime, op: Op, datatype: u8, bytes: u64, peer: Option<CommRank>) -> (Call, EventMask) {
+        runtime.control.saw_call();
+        let mut state = os::lock(&self.state);
+        let next_seq = state.next_seq(op, peer);
+        let call = Call { comm: self.meta.handle, op, datatype, seq: *next_seq, bytes, peer };
+        *next_seq += 1;
+        let events = if !is_sampled(call.seq, runtime.settings.sample) {
+            self.events.without(!abi::CCLSCOPE_EVENTS_CALL)
+        } else if state.bursts.includes(&call, &runtime.settings) {
+            self.events
+        } else {
+            self.events.without(GROUP_EVENTS | abi::CCLSCOPE_EVENTS_NET)
+        };
+        (call, if runtime.control.is_on() { events } else { EventMask(0) })
+    }
+
+    /// The library has refused the call that was numbered last.
+    pub fn give_back(&self, call: &Call) {
+        *os::lock(&self.state).next_seq(call.op, call.peer) = call.seq;
     }
 
     pub fn begin_call(&self, runtime: &Runtime, info: &abi::cclscope_call_info) -> abi::cclscope_call {
-        let (op, peer) = (Op(info.op as u8), rank_of(info.peer));
-        let ranks = if op.counts_per_rank() { self.meta.size } else { 1 };
-        let bytes = info.count.saturating_mul(info.element_size.into()).saturating_mul(ranks.into());
-        let mut state = os::lock(&self.state);
-        let next_seq = state.next_seq.entry(peer.filter(|_| op.is_p2p()).map(|peer| (op, peer))).or_default();
-        let call = Call { comm: self.meta.handle, op, datatype: info.datatype as u8, seq: *next_seq, bytes, peer };
-        *next_seq += 1;
-        let in_burst = state.bursts.includes(&call, &runtime.settings);
-        drop(state);
-        let events = if in_burst { self.events } else { self.events.without(GROUP_EVENTS | abi::CCLSCOPE_EVENTS_NET) };
+        let op = Op(info.op as u8);
+        let bytes = self.bytes(op, info.count, info.element_size);
+        let (call, events) = self.number(runtime, op, info.datatype as u8, bytes, rank_of(info.peer));
         if events.has(abi::CCLSCOPE_EVENTS_CALL) {
             host_queue::record(runtime, HostEvent::CallBegin(call));
         }
@@ -147,15 +189,14 @@ impl Comm {
         info: &abi::cclscope_work_info,
         parts: &[abi::cclscope_part],
     ) -> u64 {
+        if info.in_graph != 0 && !runtime.control.is_on() {
+            runtime.warn_of_untimed_graph();
+        }
         let mut events = EventMask(call.events & (abi::CCLSCOPE_EVENTS_COLLECTIVE | GROUP_EVENTS) as u8);
         let channels = || parts.iter().map(|part| part.channel).filter(|&channel| channel < self.channels);
         let (Some(first), Some(last), true) = (channels().min(), channels().max(), events.0 != 0) else { return 0 };
         let in_graph = info.in_graph != 0;
-        let Some(replays) = (if in_graph { self.device.claim_replay_counters(first, last) } else { Some(0) }) else {
-            runtime.warn(
-                "graphs",
-                "graphs hold too many collectives: those captured from now on have no GPU times".to_owned(),
-            );
+        let Some(replays) = (if in_graph { self.device.claim_replay_counters(runtime, first, last) } else { Some(0) }) else {
             return 0;
         };
         let tag = {

@@ -2,9 +2,11 @@
 
 use crate::gpu::{Current, Gpu};
 use crate::ring::Region;
+use crate::runtime::Runtime;
+use crate::stamps::Stamps;
 use crate::{Result, clock, os};
 use cclscope_capture::Backend;
-use std::sync::Mutex;
+use std::sync::{Mutex, OnceLock};
 use std::sync::atomic::{AtomicI64, AtomicU32, AtomicU64, Ordering};
 
 /// 2 MiB, the least that a driver sets aside anyway. A work takes one for each of its channels.
@@ -22,6 +24,8 @@ pub struct Device {
     pub last_sampled: AtomicI64,
     /// Communicators and recorders. Without any, the job may be about to reset the device, and we leave it alone.
     pub users: AtomicU32,
+    /// None inside if they could not be set up.
+    pub stamps: OnceLock<Option<Stamps>>,
     /// Freeing pinned memory can deadlock against a collective, so it is used again instead.
     spare: Mutex<Vec<Region>>,
     replay_counters: Mutex<Option<u64>>,
@@ -38,14 +42,23 @@ impl Device {
             sampler: Mutex::new(None),
             last_sampled: AtomicI64::new(0),
             users: AtomicU32::new(0),
+            stamps: OnceLock::new(),
             spare: Mutex::default(),
             replay_counters: Mutex::new(None),
             next_replay_counter: AtomicU32::new(FIRST_REPLAY_COUNTER),
         };
-        if device.meta.backend != Backend::Host {
+        if device.has_driver() {
             *os::lock(&device.sampler) = Some(clock::Sampler::new(device.pin(4096, 4096)?));
         }
         Ok(device)
+    }
+
+    pub fn has_driver(&self) -> bool {
+        self.current.has_driver()
+    }
+
+    pub fn stop_using(&self) {
+        self.users.fetch_sub(1, Ordering::Relaxed);
     }
 
     /// Zeroed memory in pieces of these sizes, which are powers of two. On the device each is aligned to its size.
@@ -106,9 +119,11 @@ impl Device {
     }
 
     /// Sets counters aside for the channels from `first` to `last`, and returns what channel 0's index would be.
-    pub fn claim_replay_counters(&self, first: u32, last: u32) -> Option<u32> {
+    pub fn claim_replay_counters(&self, runtime: &Runtime, first: u32, last: u32) -> Option<u32> {
         let claim = |next: u32| Some(next + (last - first + 1)).filter(|&end| end <= REPLAY_COUNTERS);
-        let start = self.next_replay_counter.try_update(Ordering::Relaxed, Ordering::Relaxed, claim).ok()?;
+        let start = self.next_replay_counter.try_update(Ordering::Relaxed, Ordering::Relaxed, claim);
+        let text = "graphs hold too many collectives: those captured from now on have no GPU times";
+        let start = start.map_err(|_| runtime.warn("graphs", text.to_owned())).ok()?;
         start.checked_sub(first).filter(|&index| index > 0)
     }
 }

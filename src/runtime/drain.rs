@@ -4,10 +4,10 @@ use crate::comm::Comm;
 use crate::device::Device;
 use crate::ring::{Region, Ring};
 use crate::runtime::Runtime;
-use crate::sightings::Sightings;
+use crate::sightings::{Glimpses, Sightings};
 use crate::writer::Writer;
 use crate::{Result, host_queue, names, os};
-use cclscope_capture::{ChunkWriter, DataChunk, HostNanos, Meta, Owner, Record, Rings, abi};
+use cclscope_capture::{ChunkWriter, DataChunk, HostEvent, HostNanos, Meta, Owner, Record, Rings, abi};
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender};
 use std::time::Duration;
@@ -130,7 +130,7 @@ impl Drain {
 
     pub fn run(mut self, runtime: &Runtime) {
         let (mut run, mut from_rings) = (Vec::new(), DataChunk::default());
-        let mut sightings = Sightings::default();
+        let (mut sightings, mut glimpses) = (Sightings::default(), Glimpses::default());
         loop {
             // What was asked for before the rings are read is answered after them.
             self.obey();
@@ -146,7 +146,10 @@ impl Drain {
             // A work is planned before its kernel runs. With the queues read after the rings and stored before
             // them, a reader knows every work by the time that it meets its tag.
             self.obey();
-            self.threads.retain_mut(|thread| thread.drain(&mut self.data));
+            let mut look = |(time, event): &(HostNanos, HostEvent)| glimpses.add(runtime, *time, event);
+            self.threads.retain_mut(|thread| thread.drain(&mut self.data, &mut look));
+            self.meta.extend(glimpses.samples(!waiting.is_empty()).map(Meta::Clock));
+            self.meta.extend(runtime.control.update(&runtime.settings.timetable));
             let busy = from_rings.size() >= CHUNK_BYTES / 4;
             self.data.append(&mut from_rings);
             self.flush(runtime, stopped || !waiting.is_empty());

@@ -3,6 +3,7 @@
 use crate::drain::Command;
 use crate::os;
 use crate::runtime::Runtime;
+use cclscope_capture::stock::StockEvent;
 use cclscope_capture::{DataChunk, HostEvent, HostNanos, Meta};
 use std::cell::RefCell;
 use std::sync::Arc;
@@ -68,16 +69,21 @@ pub fn record(runtime: &Runtime, event: HostEvent) {
     }
 }
 
+#[inline]
+pub fn record_stock(runtime: &Runtime, event: StockEvent) {
+    record(runtime, HostEvent::Stock(event));
+}
+
 impl Consumer {
     /// Returns false when the thread has ended.
-    pub fn drain(&mut self, into: &mut DataChunk) -> bool {
+    pub fn drain(&mut self, into: &mut DataChunk, look: impl FnMut(&Stamped)) -> bool {
         let ended = self.events.is_abandoned();
         std::sync::atomic::fence(Ordering::Acquire);
         // A thread that goes on recording reports its own losses in their place. This is for one that has stopped.
         let idle = ended || self.events.is_empty();
         let lost = if idle { self.lost.swap(0, Ordering::Acquire) } else { 0 };
         let ready = self.events.slots();
-        let events = self.events.read_chunk(ready).into_iter().flatten();
+        let events = self.events.read_chunk(ready).into_iter().flatten().inspect(look);
         into.add_host_events(self.thread, events.chain((lost > 0).then(|| (os::now(), HostEvent::Lost(lost)))));
         !ended
     }

@@ -1,7 +1,8 @@
 //! Who this process is. These are all the variables whose values go into a capture.
 
 use crate::os;
-use cclscope_capture::{EventMask, Process};
+use crate::settings::Settings;
+use cclscope_capture::Process;
 
 /// The innermost launcher comes first: torchrun or mpirun may run inside one Slurm task.
 const RANK_VARIABLES: [&str; 6] =
@@ -15,12 +16,12 @@ pub fn variable(name: &str) -> Option<String> {
     std::env::var_os(name).map(|value| value.to_string_lossy().into_owned()).filter(|value| !value.is_empty())
 }
 
-pub fn process(events: EventMask) -> Process {
+pub fn process(settings: &Settings) -> Process {
     let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
     let time_namespace = std::fs::read_link("/proc/self/ns/time").unwrap_or_default();
     let attempt = ATTEMPT_VARIABLES.iter().filter_map(|name| Some(format!("{name}={}", variable(name)?)));
     // The narrowest of a few tries, in case the thread is descheduled between the two clocks.
-    let bracket = |_| (os::now(), os::read_clock(libc::CLOCK_REALTIME), os::now());
+    let bracket = |_| (os::now(), os::wall(), os::now());
     let (started, started_wall, _) =
         [0; 3].map(bracket).into_iter().min_by_key(|(before, _, after)| after.0 - before.0).unwrap_or_default();
     Process {
@@ -38,6 +39,7 @@ pub fn process(events: EventMask) -> Process {
         started_wall,
         rank: RANK_VARIABLES.iter().find_map(|name| variable(name)?.trim().parse().ok()),
         attempt: attempt.collect::<Vec<_>>().join(" "),
-        events,
+        events: settings.events,
+        sample: settings.sample,
     }
 }

@@ -7,7 +7,12 @@ pub fn now() -> HostNanos {
     HostNanos(read_clock(libc::CLOCK_MONOTONIC))
 }
 
-pub fn read_clock(clock: libc::clockid_t) -> i64 {
+/// Nanoseconds since 1970.
+pub fn wall() -> i64 {
+    read_clock(libc::CLOCK_REALTIME)
+}
+
+fn read_clock(clock: libc::clockid_t) -> i64 {
     let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
     // SAFETY: `time` is a valid timespec.
     unsafe { libc::clock_gettime(clock, &mut time) };
@@ -44,6 +49,12 @@ pub fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> std::io::Resul
 pub fn thread_id() -> u32 {
     // SAFETY: the call has no arguments. glibc has a wrapper only from 2.30.
     unsafe { libc::syscall(libc::SYS_gettid) as u32 }
+}
+
+/// Tells the living threads apart, with no system call.
+pub fn thread_key() -> usize {
+    // SAFETY: the call has no arguments.
+    unsafe { libc::pthread_self() as usize }
 }
 
 pub fn thread_name() -> String {

@@ -2,6 +2,7 @@
 
 use crate::device::Device;
 use crate::drain::{Command, Source};
+use crate::gpu::STREAM_PER_THREAD;
 use crate::runtime::Runtime;
 use crate::{Result, os};
 use cclscope_capture::{Owner, abi};
@@ -13,8 +14,6 @@ const MOST_BLOCKS: u32 = STREAM_BYTES as u32 / abi::CCLSCOPE_MIN_RING_BYTES;
 const LARGEST_RING_BYTES: usize = 1 << 20;
 /// We can't tell when a stream's last kernel is over, so its rings are never used again.
 const PROCESS_BYTES: usize = 512 << 20;
-/// `cudaStreamPerThread` and `hipStreamPerThread`.
-const STREAM_PER_THREAD: usize = 2;
 
 #[derive(Default)]
 pub struct Recorders {

@@ -1,14 +1,16 @@
 //! The process's one runtime: its start on first use, its end, and its failures.
 
-use crate::comm::{Comm, MOST_DETAILED_COMMS};
+use crate::comms::Comms;
+use crate::control::Control;
+use crate::interpose::Watchlist;
+use crate::plugin::Plugin;
 use crate::device::Device;
 use crate::drain::{Command, Drain};
 use crate::gpu::Current;
 use crate::recorder::Recorders;
 use crate::settings::Settings;
 use crate::{Result, clock, identity, os, writer};
-use cclscope_capture::{self as capture, Backend, ChunkWriter, CommId, CommRank, Meta, abi};
-use rustc_hash::FxHashMap;
+use cclscope_capture::{Backend, ChunkWriter, Meta, abi};
 use std::hash::{BuildHasher, RandomState};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, Ordering};
@@ -22,11 +24,13 @@ const DRIVER_PATIENCE: Duration = Duration::from_millis(200);
 
 /// Null before the first use, and again in a forked child, which has none of our threads and starts afresh.
 static RUNTIME: AtomicPtr<Runtime> = AtomicPtr::new(std::ptr::null_mut());
-/// Not in the runtime, so that a child never takes its parent's handle for one of its own.
-static NEXT_HANDLE: AtomicU32 = AtomicU32::new(1);
 
 pub struct Runtime {
     pub settings: Settings,
+    pub control: Control,
+    pub comms: Comms,
+    pub watchlist: Watchlist,
+    pub plugin: Plugin,
     commands: Sender<Command>,
     wake_clock: Sender<()>,
     recording: AtomicBool,
@@ -36,16 +40,7 @@ pub struct Runtime {
     /// Held while a device is opened. The list has a lock of its own, which is never held for long.
     opening: Mutex<()>,
     devices: Mutex<Vec<Arc<Device>>>,
-    comms: Mutex<Comms>,
     recorders: Mutex<Recorders>,
-}
-
-#[derive(Default)]
-struct Comms {
-    live: FxHashMap<u32, Arc<Comm>>,
-    made: u32,
-    /// How often each id was seen: with `NCCL_COMM_ID` set, NCCL gives every communicator the same.
-    seen: FxHashMap<(u64, u32), u64>,
 }
 
 /// Runs `body` unless the recording has stopped. A failure or a panic stops it, and the caller gets a zeroed result.
@@ -55,6 +50,12 @@ pub fn with<T: Default>(body: impl FnOnce(&'static Runtime) -> Result<T>) -> T {
         .filter(|runtime| runtime.is_recording())
         .and_then(|runtime| runtime.guard(|| body(runtime)))
         .unwrap_or_default()
+}
+
+/// The same for what must be seen through even if the recording has stopped, and never starts one.
+#[inline(always)]
+pub fn if_started<T: Default>(body: impl FnOnce(&'static Runtime) -> Result<T>) -> T {
+    existing().and_then(|runtime| runtime.guard(|| body(runtime))).unwrap_or_default()
 }
 
 fn existing() -> Option<&'static Runtime> {
@@ -83,7 +84,11 @@ impl Runtime {
         let (settings, complaints) = Settings::new(folder, identity::variable);
         let ((commands, commanded), (wake_clock, woken)) = (channel(), channel());
         let runtime: &'static Runtime = Box::leak(Box::new(Runtime {
+            control: Control::new(&settings.timetable),
             settings,
+            comms: Comms::default(),
+            watchlist: Watchlist::default(),
+            plugin: Plugin::new(),
             commands,
             wake_clock,
             recording: AtomicBool::new(true),
@@ -92,10 +97,9 @@ impl Runtime {
             next_ring: AtomicU32::new(0),
             opening: Mutex::default(),
             devices: Mutex::default(),
-            comms: Mutex::default(),
             recorders: Mutex::default(),
         }));
-        let process = identity::process(runtime.settings.events);
+        let process = identity::process(&runtime.settings);
         // SAFETY: the handlers are plain functions in a library that is never unloaded.
         unsafe { libc::pthread_atfork(None, None, Some(in_forked_child)) };
         let this = std::ptr::from_ref(runtime).cast_mut();
@@ -106,7 +110,11 @@ impl Runtime {
             let stream = RandomState::new().hash_one((&process.host, process.pid, process.started_wall));
             let chunks = ChunkWriter::new(stream, process.started);
             let (writer, files) = writer::new(&process, stream, &chunks);
+            let time = process.started;
             runtime.describe(Meta::Process(process));
+            if !runtime.control.is_on() {
+                runtime.describe(Meta::Recording { time, on: false });
+            }
             complaints.into_iter().for_each(|complaint| runtime.tell(complaint));
             // SAFETY: as above.
             unsafe { libc::atexit(at_exit) };
@@ -127,6 +135,7 @@ impl Runtime {
         os::spawn(name, guarded).map_err(|error| format!("can't start a thread: {error}"))
     }
 
+    #[inline(always)]
     fn guard<T>(&self, body: impl FnOnce() -> Result<T>) -> Option<T> {
         let outcome = catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|panic| {
             let text =
@@ -205,8 +214,23 @@ impl Runtime {
     }
 
     /// The calling thread's device.
-    fn device(&self, backend: Backend) -> Result<Arc<Device>> {
-        let current = Current::get(backend)?;
+    pub fn device(&self, backend: Backend) -> Result<Arc<Device>> {
+        self.open_device(Current::get(backend, None)?)
+    }
+
+    /// The device of a library without probes: that with this ordinal, or the thread's. Such a library's calls can be
+    /// recorded without it.
+    pub fn stock_device(&self, backend: Backend, ordinal: Option<u32>) -> Option<Arc<Device>> {
+        let opened = Current::get(backend, ordinal).and_then(|current| self.open_device(current));
+        opened.map_err(|cause| self.warn("driver", format!("GPU times will be rough or missing: {cause}"))).ok()
+    }
+
+    /// Stands for a GPU that `stock_device` could not open.
+    pub fn absent_device(&self, backend: Backend, ordinal: u32) -> Result<Arc<Device>> {
+        self.open_device(Current::absent(backend, ordinal))
+    }
+
+    fn open_device(&self, current: Current) -> Result<Arc<Device>> {
         let known = || os::lock(&self.devices).iter().find(|device| device.current == current).cloned();
         if let Some(device) = known() {
             return Ok(device);
@@ -231,52 +255,19 @@ impl Runtime {
     }
 
     pub fn recorder(&self, backend: Backend, stream: usize, blocks: u32) -> Result<abi::cclscope_recorder> {
-        if !self.settings.events.has(abi::CCLSCOPE_EVENTS_USER) {
+        if !self.settings.events.has(abi::CCLSCOPE_EVENTS_USER) || !self.control.is_on() {
             return Ok(abi::cclscope_recorder::default());
         }
         let device = self.device(backend)?;
         os::lock(&self.recorders).get(self, &device, stream, blocks)
     }
 
-    pub fn open_comm(
-        &self,
-        backend: Backend,
-        info: &abi::cclscope_comm_info,
-        library: String,
-        channels: &mut [abi::cclscope_channel],
-    ) -> Result<u32> {
-        let device = self.device(backend)?;
-        let mut comms = os::lock(&self.comms);
-        let handle = NEXT_HANDLE.fetch_add(1, Ordering::Relaxed);
-        let seen = comms.seen.entry((info.id, info.rank)).or_default();
-        let id = CommId(info.id.wrapping_add(std::mem::replace(seen, *seen + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15)));
-        let chosen = self.settings.comms.has(comms.made);
-        let crowded = comms.live.values().filter(|comm| comm.is_detailed()).count() >= MOST_DETAILED_COMMS;
-        comms.made += 1;
-        drop(comms);
-        if chosen && crowded {
-            let text = format!(
-                "only {MOST_DETAILED_COMMS} communicators at a time are recorded in detail: choose them with CCLSCOPE_COMMS"
-            );
-            self.warn("comms", text);
+    /// A graph keeps what it was captured with.
+    pub fn warn_of_untimed_graph(&self) {
+        if self.settings.events.has(abi::CCLSCOPE_EVENTS_COLLECTIVE) {
+            let text = "a graph was captured while operations weren't being timed, and it keeps what it was captured with: its \
+                        replays are not recorded. To have them, record from the start with CCLSCOPE_FIRST_WINDOW=always";
+            self.warn("untimed graph", text.to_owned());
         }
-        let meta =
-            capture::Comm { handle, id, rank: CommRank(info.rank), size: info.size, device: device.meta.id, library };
-        let comm = Comm::open(self, meta, device, chosen && !crowded, channels)?;
-        self.start_using(&comm.device);
-        os::lock(&self.comms).live.insert(handle, comm);
-        Ok(handle)
-    }
-
-    pub fn close_comm(&self, handle: u32) {
-        let comm = os::lock(&self.comms).live.remove(&handle);
-        if let Some(comm) = comm {
-            comm.device.users.fetch_sub(1, Ordering::Relaxed);
-            self.command(Command::Retire(handle));
-        }
-    }
-
-    pub fn comm(&self, handle: u32) -> Option<Arc<Comm>> {
-        os::lock(&self.comms).live.get(&handle).cloned()
     }
 }

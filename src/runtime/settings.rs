@@ -1,6 +1,6 @@
 //! The `CCLSCOPE_*` variables. docs/settings.md describes them.
 
-use cclscope_capture::{EventMask, abi};
+use cclscope_capture::EventMask;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
@@ -17,6 +17,48 @@ pub struct Settings {
     pub max_bytes: u64,
     /// None: only when a communicator or a recorder is made.
     pub clock_period_ms: Option<u64>,
+    /// One operation in so many has more than its call recorded.
+    pub sample: u64,
+    pub timing: Timing,
+    pub timetable: Timetable,
+}
+
+/// How the operations of a library without probes are timed.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Timing {
+    pub on_stream: bool,
+    pub by_plugin: bool,
+    /// By the user, who then needs no warning about it.
+    pub chosen: bool,
+}
+
+/// In nanoseconds. `i64::MAX` is for ever.
+pub struct Timetable {
+    /// None: until the user says so.
+    pub delay: Option<i64>,
+    pub duration: i64,
+    pub first_window: i64,
+    pub window: i64,
+    pub window_every: i64,
+}
+
+pub const NO_STAMPS: &str = "with CUDA_DEVICE_MAX_CONNECTIONS=1 a kernel of ours could hold up the job's, so graphs, and \
+    libraries without the plugin's channel events, have no GPU times. CCLSCOPE_TIMING=stream,plugin takes them all the same";
+
+impl Timing {
+    fn parse(text: &str) -> Option<(bool, bool)> {
+        let words = || text.split(',').map(|word| word.trim().to_ascii_lowercase());
+        let has = |wanted: &str| words().any(|word| word == wanted);
+        words().all(|word| word == "stream" || word == "plugin").then(|| (has("stream"), has("plugin")))
+    }
+}
+
+/// Seconds as nanoseconds. `endless` is the word for no end.
+fn seconds(text: &str, endless: Option<&str>) -> Option<i64> {
+    if endless.is_some_and(|word| text.eq_ignore_ascii_case(word)) {
+        return Some(i64::MAX);
+    }
+    text.parse().ok().filter(|seconds| (0.0..=1e9).contains(seconds)).map(|seconds: f64| (seconds * 1e9) as i64)
 }
 
 /// Numbers and ranges, such as `0,4-7`.
@@ -36,26 +78,6 @@ impl Selection {
     pub fn has(&self, number: u32) -> bool {
         self.0.iter().any(|range| range.contains(&number))
     }
-}
-
-fn events(text: &str) -> Option<EventMask> {
-    let mut mask = EventMask::default();
-    for word in text.split(',').map(str::trim).filter(|word| *word != "none") {
-        let mut named = EventMask::GROUPS
-            .into_iter()
-            .filter(|(name, _)| word == "all" || word.eq_ignore_ascii_case(name))
-            .peekable();
-        named.peek()?;
-        mask = named.fold(mask, |mask, (_, bit)| mask.with(bit));
-    }
-    // A phase means nothing without its primitive, nor a primitive without its collective.
-    if mask.has(abi::CCLSCOPE_EVENTS_PHASE) {
-        mask = mask.with(abi::CCLSCOPE_EVENTS_PRIMITIVE);
-    }
-    if mask.has(abi::CCLSCOPE_EVENTS_PRIMITIVE) {
-        mask = mask.with(abi::CCLSCOPE_EVENTS_COLLECTIVE);
-    }
-    Some(mask)
 }
 
 /// Reads variables, and notes the bad ones.
@@ -84,6 +106,24 @@ impl<F: Fn(&str) -> Option<String>> Reader<F> {
         })
     }
 
+    fn seconds(&mut self, name: &str, default: &str, endless: Option<&str>) -> i64 {
+        let expected = format!("a number of seconds{}", endless.map_or(String::new(), |word| format!(" or {word}")));
+        self.get(name, default, &expected, |text| seconds(text, endless))
+    }
+
+    fn timetable(&mut self) -> Timetable {
+        let duration = self.seconds("CCLSCOPE_DURATION", "always", Some("always"));
+        // Whoever limits the recording wants all of it timed.
+        let first_window = if duration == i64::MAX { "120" } else { "always" };
+        Timetable {
+            delay: Some(self.seconds("CCLSCOPE_DELAY", "0", Some("manual"))).filter(|&delay| delay != i64::MAX),
+            duration,
+            first_window: self.seconds("CCLSCOPE_FIRST_WINDOW", first_window, Some("always")),
+            window: self.seconds("CCLSCOPE_WINDOW", "5", None),
+            window_every: self.seconds("CCLSCOPE_WINDOW_EVERY", "600", None).max(1),
+        }
+    }
+
     fn selection(&mut self, name: &str) -> Selection {
         self.get(name, "all", "a list such as 0,4-7", Selection::parse)
     }
@@ -95,11 +135,13 @@ impl Settings {
         // With one hardware queue, a kernel of ours could hold up the job's.
         let one_queue = variable("CUDA_DEVICE_MAX_CONNECTIONS").is_some_and(|count| count.trim() == "1");
         let mut reader = Reader { variable, complaints: Vec::new() };
-        let groups = format!("a list of {}, all or none", EventMask(u8::MAX).names().join(", "));
+        let chosen = (reader.variable)("CCLSCOPE_TIMING").is_some_and(|text| Timing::parse(&text).is_some());
+        let usual = if one_queue { "plugin" } else { "stream,plugin" };
+        let (on_stream, by_plugin) = reader.get("CCLSCOPE_TIMING", usual, "a list of stream and plugin", Timing::parse);
         let clock_period = reader.number("CCLSCOPE_CLOCK_MS", if one_queue { 0 } else { 1000 }, 0..=86_400_000);
         let settings = Settings {
             folder,
-            events: reader.get("CCLSCOPE_EVENTS", "all", &groups, events),
+            events: reader.get("CCLSCOPE_EVENTS", "all", &EventMask::syntax(), EventMask::parse),
             burst: reader.number("CCLSCOPE_BURST", 8, 0..=1 << 40),
             // A prime, so that bursts wander through the training step.
             burst_every: reader.number("CCLSCOPE_BURST_EVERY", 1009, 1..=1 << 40),
@@ -108,6 +150,9 @@ impl Settings {
             detail_bytes: (reader.number("CCLSCOPE_DETAIL_MB", 8, 1..=4096) as usize) << 20,
             max_bytes: reader.number("CCLSCOPE_MAX_MB", 1024, 1..=1 << 30) << 20,
             clock_period_ms: (clock_period > 0).then_some(clock_period),
+            sample: reader.number("CCLSCOPE_SAMPLE", 1, 1..=1 << 40),
+            timing: Timing { on_stream, by_plugin, chosen },
+            timetable: reader.timetable(),
         };
         (settings, reader.complaints)
     }
@@ -144,8 +189,18 @@ mod tests {
     }
 
     #[test]
-    fn one_hardware_queue_turns_periodic_clock_samples_off_by_default() {
+    fn times_are_seconds_or_their_word() {
+        let (settings, complaints) = read(&[("CCLSCOPE_DELAY", "Manual"), ("CCLSCOPE_DURATION", "1.5"), ("CCLSCOPE_WINDOW", "nan")]);
+        let Timetable { delay, duration, first_window, window, .. } = settings.timetable;
+        assert_eq!((delay, duration, first_window, window), (None, 1_500_000_000, i64::MAX, 5_000_000_000));
+        assert_eq!(complaints, ["CCLSCOPE_WINDOW=\"nan\" is not a number of seconds; using 5"]);
+    }
+
+    #[test]
+    fn one_hardware_queue_turns_our_kernels_off_by_default() {
         let one_queue = ("CUDA_DEVICE_MAX_CONNECTIONS", "1");
+        assert_eq!([read(&[]), read(&[one_queue])].map(|(settings, _)| settings.timing.on_stream), [true, false]);
+        assert!(read(&[one_queue, ("CCLSCOPE_TIMING", "stream")]).0.timing.on_stream);
         assert_eq!(read(&[]).0.clock_period_ms, Some(1000));
         assert_eq!(read(&[one_queue]).0.clock_period_ms, None);
         assert_eq!(read(&[one_queue, ("CCLSCOPE_CLOCK_MS", "50")]).0.clock_period_ms, Some(50));

@@ -1,6 +1,9 @@
 //! The writer thread: the only one that touches the file system, which may stall for minutes.
 
+use crate::control::Orders;
+use crate::identity;
 use crate::runtime::Runtime;
+use cclscope_capture::control::RUN_VARIABLE;
 use cclscope_capture::{ChunkWriter, EXTENSION, Meta, Process};
 use std::collections::VecDeque;
 use std::fs::{self, File};
@@ -9,7 +12,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::mpsc::{Receiver, Sender, channel};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 
 /// With this much waiting for the file system, chunks are dropped. The next one's header counts their events.
 const MOST_QUEUED_BYTES: usize = 64 << 20;
@@ -49,10 +52,12 @@ pub fn new(process: &Process, stream: u64, chunks: &ChunkWriter) -> (Writer, Fil
     let (sender, jobs) = channel();
     let queued_bytes = Arc::<AtomicUsize>::default();
     let plain = |c: char| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' };
+    let word = |text: &str| text.chars().take(64).map(plain).collect::<String>();
+    let run = identity::variable(RUN_VARIABLE).map_or(String::new(), |run| format!(".{}", word(&run)));
     let files = Files {
         jobs,
         queued_bytes: queued_bytes.clone(),
-        stem: format!("{}.{}.{stream:016x}", process.host.chars().take(64).map(plain).collect::<String>(), process.pid),
+        stem: format!("{}.{}.{stream:016x}{run}", word(&process.host), process.pid),
         capped_notice: chunks.meta(&[Meta::Capped]),
         definitions: Vec::new(),
         file: None,
@@ -94,7 +99,13 @@ impl Writer {
 
 impl Files {
     pub fn run(mut self, runtime: &Runtime) {
-        while let Ok(job) = self.jobs.recv() {
+        let mut orders = Orders::new();
+        loop {
+            let job = match self.jobs.recv_timeout(orders.poll(runtime)) {
+                Ok(job) => job,
+                Err(RecvTimeoutError::Timeout) => continue,
+                Err(RecvTimeoutError::Disconnected) => return,
+            };
             let written = match job {
                 Job::Definitions(chunk) => self.write(runtime, &chunk).map(|()| self.definitions.extend(chunk)),
                 Job::Chunk(chunk) => self

@@ -56,7 +56,7 @@ impl Writer {
                 rank: CommRank(rank),
                 size,
                 device: 0,
-                library: String::new(),
+                ..Comm::default()
             })
         }));
         let chunks = ChunkWriter::new(pid.into(), HostNanos(BOOT));

@@ -1,4 +1,4 @@
-// Cases for an instrumented NCCL: nccl_cases CASE RANKS. Every rank's input is all rank + 1.
+// Cases for any NCCL: nccl_cases CASE RANKS. Every rank's input is all rank + 1.
 #define SAMPLES_CUDA
 #include <nccl.h>
 
@@ -9,6 +9,7 @@
 
 // These are newer than the header that the tests have.
 extern "C" ncclResult_t ncclAlltoAll(const void*, void*, size_t, ncclDataType_t, ncclComm_t, cudaStream_t) __attribute__((weak));
+extern "C" ncclResult_t ncclCommSplit(ncclComm_t, int, int, ncclComm_t*, void*) __attribute__((weak));
 
 #define CHECK(call)                                                                                 \
   do {                                                                                              \
@@ -48,6 +49,18 @@ struct Rank {
   }
   void expect_sum() const { expect(0, ranks * (ranks + 1) / 2); }
 };
+
+// Says that the job has come so far, and waits for the file `name`.
+static void meet(const Rank& r, const std::string& name) {
+  fclose(fopen((name + "-" + std::to_string(r.rank)).c_str(), "w"));
+  while (access(name.c_str(), F_OK) != 0) usleep(1000);
+}
+
+static double cpu_seconds() {
+  timespec now;
+  clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &now);
+  return now.tv_sec + now.tv_nsec / 1e9;
+}
 
 static void wait_for(ncclComm_t comm) {
   for (ncclResult_t state = ncclInProgress; state == ncclInProgress; usleep(1000)) CHECK(ncclCommGetAsyncError(comm, &state));
@@ -167,6 +180,102 @@ static const std::map<std::string, void (*)(Rank&)> kCases = {
      if (r.rank == 0) r.all_reduce(comm);
      sleep(1);
      _exit(0);
+   }},
+  {"many-comms",
+   [](Rank& r) {
+     for (int index = 0; index < 100; index++) {
+       ncclComm_t comm;
+       CHECK(ncclCommInitAll(&comm, 1, nullptr));
+       r.all_reduce(comm, index + 1);
+       r.expect(index, 1);
+       CHECK(ncclCommDestroy(comm));
+     }
+   }},
+  {"split",
+   [](Rank& r) {
+     ncclComm_t world = r.join(), pair, first_only;
+     CHECK(ncclCommSplit(world, r.rank % 2, -r.rank, &pair, nullptr));
+     CHECK(ncclCommSplit(world, r.rank == 0 ? 0 : -1, 0, &first_only, nullptr));
+     r.all_reduce(pair, 100 + r.rank % 2);
+     r.expect(0, r.rank % 2 ? 6 : 4);
+     r.all_reduce(world);
+     r.expect_sum();
+   }},
+  {"refused",
+   [](Rank& r) {
+     ncclComm_t comm = r.join();
+     r.all_reduce(comm, 1);
+     if (r.rank == 0 && ncclBroadcast(r.in, r.out, 5, ncclFloat, 7, comm, r.stream) == ncclSuccess) fail("nccl_cases", "root 7");
+     r.all_reduce(comm, 2);
+     r.expect_sum();
+   }},
+  {"fork",
+   [](Rank& r) {
+     ncclComm_t comm = r.join();
+     r.all_reduce(comm, 1);
+     fflush(nullptr);
+     if (fork() == 0) execlp("true", "true", nullptr), _exit(1);
+     if (fork() == 0) exit(0);
+     for (int status = 0; wait(&status) > 0;) if (status) fail("nccl_cases", "a child failed");
+     r.all_reduce(comm, 2);
+     r.expect_sum();
+   }},
+  {"phases",
+   [](Rank& r) {
+     ncclComm_t comm = r.join();
+     for (int phase = 0; phase < 3; phase++) {
+       meet(r, "phase" + std::to_string(phase));
+       for (int call = 0; call < 5; call++) r.all_reduce(comm, 1 + phase);
+       r.expect_sum();
+     }
+     CHECK(ncclCommDestroy(comm));
+   }},
+  {"to-itself",
+   [](Rank& r) {
+     ncclComm_t comm = r.join();
+     for (int call = 0; call < 6; call++) {
+       r.all_reduce(comm, 1 + call);
+       r.expect_sum();
+       if (call != 1) continue;
+       CHECK(ncclGroupStart());
+       CHECK(ncclSend(r.in, 10, ncclFloat, r.rank, comm, r.stream));
+       CHECK(ncclRecv(r.out + 1000, 10, ncclFloat, r.rank, comm, r.stream));
+       CHECK(ncclGroupEnd());
+     }
+     CHECK(ncclCommDestroy(comm));
+   }},
+  {"replays",
+   [](Rank& r) {
+     ncclComm_t comm = r.join();
+     r.all_reduce(comm, 100);
+     r.expect_sum();
+     cudaGraph_t graph;
+     cudaGraphExec_t instance;
+     CHECK_GPU(cudaStreamBeginCapture(r.stream, cudaStreamCaptureModeGlobal));
+     r.all_reduce(comm, 200);
+     CHECK_GPU(cudaStreamEndCapture(r.stream, &graph));
+     CHECK_GPU(cudaGraphInstantiate(&instance, graph, 0));
+     for (int replay = 0; replay < 100; replay++) {
+       CHECK_GPU(cudaGraphLaunch(instance, r.stream));
+       r.expect(199, 3);
+     }
+     CHECK_GPU(cudaGraphExecDestroy(instance));
+     CHECK_GPU(cudaGraphDestroy(graph));
+     CHECK(ncclCommDestroy(comm));
+   }},
+  // For tests/bench: the share of a core that the process takes while its stream is held up before a collective.
+  {"waiting",
+   [](Rank& r) {
+     ncclComm_t comm = r.join();
+     r.all_reduce(comm);
+     r.expect_sum();
+     sleep(2);
+     CHECK_GPU(cudaLaunchHostFunc(r.stream, [](void*) { sleep(6); }, nullptr));
+     r.all_reduce(comm);
+     const double before = cpu_seconds();
+     sleep(5);
+     if (r.rank == 0) printf("%.2f\n", (cpu_seconds() - before) / 5 * 100);
+     r.expect_sum();
    }},
   {"non-blocking",
    [](Rank& r) {

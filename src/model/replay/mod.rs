@@ -1,16 +1,23 @@
 //! Turns one process's chunks into spans.
 
+mod execution;
+mod lanes;
 mod net;
+mod proxy;
 mod stack;
+mod stock;
 mod works;
 
 use super::clock::DeviceClock;
 use super::numbering::Numbering;
 use super::process::Process;
 use super::ranks::Ranks;
-use super::{Category, Cut, Lane, LaneId, LaneKind, Method, Operation, Rank, Sink, Span, Time};
+use super::{Category, Cut, Join, Lane, LaneId, LaneKind, Method, Operation, Rank, Sink, Span, Time};
 use cclscope_capture::{Batch, Call, Detail, HostEvent, HostNanos, Owner, Records, abi};
-use net::Net;
+use cclscope_capture::stock::{ChannelEdge, Function, StockEvent};
+use net::{Level, Net};
+use proxy::Proxy;
+use stock::{Moment, Stock};
 use rustc_hash::FxHashMap;
 use stack::Stack;
 use std::collections::BTreeMap;
@@ -22,6 +29,11 @@ pub struct Tally {
     pub lost_events: u64,
     pub unfinished: u64,
     pub never_started: u64,
+    /// Of a library without probes: calls with no GPU time, and those that its plugin never reported.
+    pub untimed: u64,
+    pub bypassed: u64,
+    pub wrong_channel_times: u64,
+    pub strange_proxy_operations: u64,
     pub details: BTreeMap<Detail, u64>,
     pub clock_errors: BTreeMap<Rank, Option<f64>>,
     pub damage: Vec<String>,
@@ -51,6 +63,11 @@ impl<'s> Output<'s> {
         self.sink.span(lane, span);
     }
 
+    fn note_clock_error(&mut self, rank: Rank, error: Option<f64>) {
+        let worst = self.tally.clock_errors.entry(rank).or_insert(Some(0.0));
+        *worst = worst.zip(error).map(|(worst, error)| worst.max(error));
+    }
+
     /// `count` events that belong between these times are missing.
     fn loss(&mut self, lane: LaneId, start: Time, end: Time, count: u64) {
         self.tally.lost_events = self.tally.lost_events.saturating_add(count);
@@ -67,6 +84,8 @@ impl<'s> Output<'s> {
 struct Context<'a> {
     index: usize,
     process: &'a Process,
+    /// All of the attempt's.
+    processes: &'a [Process],
     ranks: &'a Ranks,
     numbering: &'a Numbering,
     /// From its host's time to the timeline's.
@@ -91,9 +110,10 @@ impl<'a> Context<'a> {
     /// All that a call says about the spans that are part of it.
     fn span_of(&self, call: &Call, replay: Option<u32>, algorithm_and_protocol: Option<(u8, u8)>) -> Span<'a> {
         let comm = self.process.comms.get(&call.comm);
+        let lacks_ranks = |_: &_| call.op.counts_per_rank() && self.process.inferred_sizes.contains(&call.comm);
         Span {
             name: call.op.name(),
-            bytes: Some(call.bytes),
+            bytes: Some(call.bytes.saturating_mul(comm.filter(lacks_ranks).map_or(1, |comm| comm.size.into()))),
             operation: self
                 .process
                 .operation(call)
@@ -102,6 +122,15 @@ impl<'a> Context<'a> {
             peer: comm.zip(call.peer).map(|(comm, peer)| self.ranks.peer(comm.id, peer)),
             ..Span::default()
         }
+    }
+
+    /// For the span of a whole operation.
+    fn join(&self, call: &Call, span: &Span) -> Option<Join> {
+        span.operation.zip(self.process.comms.get(&call.comm)).map(|(operation, comm)| Join {
+            key: operation.key(),
+            members: if call.op.is_p2p() { 2 } else { comm.size },
+            is_sender: call.op.is(abi::CCLSCOPE_OP_SEND),
+        })
     }
 }
 
@@ -115,6 +144,8 @@ pub struct Replay<'a> {
     threads: BTreeMap<u32, Stack<'a>>,
     rings: FxHashMap<u32, Stack<'a>>,
     works: Works<'a>,
+    stock: Stock<'a>,
+    proxy: Proxy<'a>,
     net: Net<'a>,
     gaps: Option<LaneId>,
 }
@@ -122,12 +153,13 @@ pub struct Replay<'a> {
 impl<'a> Replay<'a> {
     pub fn new(
         index: usize,
-        process: &'a Process,
+        processes: &'a [Process],
         ranks: &'a Ranks,
         numbering: &'a Numbering,
         offset: i64,
     ) -> Replay<'a> {
-        let context = Context { index, process, ranks, numbering, offset };
+        let process = &processes[index];
+        let context = Context { index, process, processes, ranks, numbering, offset };
         let clock = |(&id, device)| {
             (id, DeviceClock::new(device, process.samples.iter().copied().filter(|sample| sample.device == id)))
         };
@@ -142,6 +174,8 @@ impl<'a> Replay<'a> {
             threads: BTreeMap::new(),
             rings: FxHashMap::default(),
             works: Works::new(context),
+            stock: Stock::new(context),
+            proxy: Proxy::new(context),
             net: Net::new(context),
             gaps: None,
         }
@@ -172,6 +206,7 @@ impl<'a> Replay<'a> {
         }
         (self.events, self.drained_until) = (header.events_before.saturating_add(header.events), now);
         self.works.settle(now, output);
+        self.stock.settle(now, output);
         header.payload_size.into()
     }
 
@@ -192,12 +227,16 @@ impl<'a> Replay<'a> {
         rings.sort_by_key(|(id, _)| **id);
         rings.into_iter().chain(&mut self.threads).for_each(|(_, stack)| stack.cut(cut, until, output));
         self.works.cut_channels(cut, until, output);
+        self.threads.keys().for_each(|&thread| self.stock.end_call(thread, None, until));
+        self.stock.cut(cut, until, [true, true]);
+        self.proxy.cut(&mut self.net, output);
         self.net.cut(cut, until, output);
     }
 
     pub fn finish(mut self, output: &mut Output) {
         self.cut_everything(Cut::Unfinished, output);
         self.works.finish(self.drained_until, output);
+        self.stock.finish(output);
     }
 
     fn host(&mut self, thread: u32, events: Vec<(i64, HostEvent)>, output: &mut Output) {
@@ -217,19 +256,71 @@ impl<'a> Replay<'a> {
             match event {
                 HostEvent::Lost(count) => {
                     stack.lose(count, time, output);
+                    self.stock.end_call(thread, None, time);
+                    self.stock.cut(Cut::Lost, Time(0), [false, true]);
+                    self.proxy.cut(&mut self.net, output);
                     self.net.cut(Cut::Lost, Time(0), output);
                 }
                 HostEvent::CallBegin(call) => {
-                    stack.begin(time, Span { category: Category::Call, ..context.span_of(&call, None, None) })
+                    stack.begin(time, Span { category: Category::Call, ..context.span_of(&call, None, None) });
+                    self.stock.begin_call(thread, &call, time);
                 }
-                HostEvent::CallEnd => stack.end_call(time, output),
+                HostEvent::CallEnd if self.stock.is_in_call(thread) => self.stock.end_call(thread, stack.take_call(time, output), time),
+                HostEvent::CallEnd => stack.end(Category::Call, time, output),
+                HostEvent::Stock(event) => self.stock_event(thread, HostNanos(host_time), event, output),
                 HostEvent::Work(work) => self.works.plan(work, time),
-                HostEvent::Transfer(transfer) => self.net.transfer(&transfer, time, output),
+                HostEvent::Transfer(transfer) => self.net.transfer(Level::Step, &transfer, time, output),
                 HostEvent::SpanBegin { name } => stack.begin_user(time, context.process.name(name)),
                 HostEvent::SpanEnd { bytes } => stack.end_user(time, bytes, output),
                 HostEvent::Mark { name } => stack.mark(time, context.process.name(name), output),
             }
         }
+    }
+
+    fn stock_event(&mut self, thread: u32, heard: HostNanos, event: StockEvent, output: &mut Output) {
+        let (time, Some(stack)) = (self.context.time(heard), self.threads.get_mut(&thread)) else { return };
+        match event {
+            StockEvent::FunctionBegin(function) => {
+                stack.begin(time, Span { name: function_name(function), category: Category::Library, ..Span::default() });
+                self.stock.open_functions += 1;
+            }
+            StockEvent::FunctionEnd => {
+                stack.end(Category::Library, time, output);
+                self.stock.open_functions = self.stock.open_functions.saturating_sub(1);
+            }
+            StockEvent::CallFailed => {
+                self.stock.fail_call(thread);
+                if let Some((lane, span)) = stack.take_call(time, output) {
+                    let name = format!("{} (refused)", span.name);
+                    output.span(lane, &Span { name: &name, category: Category::Library, operation: None, peer: None, ..span });
+                }
+            }
+            StockEvent::Stamped(stamped) => self.stock.stamped(stamped, time),
+            StockEvent::StampDropped(tag) => self.stock.drop_stamp(tag),
+            StockEvent::Task(task) => self.stock.task(task, task.stands_for_call.then(|| stack.lane(output)), time),
+            StockEvent::Channel(edge) => {
+                let moment = self.moment(edge, heard, output);
+                self.stock.channel(edge, moment, time);
+            }
+            StockEvent::ProxyBegin(proxy) => self.proxy.begin(proxy, time, &mut self.net, output),
+            StockEvent::ProxyStep { id, is_end, bytes } => self.proxy.step(id, is_end, bytes, time, &mut self.net, output),
+            StockEvent::ProxyEnd { id } => self.proxy.end(id, time, &mut self.net, output),
+        }
+    }
+
+    /// None if the library gave a time of zero.
+    fn moment(&mut self, edge: ChannelEdge, heard: HostNanos, output: &mut Output) -> Option<Moment> {
+        let context = self.context;
+        let device = context.process.comms.get(&edge.comm).and_then(|comm| context.process.devices.get(&comm.device));
+        let Some((ticks, device)) = edge.ticks.zip(device.filter(|device| device.ticks_per_second > 0)) else {
+            return Some(Moment { time: context.time(heard), gpu: None });
+        };
+        let clock = self.clocks.get_mut(&device.id).filter(|_| ticks.0 != 0)?;
+        clock.anchor(ticks, heard);
+        let ticks = DeviceClock::unwrap(ticks, clock.around(heard));
+        let error = clock.error(ticks);
+        output.note_clock_error(context.device_rank(device.id), error);
+        Some(Moment { time: context.time(clock.host_time(ticks)), gpu: Some(error.map(|error| error.min(1e18) as i64)) })
     }
 
     fn ring(&mut self, id: u32, lost: u64, records: Records, drained: HostNanos, output: &mut Output) {
@@ -254,11 +345,7 @@ impl<'a> Replay<'a> {
         if let Some(first) =
             first.filter(|_| context.process.devices[&rings.device].backend != cclscope_capture::Backend::Host)
         {
-            let (error, worst) = (
-                clock.error(DeviceClock::unwrap(first, around)),
-                output.tally.clock_errors.entry(rank).or_insert(Some(0.0)),
-            );
-            *worst = worst.zip(error).map(|(worst, error)| worst.max(error));
+            output.note_clock_error(rank, clock.error(DeviceClock::unwrap(first, around)));
         }
         let resumed = first.map_or(context.time(drained), time_of);
 
@@ -271,11 +358,22 @@ impl<'a> Replay<'a> {
                     .for_each(|record| self.works.record((comm, index), time_of(record.time), record, output));
             }
             Owner::Groups { comm, .. } => Some(comm),
-            Owner::Blocks { .. } => None,
+            Owner::Blocks { .. } | Owner::Stamps => None,
         };
         let stack = self.rings.entry(id).or_insert_with(|| Stack::new(ring_lane(context, rings, index)));
         if lost > 0 {
             stack.lose(lost, resumed, output);
+        }
+        if rings.owner == Owner::Stamps {
+            if lost > 0 {
+                self.stock.cut(Cut::Lost, Time(0), [true, false]);
+            }
+            for record in records {
+                let time = time_of(record.time);
+                stack.advance(time);
+                self.stock.record(id, time, record);
+            }
+            return;
         }
         for record in records {
             let time = time_of(record.time);
@@ -284,6 +382,17 @@ impl<'a> Replay<'a> {
                 .and_then(|comm| self.works.get(comm, record.payload));
             stack.record(context, time, record, work, output);
         }
+    }
+}
+
+fn function_name(function: Function) -> &'static str {
+    match function {
+        Function::Init => "comm init",
+        Function::Split => "comm split",
+        Function::Shrink => "comm shrink",
+        Function::Destroy => "comm destroy",
+        Function::Abort => "comm abort",
+        Function::GroupEnd => "group end",
     }
 }
 
@@ -296,6 +405,8 @@ fn ring_lane(context: Context, rings: &cclscope_capture::Rings, index: u32) -> L
             format!("{} ch{channel} group{index}", context.comm_name(comm)),
             LaneKind::Group { comm, channel, group: index },
         ),
+        // It shows only losses.
+        Owner::Stamps => ("stamps".to_owned(), LaneKind::Gaps),
         Owner::Blocks { stream } => {
             let is_foreign = context.ranks.owner(context.index, context.process, rings.device).is_none();
             let device = if is_foreign {

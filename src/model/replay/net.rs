@@ -6,11 +6,20 @@ use crate::model::{Category, Cut, LaneId, LaneKind, Operation, Peer, Span, Time}
 use cclscope_capture::{CommId, CommRank, Transfer};
 use std::collections::{BTreeMap, VecDeque};
 
+/// Whether a transfer is one step, or all the steps of an operation.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Level {
+    #[default]
+    Step,
+    Operation,
+}
+
 /// The communicator, the rank, the channel, the peer, and whether it sends.
-type ConnectionId = (CommId, CommRank, u32, CommRank, bool);
+type ConnectionId = (CommId, CommRank, u32, CommRank, bool, Level);
 
 #[derive(Default)]
 struct Connection {
+    level: Level,
     lane: Option<LaneId>,
     posted: VecDeque<(Transfer, Time)>,
     free_since: Time,
@@ -39,18 +48,22 @@ impl Connection {
             let (comm, way) = (context.ranks.comm_name(transfer.comm), if transfer.is_send { "to" } else { "from" });
             let handle =
                 context.process.comms.values().find(|comm| (comm.id, comm.rank) == (transfer.comm, transfer.rank));
-            let kind = LaneKind::Net {
-                comm: handle.map_or(0, |comm| comm.handle),
-                channel: transfer.channel,
-                sends: transfer.is_send,
-            };
-            output.lane(rank, format!("{comm} ch{} {way} {peer}", transfer.channel), kind)
+            let name = format!("{comm} ch{} {way} {peer}", transfer.channel);
+            let (comm, channel, sends) = (handle.map_or(0, |comm| comm.handle), transfer.channel, transfer.is_send);
+            match self.level {
+                Level::Step => output.lane(rank, name, LaneKind::Net { comm, channel, sends }),
+                Level::Operation => output.lane(rank, name + " ops", LaneKind::Proxy { comm, channel, sends }),
+            }
         });
         let start = posted.max(self.free_since);
         self.free_since = end.max(start);
+        let (names, category) = match self.level {
+            Level::Step => (["net recv", "net send"], Category::Net),
+            Level::Operation => (["proxy recv", "proxy send"], Category::Proxy),
+        };
         let span = Span {
-            name: if transfer.is_send { "net send" } else { "net recv" },
-            category: Category::Net,
+            name: names[usize::from(transfer.is_send)],
+            category,
             start,
             end: self.free_since,
             cut,
@@ -61,7 +74,7 @@ impl Connection {
                 Some(transfer.peer),
                 transfer.seq,
             )),
-            bytes: (transfer.is_send || cut.is_none()).then_some(transfer.bytes),
+            bytes: ((transfer.is_send && self.level == Level::Step) || cut.is_none()).then_some(transfer.bytes),
             peer: Some(peer),
             queued: Some(start.0 - posted.0),
             ..Span::default()
@@ -75,11 +88,11 @@ impl<'a> Net<'a> {
         Net { context, connections: BTreeMap::new() }
     }
 
-    pub fn transfer(&mut self, transfer: &Transfer, time: Time, output: &mut Output) {
+    pub fn transfer(&mut self, level: Level, transfer: &Transfer, time: Time, output: &mut Output) {
         let connection = self
             .connections
-            .entry((transfer.comm, transfer.rank, transfer.channel, transfer.peer, transfer.is_send))
-            .or_default();
+            .entry((transfer.comm, transfer.rank, transfer.channel, transfer.peer, transfer.is_send, level))
+            .or_insert_with(|| Connection { level, ..Connection::default() });
         if !transfer.is_end {
             return connection.posted.push_back((*transfer, time));
         }
@@ -89,7 +102,7 @@ impl<'a> Net<'a> {
         if let Some((begin, posted)) =
             connection.posted.iter().position(is_its).and_then(|index| connection.posted.remove(index))
         {
-            connection.emit(self.context, (if begin.is_send { begin } else { *transfer }, posted), time, None, output);
+            connection.emit(self.context, (if begin.is_send && level == Level::Step { begin } else { *transfer }, posted), time, None, output);
         }
     }
 

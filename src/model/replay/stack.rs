@@ -33,7 +33,7 @@ impl<'a> Stack<'a> {
         Stack { lane: Err(lane), open: Vec::new(), latest: None, group: Group::default() }
     }
 
-    fn lane(&mut self, output: &mut Output) -> LaneId {
+    pub fn lane(&mut self, output: &mut Output) -> LaneId {
         let lane = self
             .lane
             .as_mut()
@@ -43,7 +43,7 @@ impl<'a> Stack<'a> {
     }
 
     /// Time never runs backwards in a lane, whatever the clock did.
-    fn advance(&mut self, time: Time) -> Time {
+    pub fn advance(&mut self, time: Time) -> Time {
         *self.latest.insert(self.latest.map_or(time, |latest| latest.max(time)))
     }
 
@@ -88,8 +88,16 @@ impl<'a> Stack<'a> {
         self.push(time, span, 0);
     }
 
-    pub fn end_call(&mut self, time: Time, output: &mut Output) {
-        self.close_innermost(&[Category::Call], time, output);
+    pub fn end(&mut self, category: Category, time: Time, output: &mut Output) {
+        self.close_innermost(&[category], time, output);
+    }
+
+    /// Ends the call that is open, and leaves its span to the caller.
+    pub fn take_call(&mut self, time: Time, output: &mut Output) -> Option<(LaneId, Span<'a>)> {
+        let depth = self.open.iter().rposition(|(span, _)| span.category == Category::Call)?;
+        self.close(depth + 1, time, None, output);
+        let (span, _) = self.open.pop()?;
+        Some((self.lane(output), Span { end: self.advance(time), ..span }))
     }
 
     pub fn begin_user(&mut self, time: Time, name: &'a str) {

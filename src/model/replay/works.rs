@@ -1,24 +1,20 @@
 //! Joins the host's plans to the channels' records: a span for each work on each channel, and one for each
 //! operation over all its channels.
 
+use super::lanes::CommLanes;
 use super::{Context, Output};
-use crate::model::{Category, Cut, Join, LaneId, LaneKind, Span, Time};
-use cclscope_capture::{Call, CommRank, Detail, Op, Record, Work, abi};
+use crate::model::process::{CallId, call_id};
+use crate::model::{Category, Cut, Span, Time};
+use cclscope_capture::{Call, Detail, Record, Work, abi};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
 
 /// An operation is closed this long after the last that was heard of it: more works of it may yet be planned, and its
 /// groups' last records may yet come.
-const QUIET_NANOS: i64 = 200_000_000;
+pub const QUIET_NANOS: i64 = 200_000_000;
 
 /// A communicator's handle, and a channel.
 type ChannelId = (u32, u32);
-/// A communicator's handle, what numbers the call (an operation and a peer, or collectives), and `seq`.
-type CallId = (u32, Option<(Op, CommRank)>, u64);
-
-fn call_id(call: &Call) -> CallId {
-    (call.comm, call.peer.filter(|_| call.op.is_p2p()).map(|peer| (call.op, peer)), call.seq)
-}
 
 /// One execution of a call on this rank.
 #[derive(Clone)]
@@ -67,7 +63,6 @@ impl Execution {
 
 #[derive(Default)]
 struct Channel {
-    lane: Option<LaneId>,
     /// Tags, with their replay and start.
     open: Vec<(u32, Option<u32>, Time)>,
     /// For the begin that comes next.
@@ -83,20 +78,25 @@ pub struct Works<'a> {
     graph_calls: FxHashMap<CallId, Execution>,
     executions: FxHashMap<(CallId, Option<u32>), Execution>,
     channels: BTreeMap<ChannelId, Channel>,
-    comm_lanes: BTreeMap<u32, LaneId>,
+    lanes: CommLanes,
     last_loss: Option<Time>,
     now: Time,
     last_settled: Time,
 }
 
+/// If the algorithm is a half of a transfer between two ranks.
+pub fn half_name(algorithm: u8) -> Option<&'static str> {
+    match algorithm.into() {
+        abi::CCLSCOPE_ALGORITHM_SEND => Some("send"),
+        abi::CCLSCOPE_ALGORITHM_RECV => Some("recv"),
+        _ => None,
+    }
+}
+
 /// The span of a work, less its times.
 pub fn span_of<'a>(context: Context<'a>, work: &Work, replay: Option<u32>) -> Span<'a> {
     let span = context.span_of(&work.call, replay, Some((work.algorithm, work.protocol)));
-    let name = match work.algorithm.into() {
-        abi::CCLSCOPE_ALGORITHM_SEND => "send",
-        abi::CCLSCOPE_ALGORITHM_RECV => "recv",
-        _ => return span,
-    };
+    let Some(name) = half_name(work.algorithm) else { return span };
     Span {
         name,
         peer: span.operation.zip(work.peer).map(|(operation, peer)| context.ranks.peer(operation.series.comm, peer)),
@@ -110,14 +110,14 @@ impl<'a> Works<'a> {
         for work in context.process.graph_works.values() {
             graph_calls.entry(call_id(&work.call)).or_insert_with(|| Execution::new(work)).add(work);
         }
-        let (planned, executions, channels, comm_lanes) = Default::default();
+        let (planned, executions, channels, lanes) = Default::default();
         Works {
             context,
             planned,
             graph_calls,
             executions,
             channels,
-            comm_lanes,
+            lanes,
             last_loss: None,
             now: Time(0),
             last_settled: Time(0),
@@ -142,22 +142,6 @@ impl<'a> Works<'a> {
         let first = self.graph_calls.get(&id)?;
         let detail = if replay == 0 { first.detail } else { Detail::NotChosen };
         Some(self.executions.entry((id, Some(replay))).or_insert_with(|| Execution { detail, ..first.clone() }))
-    }
-
-    fn comm_rank(&self, comm: u32) -> crate::model::Rank {
-        self.context.device_rank(self.context.process.comms.get(&comm).map_or(u32::MAX, |comm| comm.device))
-    }
-
-    fn channel_lane(&mut self, (comm, index): ChannelId, output: &mut Output) -> LaneId {
-        let (rank, context) = (self.comm_rank(comm), self.context);
-        let lane = &mut self.channels.entry((comm, index)).or_default().lane;
-        *lane.get_or_insert_with(|| {
-            output.lane(
-                rank,
-                format!("{} ch{index}", context.comm_name(comm)),
-                LaneKind::Channel { comm, channel: index },
-            )
-        })
     }
 
     pub fn record(&mut self, id: ChannelId, time: Time, record: Record, output: &mut Output) {
@@ -204,7 +188,7 @@ impl<'a> Works<'a> {
             let share = work.shares.iter().find(|share| id.1.wrapping_sub(share.first_channel) < share.channels);
             Span { bytes: share.and_then(|share| share.bytes), ..span_of(self.context, work, replay) }
         });
-        let lane = self.channel_lane(id, output);
+        let lane = self.lanes.channel(self.context, id.0, id.1, output);
         output.span(lane, &Span { category: Category::Channel, start, end, cut, ..span });
     }
 
@@ -229,7 +213,7 @@ impl<'a> Works<'a> {
     pub fn lose(&mut self, id: ChannelId, count: u64, resumed: Time, output: &mut Output) {
         self.cut_channel(id, Cut::Lost, Time(0), output);
         self.last_loss = Some(resumed.max(self.now));
-        let (lane, start) = (self.channel_lane(id, output), self.channels[&id].latest.unwrap_or(resumed));
+        let (lane, start) = (self.lanes.channel(self.context, id.0, id.1, output), self.channels[&id].latest.unwrap_or(resumed));
         output.loss(lane, start.min(resumed), resumed, count);
     }
 
@@ -274,17 +258,9 @@ impl<'a> Works<'a> {
             };
             *output.tally.details.entry(execution.detail).or_default() += 1;
             let span = context.span_of(&call, replay, Some(execution.algorithm_and_protocol));
-            let join = span.operation.zip(context.process.comms.get(&call.comm)).map(|(operation, comm)| Join {
-                key: operation.key(),
-                members: if call.op.is_p2p() { 2 } else { comm.size },
-                is_sender: call.op.is(abi::CCLSCOPE_OP_SEND),
-            });
+            let join = context.join(&call, &span);
             let cut = execution.cut.or((execution.ended_parts < execution.parts).then_some(Cut::Lost));
-            let rank = self.comm_rank(call.comm);
-            let lane = *self
-                .comm_lanes
-                .entry(call.comm)
-                .or_insert_with(|| output.lane(rank, context.comm_name(call.comm), LaneKind::Comm { comm: call.comm }));
+            let lane = self.lanes.comm(context, call.comm, output);
             output.span(lane, &Span { category: Category::Collective, start, end, cut, join, ..span });
         }
     }

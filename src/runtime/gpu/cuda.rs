@@ -1,13 +1,15 @@
 //! CUDA, through the driver's API.
 
-use super::{Current, Gpu};
+use super::{Current, Gpu, STREAM_PER_THREAD, StampArguments};
 use crate::{Result, os};
 use cclscope_capture::{Backend, Device};
 use cudarc::driver::sys;
+use std::ffi::{CStr, c_void};
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 const CLOCK_PTX: &str = concat!(include_str!("../../../kernels/clock.ptx"), "\0");
+const STAMP_PTX: &str = concat!(include_str!("../../../kernels/stamp.ptx"), "\0");
 
 /// Calls the driver. Every use passes live handles, and pointers to memory of the size that the call expects.
 macro_rules! call {
@@ -24,9 +26,10 @@ pub struct Cuda {
     current: Current,
     stream: usize,
     clock: Result<usize>,
+    stamp: Result<usize>,
 }
 
-pub fn current() -> Result<Current> {
+pub fn current(wanted: Option<u32>) -> Result<Current> {
     static HAS_DRIVER: AtomicBool = AtomicBool::new(false);
     // cudarc panics if it has no driver to call.
     // SAFETY: loading the driver is what any CUDA program does.
@@ -37,17 +40,20 @@ pub fn current() -> Result<Current> {
     call!(cuInit(0))?;
     let (mut context, mut ordinal) = (null_mut(), 0);
     call!(cuCtxGetCurrent(&mut context))?;
-    if context.is_null() {
-        // A thread that has yet to call CUDA's runtime will get device 0.
-        call!(cuDevicePrimaryCtxRetain(&mut context, 0))?;
-    } else {
+    if !context.is_null() {
         call!(cuCtxGetDevice(&mut ordinal))?;
+    }
+    // A thread that has yet to call CUDA's runtime will get device 0.
+    if context.is_null() || wanted.is_some_and(|wanted| wanted as i32 != ordinal) {
+        ordinal = wanted.unwrap_or(0) as i32;
+        call!(cuDevicePrimaryCtxRetain(&mut context, ordinal))?;
     }
     Ok(Current {
         backend: Backend::Cuda,
         ordinal: ordinal as u32,
         context: context as usize,
         incarnation: incarnation(context as usize)?,
+        has_driver: true,
     })
 }
 
@@ -75,6 +81,13 @@ fn inside<T>(current: Current, body: impl FnOnce() -> Result<T>) -> Result<T> {
     call!(cuThreadExchangeStreamCaptureMode(&mut mode)).and(outcome)
 }
 
+/// Asking for the function loads it now. A lazy load could deadlock against a running collective.
+fn load(ptx: &str, name: &CStr) -> Result<usize> {
+    let (mut module, mut kernel) = (null_mut(), null_mut());
+    call!(cuModuleLoadData(&mut module, ptx.as_ptr().cast()))?;
+    call!(cuModuleGetFunction(&mut kernel, module, name.as_ptr())).map(|()| kernel as usize)
+}
+
 impl Cuda {
     pub fn open(current: Current, device: &mut Device) -> Result<Cuda> {
         let mut text = [0u8; 256];
@@ -83,12 +96,18 @@ impl Cuda {
         call!(cuDeviceGetPCIBusId(text.as_mut_ptr().cast(), 255, current.ordinal as i32))?;
         device.pci = os::text_of(&text);
         inside(current, || {
-            let (mut stream, mut module, mut clock) = (null_mut(), null_mut(), null_mut());
+            let mut stream = null_mut();
             call!(cuStreamCreate(&mut stream, sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32))?;
-            // Asking for the function loads it now. A lazy load could deadlock against a running collective.
-            let loaded = call!(cuModuleLoadData(&mut module, CLOCK_PTX.as_ptr().cast()))
-                .and_then(|()| call!(cuModuleGetFunction(&mut clock, module, c"cclscope_clock".as_ptr())));
-            Ok(Cuda { current, stream: stream as usize, clock: loaded.map(|()| clock as usize) })
+            let (clock, stamp) = (load(CLOCK_PTX, c"cclscope_clock"), load(STAMP_PTX, c"cclscope_stamp"));
+            Ok(Cuda { current, stream: stream as usize, clock, stamp })
+        })
+    }
+
+    /// One thread of it.
+    fn launch(&self, kernel: &Result<usize>, stream: usize, arguments: &mut [*mut c_void]) -> Result<()> {
+        let kernel = kernel.clone()?;
+        inside(self.current, || {
+            call!(cuLaunchKernel(kernel as _, 1, 1, 1, 1, 1, 1, 0, stream as _, arguments.as_mut_ptr(), null_mut()))
         })
     }
 }
@@ -118,10 +137,15 @@ impl Gpu for Cuda {
     }
 
     fn launch_clock(&self, mut cells: u64) -> Result<()> {
-        let clock = self.clock.clone()?;
-        let mut arguments = [(&raw mut cells).cast()];
-        inside(self.current, || {
-            call!(cuLaunchKernel(clock as _, 1, 1, 1, 1, 1, 1, 0, self.stream as _, arguments.as_mut_ptr(), null_mut()))
-        })
+        self.launch(&self.clock, self.stream, &mut [(&raw mut cells).cast()])
+    }
+
+    fn launch_stamp(&self, stream: usize, mut arguments: StampArguments) -> Result<()> {
+        self.launch(&self.stamp, stream, &mut arguments.pointers())
+    }
+
+    fn is_capturing(&self, stream: usize) -> bool {
+        let mut status = 0u32;
+        stream >= STREAM_PER_THREAD && call!(cuStreamIsCapturing(stream as _, (&raw mut status).cast())).is_ok() && status != 0
     }
 }

@@ -1,13 +1,14 @@
 //! HIP, through the copy of its runtime that the job has loaded.
 
-use super::{Current, Gpu};
-use crate::{Result, os};
-use cclscope_capture::{Backend, Device};
+use super::{Gpu, STREAM_PER_THREAD, StampArguments};
+use crate::{Result, library, os};
+use cclscope_capture::Device;
 use std::ffi::{CStr, c_void};
 use std::ptr::null_mut;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 /// Empty if the build found no hipcc.
-static CLOCK_CODE: &Aligned<[u8]> = &Aligned(*include_bytes!(concat!(env!("OUT_DIR"), "/clock.hsaco")));
+static CODE: &Aligned<[u8]> = &Aligned(*include_bytes!(concat!(env!("OUT_DIR"), "/runtime.hsaco")));
 
 #[repr(align(4096))]
 struct Aligned<T: ?Sized>(T);
@@ -17,22 +18,23 @@ const STREAM_NON_BLOCKING: u32 = 1;
 const REGISTER_PORTABLE_AND_MAPPED: u32 = 3;
 const CAPTURE_MODE_RELAXED: i32 = 2;
 
-fn symbol(name: &CStr) -> Result<*mut c_void> {
-    let libraries = [c"libamdhip64.so.7", c"libamdhip64.so.6", c"libamdhip64.so.5", c"libamdhip64.so"];
-    // SAFETY: all names are C strings, and nothing new is loaded.
-    let found = unsafe {
-        let loaded = libraries.into_iter().map(|name| libc::dlopen(name.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD));
-        libc::dlsym({ loaded }.find(|library| !library.is_null()).unwrap_or(libc::RTLD_DEFAULT), name.as_ptr())
-    };
-    (!found.is_null()).then_some(found).ok_or_else(|| format!("the job has loaded no HIP runtime with {name:?}"))
+/// `known` keeps the address, since some functions are called for every collective.
+fn symbol(name: &CStr, known: &AtomicUsize) -> Result<usize> {
+    if known.load(Ordering::Relaxed) == 0 {
+        let libraries = ["libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so.5", "libamdhip64.so"];
+        let found = library::look_up(libraries.into_iter().find_map(library::loaded).unwrap_or(libc::RTLD_DEFAULT as usize), name);
+        library::clear_error();
+        known.store(found.ok_or_else(|| format!("the job has loaded no HIP runtime with {name:?}"))?, Ordering::Relaxed);
+    }
+    Ok(known.load(Ordering::Relaxed))
 }
 
 /// Calls HIP. Every use gives the types of hip_runtime_api.h, live handles, and pointers to enough memory.
 macro_rules! call {
     ($function:literal($($argument:expr => $type:ty),*)) => {
-        symbol($function).and_then(|function| {
+        symbol($function, { static KNOWN: AtomicUsize = AtomicUsize::new(0); &KNOWN }).and_then(|function| {
             // SAFETY: as above.
-            match unsafe { std::mem::transmute::<*mut c_void, unsafe extern "C" fn($($type),*) -> i32>(function)($($argument),*) } {
+            match unsafe { std::mem::transmute::<usize, unsafe extern "C" fn($($type),*) -> i32>(function)($($argument),*) } {
                 0 => Ok(()),
                 status => Err(format!("{} failed with HIP error {status}", $function.to_string_lossy())),
             }
@@ -43,32 +45,36 @@ macro_rules! call {
 pub struct Hip {
     ordinal: i32,
     stream: usize,
-    clock: Result<usize>,
+    /// The clock kernel and the stamp kernel.
+    kernels: Result<[usize; 2]>,
 }
 
-pub fn current() -> Result<Current> {
+/// The calling thread's ordinal.
+pub fn current() -> Result<u32> {
     let mut ordinal = 0;
     call!(c"hipGetDevice"(&mut ordinal => *mut i32))?;
-    Ok(Current { backend: Backend::Hip, ordinal: ordinal as u32, context: 0, incarnation: 0 })
+    Ok(ordinal as u32)
 }
 
 /// Runs `body` on our device, with calls that a graph capture in progress would forbid allowed.
 fn inside<T>(ordinal: i32, body: impl FnOnce() -> Result<T>) -> Result<T> {
-    let (before, mut mode) = (current()?.ordinal as i32, CAPTURE_MODE_RELAXED);
+    let (before, mut mode) = (current()? as i32, CAPTURE_MODE_RELAXED);
     call!(c"hipThreadExchangeStreamCaptureMode"(&mut mode => *mut i32))?;
     let outcome = call!(c"hipSetDevice"(ordinal => i32)).and_then(|()| body());
     let outcome = call!(c"hipSetDevice"(before => i32)).and(outcome);
     call!(c"hipThreadExchangeStreamCaptureMode"(&mut mode => *mut i32)).and(outcome)
 }
 
-fn load_clock() -> Result<usize> {
-    if CLOCK_CODE.0.is_empty() {
+fn load_kernels() -> Result<[usize; 2]> {
+    if CODE.0.is_empty() {
         return Err("cclscope was built without hipcc".to_owned());
     }
-    let (mut module, mut clock) = (0, 0);
-    call!(c"hipModuleLoadData"(&mut module => *mut usize, CLOCK_CODE.0.as_ptr() => *const u8))?;
-    call!(c"hipModuleGetFunction"(&mut clock => *mut usize, module => usize, c"cclscope_clock".as_ptr().cast() => *const u8))?;
-    Ok(clock)
+    let (mut module, mut kernels) = (0, [0; 2]);
+    call!(c"hipModuleLoadData"(&mut module => *mut usize, CODE.0.as_ptr() => *const u8))?;
+    for (kernel, name) in kernels.iter_mut().zip([c"cclscope_clock", c"cclscope_stamp"]) {
+        call!(c"hipModuleGetFunction"(kernel => *mut usize, module => usize, name.as_ptr().cast() => *const u8))?;
+    }
+    Ok(kernels)
 }
 
 impl Hip {
@@ -84,12 +90,23 @@ impl Hip {
         inside(ordinal, || {
             let mut stream = 0;
             call!(c"hipStreamCreateWithFlags"(&mut stream => *mut usize, STREAM_NON_BLOCKING => u32))?;
-            let clock = load_clock();
-            if clock.is_err() {
+            let kernels = load_kernels();
+            if kernels.is_err() {
                 // We share the thread's last error with the job, which must not find ours there.
                 let _ = call!(c"hipGetLastError"());
             }
-            Ok(Hip { ordinal, stream, clock })
+            Ok(Hip { ordinal, stream, kernels })
+        })
+    }
+
+    /// One thread of it.
+    fn launch(&self, kernel: usize, stream: usize, arguments: &mut [*mut c_void]) -> Result<()> {
+        let kernel = self.kernels.clone()?[kernel];
+        inside(self.ordinal, || {
+            call!(c"hipModuleLaunchKernel"(
+                kernel => usize, 1 => u32, 1 => u32, 1 => u32, 1 => u32, 1 => u32, 1 => u32, 0 => u32, stream => usize,
+                arguments.as_mut_ptr() => *mut *mut c_void, null_mut() => *mut c_void
+            ))
         })
     }
 }
@@ -115,13 +132,15 @@ impl Gpu for Hip {
     }
 
     fn launch_clock(&self, mut cells: u64) -> Result<()> {
-        let clock = self.clock.clone()?;
-        let mut arguments = [&raw mut cells];
-        inside(self.ordinal, || {
-            call!(c"hipModuleLaunchKernel"(
-                clock => usize, 1 => u32, 1 => u32, 1 => u32, 1 => u32, 1 => u32, 1 => u32, 0 => u32, self.stream => usize,
-                arguments.as_mut_ptr() => *mut *mut u64, null_mut() => *mut c_void
-            ))
-        })
+        self.launch(0, self.stream, &mut [(&raw mut cells).cast()])
+    }
+
+    fn launch_stamp(&self, stream: usize, mut arguments: StampArguments) -> Result<()> {
+        self.launch(1, stream, &mut arguments.pointers())
+    }
+
+    fn is_capturing(&self, stream: usize) -> bool {
+        let mut status = 0;
+        stream >= STREAM_PER_THREAD && call!(c"hipStreamIsCapturing"(stream => usize, &mut status => *mut i32)).is_ok() && status != 0
     }
 }

@@ -6,6 +6,31 @@ mod hip;
 
 use crate::Result;
 use cclscope_capture::{Backend, Device};
+use std::ffi::c_void;
+
+const NO_DRIVER: &str = "it has no driver";
+
+/// `cudaStreamPerThread` and `hipStreamPerThread`. Lower handles are the default stream, which is never captured.
+pub const STREAM_PER_THREAD: usize = 2;
+
+/// Those of kernels/stamp.ptx.
+#[derive(Clone, Copy)]
+pub struct StampArguments {
+    pub base: u64,
+    pub cursor: u64,
+    pub counter: u64,
+    pub mask: u32,
+    pub code: u32,
+    pub tag: u32,
+}
+
+impl StampArguments {
+    fn pointers(&mut self) -> [*mut c_void; 6] {
+        let StampArguments { base, cursor, counter, mask, code, tag } = self;
+        let (wide, narrow) = (|word: &mut u64| std::ptr::from_mut(word).cast(), |word: &mut u32| std::ptr::from_mut(word).cast());
+        [wide(base), wide(cursor), wide(counter), narrow(mask), narrow(code), narrow(tag)]
+    }
+}
 
 /// One context on one GPU.
 pub trait Gpu: Send + Sync {
@@ -14,7 +39,17 @@ pub trait Gpu: Send + Sync {
     /// Puts bytes in device memory for good, and returns their address.
     fn upload(&self, bytes: &[u8]) -> Result<u64>;
     /// Queues the clock kernel on our own stream, and doesn't wait for it.
-    fn launch_clock(&self, cells: u64) -> Result<()>;
+    fn launch_clock(&self, _cells: u64) -> Result<()> {
+        Err(NO_DRIVER.to_owned())
+    }
+    /// The same for the stamp kernel, on a stream of the job's.
+    fn launch_stamp(&self, _stream: usize, _: StampArguments) -> Result<()> {
+        Err(NO_DRIVER.to_owned())
+    }
+    /// Whether work on a stream of the job's goes into a graph.
+    fn is_capturing(&self, _stream: usize) -> bool {
+        false
+    }
 }
 
 /// The calling thread's device. It is equal to an earlier one only if what was made there still exists.
@@ -25,15 +60,26 @@ pub struct Current {
     context: usize,
     /// Changes when a device is reset.
     incarnation: u64,
+    has_driver: bool,
 }
 
 impl Current {
-    pub fn get(backend: Backend) -> Result<Current> {
+    /// With an `ordinal`, that device even if it isn't the thread's.
+    pub fn get(backend: Backend, ordinal: Option<u32>) -> Result<Current> {
         match backend {
-            Backend::Host => Ok(Current { backend, ordinal: 0, context: 0, incarnation: 0 }),
-            Backend::Cuda => cuda::current(),
-            Backend::Hip => hip::current(),
+            Backend::Host => Ok(Current::absent(backend, 0)),
+            Backend::Cuda => cuda::current(ordinal),
+            Backend::Hip => Ok(Current { has_driver: true, ..Current::absent(backend, ordinal.map_or_else(hip::current, Ok)?) }),
         }
+    }
+
+    /// One that no driver is called for.
+    pub fn absent(backend: Backend, ordinal: u32) -> Current {
+        Current { backend, ordinal, context: 0, incarnation: 0, has_driver: false }
+    }
+
+    pub fn has_driver(self) -> bool {
+        self.has_driver
     }
 
     pub fn open(self, id: u32) -> Result<(Box<dyn Gpu>, Device)> {
@@ -42,6 +88,12 @@ impl Current {
             Device { id, backend: self.backend, ordinal: self.ordinal, name, pci, ticks_per_second: 1_000_000_000 };
         let gpu: Box<dyn Gpu> = match self.backend {
             Backend::Host => Box::new(Threads),
+            _ if !self.has_driver => {
+                device.name = "unknown".to_owned();
+                // Only the driver knows how fast an AMD GPU's clock runs.
+                device.ticks_per_second *= u64::from(self.backend == Backend::Cuda);
+                Box::new(Threads)
+            }
             Backend::Cuda => Box::new(cuda::Cuda::open(self, &mut device)?),
             Backend::Hip => Box::new(hip::Hip::open(&mut device)?),
         };
@@ -49,7 +101,7 @@ impl Current {
     }
 }
 
-/// The host back end.
+/// The host back end, and any device without a driver.
 struct Threads;
 
 impl Gpu for Threads {
@@ -60,9 +112,5 @@ impl Gpu for Threads {
     fn upload(&self, bytes: &[u8]) -> Result<u64> {
         let aligned: Vec<u128> = bytes.as_chunks().0.iter().map(|&chunk| u128::from_ne_bytes(chunk)).collect();
         Ok(aligned.leak().as_mut_ptr() as u64)
-    }
-
-    fn launch_clock(&self, _: u64) -> Result<()> {
-        Err("the host back end has the host's clock".to_owned())
     }
 }

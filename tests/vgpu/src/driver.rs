@@ -43,6 +43,7 @@ export! {
     fn cuGetErrorString(_: i32, text: *mut *const c_char) { *text = c"an error of the virtual GPU".as_ptr() }
     fn cuGetErrorName(_: i32, text: *mut *const c_char) { *text = c"CUDA_ERROR_VGPU".as_ptr() }
 
+    fn cuDeviceGetCount(count: *mut i32) { *count = *device::COUNT }
     fn cuDeviceGet(device: *mut i32, index: i32) {
         if !(0..*device::COUNT).contains(&index) { return INVALID_DEVICE }
         *device = index;

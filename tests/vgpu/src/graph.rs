@@ -79,6 +79,7 @@ export! {
         *handle = Arc::as_ptr(&graph);
     }
     fn cudaStreamIsCapturing(stream: usize, status: *mut i32) { *status = Stream::get(stream).capture().is_some().into() }
+    fn cuStreamIsCapturing(stream: usize, status: *mut i32) { return cudaStreamIsCapturing(stream, status) }
     fn cudaStreamGetCaptureInfo_v2(
         stream: usize, status: *mut i32, id: *mut u64, handle: *mut *const Graph, _: usize, dependencies: *mut usize,
     ) {

@@ -1,0 +1,86 @@
+//! Turns the plugin's channel events on and off. They are the one costly bit of the mask, since the library's proxy
+//! thread spins for as long as a kernel runs, and the one that can do harm.
+//!
+//! The kernel and the proxy each count a channel's works, and the proxy waits for the kernel to write the slot of its
+//! count. The counts part for good when a rank sends to itself, when broadcasts are fused, and when graphs and plain
+//! calls mix. From then on the times are another work's, and once the bit has been off, the proxy may wait for a slot
+//! that is never written: it spins for ever, and the communicator can't be destroyed. The same happens if the bit
+//! changes between a send and a receive that run as one work.
+
+use super::Link;
+use super::abi::KERNEL_CHANNEL;
+use crate::runtime::Runtime;
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, Ordering};
+
+/// In `holders`, while the bit is being changed.
+const FLIPPING: u32 = 1 << 31;
+
+#[derive(Default)]
+pub struct Switch {
+    /// Threads that are in a group. The mask is the whole process's, so it changes only while no other thread is.
+    holders: AtomicU32,
+    /// Threads have been in groups at the same time, so a call may get the bit that another wanted.
+    contended: AtomicBool,
+    any_out_of_step: AtomicBool,
+    /// A graph has the bit, and nothing tells us of later captures in time to keep its counts in step.
+    stays_on: AtomicBool,
+}
+
+pub fn is_on(mask: &AtomicI32) -> bool {
+    mask.load(Ordering::Relaxed) & KERNEL_CHANNEL as i32 != 0
+}
+
+impl Switch {
+    pub fn hold(&self) {
+        if self.holders.fetch_add(1, Ordering::Acquire) != 0 {
+            self.contended.store(true, Ordering::Relaxed);
+            while self.holders.load(Ordering::Acquire) & FLIPPING != 0 {
+                std::thread::yield_now();
+            }
+        }
+    }
+
+    pub fn release(&self) {
+        self.holders.fetch_sub(1, Ordering::Release);
+    }
+
+    /// `own` is 1 if the calling thread holds the switch. Returns whether the bit is on afterwards.
+    fn flip(&self, mask: &AtomicI32, on: bool, own: u32) -> bool {
+        if is_on(mask) != on && self.holders.compare_exchange(own, own | FLIPPING, Ordering::Acquire, Ordering::Relaxed).is_ok() {
+            mask.fetch_xor(KERNEL_CHANNEL as i32, Ordering::Relaxed);
+            self.holders.fetch_and(!FLIPPING, Ordering::Release);
+        }
+        is_on(mask)
+    }
+
+    /// For a call that the interposers are about to make. Returns whether it will have the bit.
+    pub fn steer(&self, runtime: &Runtime, link: &Link, wanted: bool) -> bool {
+        let is_risky = self.contended.load(Ordering::Relaxed) && self.any_out_of_step.load(Ordering::Relaxed);
+        self.flip(link.mask, wanted && link.has_channels(runtime) && !is_risky, 1)
+    }
+
+    /// Between groups, where only the plugin sees the calls: it learns of each too late to change the mask for it.
+    pub fn follow_window(&self, runtime: &Runtime, mask: &AtomicI32, version: u8) {
+        let wanted = runtime.is_recording() && runtime.control.is_window_open() && super::has_channels(runtime, version);
+        // Before version 5 nothing tells of a graph.
+        let may_start = !runtime.control.has_seen_call() || (version >= 5 && !self.any_out_of_step.load(Ordering::Relaxed));
+        if if wanted { may_start } else { !self.stays_on.load(Ordering::Relaxed) } {
+            self.flip(mask, wanted, 0);
+        }
+    }
+
+    /// Only the plugin has seen a call go into a graph.
+    pub fn captured(&self, with_bit: bool) {
+        if with_bit { &self.stays_on } else { &self.any_out_of_step }.store(true, Ordering::Relaxed);
+    }
+
+    /// A communicator's counts have parted. `has_stamps` if its operations are timed all the same.
+    pub fn out_of_step(&self, runtime: &Runtime, has_stamps: bool) {
+        self.any_out_of_step.store(true, Ordering::Relaxed);
+        if !has_stamps {
+            let text = "a communicator has no more GPU times: the library's own are wrong once it has sent to itself, fused \
+                        broadcasts or used graphs. Preload cclscope, and set CCLSCOPE_TIMING=stream,plugin";
+            runtime.warn("out of step", text.to_owned());
+        }
+    }
+}
