@@ -19,8 +19,8 @@ impl Bursts {
     pub fn includes(&mut self, call: &Call, settings: &Settings) -> bool {
         let peer = call.peer.filter(|_| call.op.is_p2p()).map(|peer| peer.0);
         let count = self.0.entry((call.op.0, call.bytes.leading_zeros(), peer)).or_default();
-        *count += 1;
-        (*count - 1) % settings.burst_every < settings.burst
+        let next = if *count + 1 < settings.burst_every { *count + 1 } else { 0 };
+        std::mem::replace(count, next) < settings.burst
     }
 }
 

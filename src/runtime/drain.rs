@@ -1,6 +1,7 @@
 //! The drain thread: empties the rings and the host's queues into chunks. It never touches a file or a driver.
 
 use crate::comm::Comm;
+use crate::counter::{Mark, Scale};
 use crate::device::Device;
 use crate::ring::{Region, Ring};
 use crate::runtime::Runtime;
@@ -128,7 +129,8 @@ impl Drain {
         }
     }
 
-    pub fn run(mut self, runtime: &Runtime) {
+    pub fn run(mut self, runtime: &Runtime, first_mark: Mark) {
+        let mut scale = Scale::new(first_mark);
         let (mut run, mut from_rings) = (Vec::new(), DataChunk::default());
         let (mut sightings, mut glimpses) = (Sightings::default(), Glimpses::default());
         loop {
@@ -147,7 +149,7 @@ impl Drain {
             // them, a reader knows every work by the time that it meets its tag.
             self.obey();
             let mut look = |(time, event): &(HostNanos, HostEvent)| glimpses.add(runtime, *time, event);
-            self.threads.retain_mut(|thread| thread.drain(&mut self.data, &mut look));
+            self.threads.retain_mut(|thread| thread.drain(runtime, &mut scale, &mut self.data, &mut look));
             self.meta.extend(glimpses.samples(!waiting.is_empty()).map(Meta::Clock));
             self.meta.extend(runtime.control.update(&runtime.settings.timetable));
             let busy = from_rings.size() >= CHUNK_BYTES / 4;

@@ -1,5 +1,6 @@
 //! Host events. Each thread has a queue to the drain, so that recording one takes no lock.
 
+use crate::counter::Scale;
 use crate::drain::Command;
 use crate::os;
 use crate::runtime::Runtime;
@@ -11,7 +12,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 const CAPACITY: usize = 1 << 15;
 
-type Stamped = (HostNanos, HostEvent);
+/// With the counter's reading.
+type Stamped = (i64, HostEvent);
 
 struct Producer {
     /// After a fork, that of the parent.
@@ -30,6 +32,7 @@ thread_local! {
     static QUEUE: RefCell<Option<Producer>> = const { RefCell::new(None) };
 }
 
+#[cold]
 fn register(runtime: &Runtime, capacity: usize) -> Producer {
     let (producer, events) = rtrb::RingBuffer::new(capacity);
     let (thread, lost) = (os::thread_id(), Arc::<AtomicU64>::default());
@@ -40,50 +43,55 @@ fn register(runtime: &Runtime, capacity: usize) -> Producer {
 
 impl Producer {
     /// A full queue drops the event, and notes that where it happened.
-    fn push(&mut self, event: HostEvent) {
-        let time = os::now();
+    #[inline(always)]
+    fn push(&mut self, count: i64, event: HostEvent) {
         if self.lost.load(Ordering::Relaxed) > 0 {
             if self.events.slots() < 2 {
                 self.lost.fetch_add(1, Ordering::Release);
                 return;
             }
-            let _ = self.events.push((time, HostEvent::Lost(self.lost.swap(0, Ordering::Relaxed))));
+            let _ = self.events.push((count, HostEvent::Lost(self.lost.swap(0, Ordering::Relaxed))));
         }
-        if self.events.push((time, event)).is_err() {
+        if self.events.push((count, event)).is_err() {
             self.lost.fetch_add(1, Ordering::Release);
         }
     }
 }
 
+#[inline(always)]
 pub fn record(runtime: &Runtime, event: HostEvent) {
-    let mut event = Some(event);
-    let _ = QUEUE.try_with(|queue| {
-        let Ok(mut queue) = queue.try_borrow_mut() else { return };
-        queue.take_if(|producer| !std::ptr::eq(producer.runtime, runtime));
-        let producer = queue.get_or_insert_with(|| register(runtime, CAPACITY));
-        event.take().into_iter().for_each(|event| producer.push(event));
-    });
-    // The thread's queue is gone by the time that static destructors run.
-    if let Some(event) = event {
-        register(runtime, 1).push(event);
+    let count = runtime.counter.read();
+    // SAFETY: the cell is this thread's, and lasts until its destructor has run, after which `try_with` fails.
+    let queue = QUEUE.try_with(|queue| unsafe { &*std::ptr::from_ref(queue) }).ok();
+    match queue.map(RefCell::try_borrow_mut) {
+        Some(Ok(mut queue)) => match &mut *queue {
+            Some(producer) if std::ptr::eq(producer.runtime, runtime) => producer.push(count, event),
+            stale => stale.insert(register(runtime, CAPACITY)).push(runtime.counter.read(), event),
+        },
+        // The thread's queue is gone by the time that static destructors run.
+        _ => register(runtime, 1).push(count, event),
     }
 }
 
-#[inline]
+#[inline(always)]
 pub fn record_stock(runtime: &Runtime, event: StockEvent) {
     record(runtime, HostEvent::Stock(event));
 }
 
 impl Consumer {
     /// Returns false when the thread has ended.
-    pub fn drain(&mut self, into: &mut DataChunk, look: impl FnMut(&Stamped)) -> bool {
+    pub fn drain(&mut self, runtime: &Runtime, scale: &mut Scale, into: &mut DataChunk, look: impl FnMut(&(HostNanos, HostEvent))) -> bool {
         let ended = self.events.is_abandoned();
         std::sync::atomic::fence(Ordering::Acquire);
         // A thread that goes on recording reports its own losses in their place. This is for one that has stopped.
         let idle = ended || self.events.is_empty();
         let lost = if idle { self.lost.swap(0, Ordering::Acquire) } else { 0 };
         let ready = self.events.slots();
-        let events = self.events.read_chunk(ready).into_iter().flatten().inspect(look);
+        if ready > 0 {
+            scale.update(runtime.counter.mark());
+        }
+        let events = self.events.read_chunk(ready).into_iter().flatten();
+        let events = events.map(|(count, event)| (scale.time(count), event)).inspect(look);
         into.add_host_events(self.thread, events.chain((lost > 0).then(|| (os::now(), HostEvent::Lost(lost)))));
         !ended
     }

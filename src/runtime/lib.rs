@@ -10,6 +10,7 @@ mod clock;
 mod comm;
 mod comms;
 mod control;
+mod counter;
 mod detail;
 mod device;
 mod drain;

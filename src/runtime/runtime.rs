@@ -2,6 +2,7 @@
 
 use crate::comms::Comms;
 use crate::control::Control;
+use crate::counter::Counter;
 use crate::interpose::Watchlist;
 use crate::plugin::Plugin;
 use crate::device::Device;
@@ -27,6 +28,7 @@ static RUNTIME: AtomicPtr<Runtime> = AtomicPtr::new(std::ptr::null_mut());
 
 pub struct Runtime {
     pub settings: Settings,
+    pub counter: Counter,
     pub control: Control,
     pub comms: Comms,
     pub watchlist: Watchlist,
@@ -86,6 +88,7 @@ impl Runtime {
         let runtime: &'static Runtime = Box::leak(Box::new(Runtime {
             control: Control::new(&settings.timetable),
             settings,
+            counter: Counter::new(),
             comms: Comms::default(),
             watchlist: Watchlist::default(),
             plugin: Plugin::new(),
@@ -119,7 +122,8 @@ impl Runtime {
             // SAFETY: as above.
             unsafe { libc::atexit(at_exit) };
             runtime.spawn("cclscope-write", move || files.run(runtime))?;
-            runtime.spawn("cclscope-drain", move || Drain::new(commanded, writer, chunks).run(runtime))?;
+            let first_mark = runtime.counter.mark();
+            runtime.spawn("cclscope-drain", move || Drain::new(commanded, writer, chunks).run(runtime, first_mark))?;
             runtime.spawn("cclscope-clock", move || clock::run(runtime, &woken))
         });
         Some(runtime)

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 /// For all of a device's communicators and streams.
-const RING_BYTES: usize = 1 << 20;
+const RING_BYTES: usize = 512 << 10;
 
 /// A device's ring of stamps.
 pub struct Stamps {

@@ -5,6 +5,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -15,6 +16,7 @@ int main(int count, char** arguments) {
   int to_child[2], status = 0;
   CHECK(pipe(to_child));
   const int rank = fork() == 0;
+  if (rank) prctl(PR_SET_PDEATHSIG, SIGKILL);
   if (getenv("AS_HOSTS")) setenv("NCCL_HOSTID", rank ? "1" : "0", 1);
   ncclUniqueId id;
   CHECK(rank ? read(to_child[0], &id, sizeof id) < 0 : ncclGetUniqueId(&id) || write(to_child[1], &id, sizeof id) < 0);

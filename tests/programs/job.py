@@ -8,6 +8,7 @@ import time
 from ctypes import byref, c_size_t, c_void_p
 
 FLOAT, SUM = 7, 0
+SET_PARENT_DEATH_SIGNAL = 1
 
 
 class UniqueId(ctypes.Structure):
@@ -21,6 +22,8 @@ def check(status):
 
 reader, writer = os.pipe()
 rank = int(os.fork() == 0)
+if rank == 1:
+    ctypes.CDLL(None).prctl(SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
 cuda, nccl = ctypes.CDLL("libcudart.so.12"), ctypes.CDLL(sys.argv[1])
 if rank == 0:
     unique = UniqueId()

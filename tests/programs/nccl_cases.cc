@@ -1,5 +1,6 @@
 // Cases for any NCCL: nccl_cases CASE RANKS. Every rank's input is all rank + 1.
 #define SAMPLES_CUDA
+#include <dlfcn.h>
 #include <nccl.h>
 
 #include <map>
@@ -20,7 +21,7 @@ extern "C" ncclResult_t ncclCommSplit(ncclComm_t, int, int, ncclComm_t*, void*) 
 constexpr size_t kCapacity = 1 << 16;
 
 struct Meeting {
-  ncclUniqueId ids[2];
+  ncclUniqueId ids[12];
   volatile int ready;
 };
 
@@ -262,6 +263,14 @@ static const std::map<std::string, void (*)(Rank&)> kCases = {
      CHECK_GPU(cudaGraphExecDestroy(instance));
      CHECK_GPU(cudaGraphDestroy(graph));
      CHECK(ncclCommDestroy(comm));
+   }},
+  // For tests/bench: the bytes that cclscope pins for 12 communicators.
+  {"pinned",
+   [](Rank& r) {
+     for (int index = 0; index < 12; index++) r.all_reduce(r.join(index)), r.expect_sum();
+     size_t bytes = 0;
+     reinterpret_cast<int (*)(size_t*)>(dlsym(RTLD_DEFAULT, "vgpuRegisteredBytes"))(&bytes);
+     if (r.rank == 0) printf("%zu\n", bytes);
    }},
   // For tests/bench: the share of a core that the process takes while its stream is held up before a collective.
   {"waiting",

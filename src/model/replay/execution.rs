@@ -8,6 +8,8 @@ use cclscope_capture::{Call, abi};
 
 /// The steps of a GPU's clock may put a kernel's time just outside the stamps around it.
 const CLOCK_STEP_NANOS: i64 = 2048;
+/// A true time must not be thrown away because the fit of the clock has missed its bound.
+const FIT_MARGIN_NANOS: i64 = 1_000_000;
 
 /// From a begin to an end, as far as they were seen.
 #[derive(Clone, Copy)]
@@ -25,7 +27,7 @@ pub struct Part {
     pub by_gpu: bool,
     /// How far those may be from the host's times, if that is known.
     pub clock_error: Option<i64>,
-    /// The library gave a time of zero.
+    /// The library gave a time of zero, or one that is known to be another launch's.
     pub is_blank: bool,
 }
 
@@ -77,7 +79,7 @@ impl<'a> Execution<'a> {
             let ends_in_time = cut.is_some() || stamps.cut.is_some() || part.interval.until().0 <= stamps.until().0 + CLOCK_STEP_NANOS;
             stamps.start.0 - CLOCK_STEP_NANOS <= start.0 && ends_in_time
         };
-        let follows_call = self.not_before.zip(part.clock_error).is_none_or(|(call, error)| call.0 - error <= start.0);
+        let follows_call = self.not_before.zip(part.clock_error).is_none_or(|(call, error)| call.0 - error - FIT_MARGIN_NANOS <= start.0);
         !part.is_blank && (!part.by_gpu || (end.is_none_or(|end| start <= end || cut.is_some()) && self.stamps.map_or(follows_call, is_within)))
     }
 

@@ -9,7 +9,7 @@ use crate::model::process::{CallId, call_id};
 use crate::model::{Cut, LaneId, Span, Time};
 use cclscope_capture::stock::{Captured, ChannelEdge, Stamped, Task};
 use cclscope_capture::{Call, Record, abi};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 /// A call with no task after so long, and none of a later call's either, has bypassed the plugin.
 const TASK_PATIENCE_NANOS: i64 = 50 * QUIET_NANOS;
@@ -39,6 +39,10 @@ pub struct Stock<'a> {
     parts: FxHashMap<(u32, u32), (Vec<Part>, Time)>,
     /// For each communicator: its latest task's launch and execution.
     latest_tasks: FxHashMap<u32, (u32, ExecutionId)>,
+    /// By communicator and channel: the launch that was closed last, and its start.
+    latest_starts: FxHashMap<(u32, u8), (u32, Option<Time>)>,
+    /// The communicators for which the library reads the times of other launches.
+    out_of_step: FxHashSet<u32>,
     /// Calls of the library that aren't operations. A group's end may be about to launch.
     pub open_functions: u32,
     lanes: CommLanes,
@@ -51,8 +55,8 @@ impl<'a> Stock<'a> {
         for captured in context.process.captured.values() {
             captured.stamps.into_iter().for_each(|(tag, _)| in_graphs.entry(tag).or_default().push(captured));
         }
-        let (executions, calls, stamped, replays, parts, latest_tasks, lanes) = Default::default();
-        Stock { context, executions, calls, in_graphs, stamped, replays, parts, latest_tasks, open_functions: 0, lanes, last_settled: Time(0) }
+        let (executions, calls, stamped, replays, parts, latest_tasks, latest_starts, out_of_step, lanes) = Default::default();
+        Stock { context, executions, calls, in_graphs, stamped, replays, parts, latest_tasks, latest_starts, out_of_step, open_functions: 0, lanes, last_settled: Time(0) }
     }
 
     fn execution(&mut self, call: &Call, replay: Option<u32>, time: Time) -> &mut Execution<'a> {
@@ -220,6 +224,20 @@ impl<'a> Stock<'a> {
         self.close(self.executions.keys().copied().collect(), true, output);
     }
 
+    /// The runtime can't always know when the library's proxy thread and its kernels lose step, after which they never
+    /// find it again. It shows when two launches in a row get the same time, or none at all.
+    fn check_step(&mut self, parts: &mut [(Task, Part)]) {
+        let has_none = parts.iter().all(|(_, part)| part.is_blank);
+        for (task, part) in parts.iter_mut().filter(|(_, part)| part.by_gpu || has_none) {
+            let start = (!has_none).then_some(part.interval.start);
+            let before = self.latest_starts.insert((task.call.comm, part.channel), (task.launch, start));
+            if before.is_some_and(|before| before.0 != task.launch && before.1 == start) {
+                self.out_of_step.insert(task.call.comm);
+            }
+            part.is_blank |= self.out_of_step.contains(&task.call.comm);
+        }
+    }
+
     fn close(&mut self, mut over: Vec<ExecutionId>, at_end: bool, output: &mut Output) {
         over.sort_by_key(|id| {
             let execution = &self.executions[id];
@@ -237,6 +255,9 @@ impl<'a> Stock<'a> {
             for &task in &execution.tasks {
                 let (own, _) = self.parts.remove(&(task.call.comm, task.tag)).unwrap_or_default();
                 parts.extend(own.into_iter().map(|part| (task, part)));
+            }
+            if !execution.is_stamped {
+                self.check_step(&mut parts);
             }
             execution.emit(self.context, id.1, parts, bypassed, &mut self.lanes, output);
         }

@@ -3,28 +3,26 @@
 
 use cclscope_capture::stock::Engine;
 use cclscope_capture::{Op, abi::*};
-use std::ffi::{CStr, c_char};
+use std::ffi::c_char;
 
 // Types of events, which are also the bits of the mask. RCCL and NCCL disagree on bit 15, so we never set it.
-const GROUP: u64 = 1;
+pub const GROUP: u64 = 1;
 pub const COLL: u64 = 1 << 1;
 pub const P2P: u64 = 1 << 2;
 pub const PROXY_OP: u64 = 1 << 3;
 pub const PROXY_STEP: u64 = 1 << 4;
 pub const KERNEL_CHANNEL: u64 = 1 << 6;
-const GROUP_API: u64 = 1 << 8;
-const COLL_API: u64 = 1 << 9;
-const P2P_API: u64 = 1 << 10;
+pub const GROUP_API: u64 = 1 << 8;
+pub const COLL_API: u64 = 1 << 9;
+pub const P2P_API: u64 = 1 << 10;
 pub const COPY_ENGINE_COLL: u64 = 1 << 12;
 
-// States of a proxy operation, up to version 3.
+// States of a proxy operation, up to version 3. The one between, here and below, is that of a posted receive.
 pub const OP_SEND_POSTED: u32 = 2;
 pub const OP_SEND_DONE: u32 = 3;
-pub const OP_RECV_POSTED: u32 = 4;
 pub const OP_RECV_DONE: u32 = 5;
 // Of a step.
 pub const STEP_SEND_POSTED: u32 = 9;
-pub const STEP_RECV_POSTED: u32 = 10;
 pub const STEP_RECV_DONE: u32 = 11;
 pub const KERNEL_CHANNEL_END: u32 = 22;
 
@@ -188,44 +186,44 @@ pub struct Task {
     pub stream: usize,
 }
 
-pub enum Event {
-    /// Around a thread's outermost group.
-    GroupCall,
-    /// A send's or a receive's doesn't name its peer.
-    Call { what: Option<Described>, captured: bool },
-    /// Around the tasks of one kernel.
-    Launch,
-    Task(Task),
-    Channel { channel: u8, ticks: Option<u64> },
-    ProxyOp(ProxyOp),
-    ProxyStep,
-    Other,
-}
-
 const UNKNOWN: u8 = u8::MAX;
 
-unsafe fn bytes<'a>(text: Text) -> &'a [u8] {
-    // SAFETY: it is a C string if it isn't null.
-    if text.is_null() { &[] } else { unsafe { CStr::from_ptr(text) }.to_bytes() }
+/// A name's last eight bytes, which tell all of these apart and are quick to compare.
+const fn keys<const N: usize>(names: [&str; N]) -> [u64; N] {
+    let (mut keys, mut index) = ([0; N], 0);
+    while index < N {
+        let (name, mut at) = (names[index].as_bytes(), 0);
+        while at < name.len() {
+            keys[index] = keys[index] << 8 | name[at] as u64;
+            at += 1;
+        }
+        index += 1;
+    }
+    keys
 }
 
-/// The names that the library has for what abi.h numbers. A slice's place in its list is its number.
-const OPS: [&[u8]; 10] = [b"Broadcast", b"Reduce", b"AllGather", b"ReduceScatter", b"AllReduce", b"Send", b"Recv", b"AlltoAll", b"Scatter", b"Gather"];
-const ALGORITHMS: [&[u8]; 7] = [b"TREE", b"RING", b"COLLNET_DIRECT", b"COLLNET_CHAIN", b"NVLS", b"NVLS_TREE", b"PAT"];
-const PROTOCOLS: [&[u8]; 3] = [b"LL", b"LL128", b"SIMPLE"];
+// The library's names for what abi.h numbers, in the order of those numbers.
+const OPS: [u64; 10] = keys(["Broadcast", "Reduce", "AllGather", "ReduceScatter", "AllReduce", "Send", "Recv", "AlltoAll", "Scatter", "Gather"]);
+const ALGORITHMS: [u64; 7] = keys(["TREE", "RING", "COLLNET_DIRECT", "COLLNET_CHAIN", "NVLS", "NVLS_TREE", "PAT"]);
+const PROTOCOLS: [u64; 3] = keys(["LL", "LL128", "SIMPLE"]);
 /// NCCL has a name for every type but `ncclUint8`.
-const DATATYPES: [&[u8]; 12] = [
-    b"ncclInt8", b"Unknown", b"ncclInt32", b"ncclUint32", b"ncclInt64", b"ncclUint64", b"ncclFloat16", b"ncclFloat32",
-    b"ncclFloat64", b"ncclBfloat16", b"ncclFloat8e4m3", b"ncclFloat8e5m2",
-];
+const DATATYPES: [u64; 12] = keys([
+    "ncclInt8", "Unknown", "ncclInt32", "ncclUint32", "ncclInt64", "ncclUint64", "ncclFloat16", "ncclFloat32",
+    "ncclFloat64", "ncclBfloat16", "ncclFloat8e4m3", "ncclFloat8e5m2",
+]);
+
+/// `text` is a C string, or null.
+#[inline(always)]
+unsafe fn number<const N: usize>(names: [u64; N], mut text: Text) -> u8 {
+    let mut key = 0;
+    // SAFETY: it stops at the string's end.
+    while let Some(byte @ 1..) = unsafe { text.cast::<u8>().as_ref() }.copied() {
+        (key, text) = (key << 8 | u64::from(byte), text.wrapping_add(1));
+    }
+    names.iter().position(|&name| name == key).map_or(UNKNOWN, |index| index as u8)
+}
 
 #[inline(always)]
-unsafe fn number<const N: usize>(names: [&[u8]; N], text: Text) -> u8 {
-    // SAFETY: the caller's promise.
-    let text = unsafe { bytes(text) };
-    names.iter().position(|name| *name == text).map_or(UNKNOWN, |index| index as u8)
-}
-
 unsafe fn described(func: Text, count: u64, datatype: Text, peer: i32) -> Described {
     // SAFETY: the caller's promise.
     unsafe { Described { op: Op(number(OPS, func)), count, datatype: number(DATATYPES, datatype), peer } }
@@ -250,14 +248,10 @@ impl Task {
         let algorithm = if what.op.is(CCLSCOPE_OP_SEND) { CCLSCOPE_ALGORITHM_SEND } else { CCLSCOPE_ALGORITHM_RECV };
         Task::new(what, [buffer; 2], Engine::Kernel { algorithm: algorithm as u8, protocol: UNKNOWN }, channels, group)
     }
-
-    /// Its count of channels is no good.
-    fn named(self, hash: u64, rank: i32) -> Task {
-        Task { member: Some((hash, rank as u32)), channels: 0, ..self }
-    }
 }
 
 impl<Traffic> Coll<Traffic> {
+    #[inline(always)]
     unsafe fn task(&self, group: u64) -> Task {
         // SAFETY: the caller's promise.
         unsafe {
@@ -268,78 +262,108 @@ impl<Traffic> Coll<Traffic> {
 }
 
 impl P2p<Text> {
+    #[inline(always)]
     unsafe fn task(&self, group: u64) -> Task {
         // SAFETY: the caller's promise.
         Task::of_p2p(unsafe { described(self.func, self.count, self.datatype, self.peer) }, self.buffer, self.channels, group)
     }
 }
 
-/// The member of a descriptor's union.
-unsafe fn body<'a, const VERSION: u8, Body>(descriptor: *const u8) -> &'a Body {
-    // SAFETY: the caller's promise. The widths of `type` make no difference to what follows it.
-    unsafe {
-        match VERSION {
-            ..8 => &(*descriptor.cast::<Descriptor<u8, (), Body>>()).body,
-            _ => &(*descriptor.cast::<Descriptor<u8, [u64; 2], Body>>()).body,
+/// An event that is starting. Each method is for the types of event that it names.
+#[derive(Clone, Copy)]
+pub struct Event<const VERSION: u8>(*const u8);
+
+impl<const VERSION: u8> Event<VERSION> {
+    /// `descriptor` is null, or valid for this version and so are its strings.
+    pub unsafe fn new(descriptor: *const u8) -> Option<Self> {
+        (!descriptor.is_null()).then_some(Event(descriptor))
+    }
+
+    fn head<Kind>(&self) -> &Descriptor<Kind, (), ()> {
+        // SAFETY: the promise to `new`. The width of `type` makes no difference to what follows it.
+        unsafe { &*self.0.cast() }
+    }
+
+    /// The member of the union.
+    fn body<Body>(&self) -> &Body {
+        // SAFETY: the promise to `new`, and each member is asked for only for its type of event.
+        unsafe {
+            match VERSION {
+                ..8 => &(*self.0.cast::<Descriptor<u8, (), Body>>()).body,
+                _ => &(*self.0.cast::<Descriptor<u8, [u64; 2], Body>>()).body,
+            }
         }
     }
-}
 
-/// The event and its parent's handle. `descriptor` is valid for this version, and so are its strings.
-#[inline(always)]
-pub unsafe fn decode<const VERSION: u8>(descriptor: *const u8) -> (Event, u64) {
-    // SAFETY: the caller's promise, and each member is read only for its type of event.
-    unsafe {
-        let &Descriptor { kind, parent, rank, .. } = &*descriptor.cast::<Descriptor<u8, (), ()>>();
-        let kind = if VERSION < 5 { kind.into() } else { (*descriptor.cast::<Descriptor<u64, (), ()>>()).kind };
-        macro_rules! body {
-            ($type:ty) => {
-                body::<VERSION, $type>(descriptor)
-            };
+    pub fn kind(self) -> u64 {
+        if VERSION < 5 { self.head::<u8>().kind.into() } else { self.head::<u64>().kind }
+    }
+
+    pub fn parent(self) -> u64 {
+        self.head::<u8>().parent
+    }
+
+    /// `COLL_API` or `P2P_API`: what it is, unless it is a send or a receive, whose peer isn't told; and whether it
+    /// goes into a graph.
+    #[inline(always)]
+    pub fn call(self) -> (Option<Described>, bool) {
+        if self.kind() == P2P_API {
+            return (None, self.body::<P2pApi>().captured != 0);
         }
-        let event = match (kind, VERSION) {
-            (GROUP, _) => Event::Launch,
-            (COLL, 1) => {
-                let Named { hash, task: coll, .. } = body!(Named<CollV1>);
-                let engine = Engine::Kernel { algorithm: coll.algorithm, protocol: coll.protocol };
-                let what = described_v1(coll.func, coll.count, coll.datatype, coll.root);
-                Event::Task(Task::new(what, coll.buffers, engine, 0, parent).named(*hash, rank))
+        let call = self.body::<CollApi>();
+        // SAFETY: the promise to `new`.
+        (Some(unsafe { described(call.func, call.count, call.datatype, call.root) }), call.captured != 0)
+    }
+
+    /// `COLL`, `P2P` or `COPY_ENGINE_COLL`.
+    #[inline(always)]
+    pub fn task(self) -> Task {
+        let parent = self.parent();
+        // SAFETY: the promise to `new`.
+        let task = unsafe {
+            match (self.kind(), VERSION) {
+                (COLL, 1) => {
+                    let coll = &self.body::<Named<CollV1>>().task;
+                    let engine = Engine::Kernel { algorithm: coll.algorithm, protocol: coll.protocol };
+                    Task::new(described_v1(coll.func, coll.count, coll.datatype, coll.root), coll.buffers, engine, 0, parent)
+                }
+                (COLL, 2) => self.body::<Named<Coll<u64>>>().task.task(parent),
+                (COLL, 3) => self.body::<Named<Coll<()>>>().task.task(parent),
+                (COLL, 4) => self.body::<Coll<()>>().task(parent),
+                (COLL, _) => {
+                    let Grouped { task, group } = self.body::<Grouped<Coll<()>>>();
+                    let is_symmetric = VERSION >= 7 && self.body::<CollV7>().is_symmetric != 0;
+                    let task = task.task(*group);
+                    if is_symmetric { Task { engine: Engine::SymmetricKernel, ..task } } else { task }
+                }
+                (_, 1) => {
+                    let p2p = &self.body::<Named<P2p<u8>>>().task;
+                    Task::of_p2p(described_v1(p2p.func, p2p.count, p2p.datatype, p2p.peer), p2p.buffer, 0, parent)
+                }
+                (_, 2 | 3) => self.body::<Named<P2p<Text>>>().task.task(parent),
+                (_, 4) => self.body::<P2p<Text>>().task(parent),
+                (P2P, _) => self.body::<P2p<Text>>().task(self.body::<Grouped<P2p<Text>>>().group),
+                _ => {
+                    let coll = self.body::<CopyEngineColl>();
+                    let what = described(coll.func, coll.count, coll.datatype, coll.root);
+                    Task { stream: coll.stream, ..Task::new(what, coll.buffers, Engine::CopyEngine, 0, 0) }
+                }
             }
-            (COLL, 2) => Event::Task(body!(Named<Coll<u64>>).task.task(parent).named(body!(Named<()>).hash, rank)),
-            (COLL, 3) => Event::Task(body!(Named<Coll<()>>).task.task(parent).named(body!(Named<()>).hash, rank)),
-            (COLL, 4) => Event::Task(body!(Coll<()>).task(parent)),
-            (COLL, _) => {
-                let Grouped { task, group } = body!(Grouped<Coll<()>>);
-                let task = task.task(*group);
-                let is_symmetric = VERSION >= 7 && body!(CollV7).is_symmetric != 0;
-                Event::Task(if is_symmetric { Task { engine: Engine::SymmetricKernel, ..task } } else { task })
-            }
-            (P2P, 1) => {
-                let Named { hash, task: p2p, .. } = body!(Named<P2p<u8>>);
-                let what = described_v1(p2p.func, p2p.count, p2p.datatype, p2p.peer);
-                Event::Task(Task::of_p2p(what, p2p.buffer, 0, parent).named(*hash, rank))
-            }
-            (P2P, 2 | 3) => Event::Task(body!(Named<P2p<Text>>).task.task(parent).named(body!(Named<()>).hash, rank)),
-            (P2P, 4) => Event::Task(body!(P2p<Text>).task(parent)),
-            (P2P, _) => Event::Task(body!(P2p<Text>).task(body!(Grouped<P2p<Text>>).group)),
-            (PROXY_OP, _) => Event::ProxyOp(*body!(ProxyOp)),
-            (PROXY_STEP, 4..) => Event::ProxyStep,
-            (KERNEL_CHANNEL, 3) => Event::Channel { channel: *body!(u8), ticks: None },
-            (KERNEL_CHANNEL, 4..) => Event::Channel { channel: body!(KernelChannel).channel, ticks: Some(body!(KernelChannel).ticks) },
-            (GROUP_API, _) => Event::GroupCall,
-            (COLL_API, _) => {
-                let call = body!(CollApi);
-                Event::Call { what: Some(described(call.func, call.count, call.datatype, call.root)), captured: call.captured != 0 }
-            }
-            (P2P_API, _) => Event::Call { what: None, captured: body!(P2pApi).captured != 0 },
-            (COPY_ENGINE_COLL, 6..) => {
-                let coll = body!(CopyEngineColl);
-                let what = described(coll.func, coll.count, coll.datatype, coll.root);
-                Event::Task(Task { stream: coll.stream, ..Task::new(what, coll.buffers, Engine::CopyEngine, 0, 0) })
-            }
-            _ => Event::Other,
         };
-        (event, parent)
+        match VERSION {
+            ..4 => Task { member: Some((self.body::<Named<()>>().hash, self.head::<u8>().rank as u32)), channels: 0, ..task },
+            _ => task,
+        }
+    }
+
+    /// `KERNEL_CHANNEL`: the channel, and the GPU's time.
+    pub fn channel(self) -> (u8, Option<u64>) {
+        (*self.body::<u8>(), (VERSION >= 4).then(|| self.body::<KernelChannel>().ticks))
+    }
+
+    /// `PROXY_OP`.
+    pub fn proxy_op(self) -> ProxyOp {
+        *self.body()
     }
 }
 
@@ -419,7 +443,6 @@ mod tests {
         fields!(lines, 5..=8, "collApi", CollApi: "func" func, "count" count, "datatype" datatype, "root" root, "graphCaptured" captured);
         fields!(lines, 5..=8, "p2pApi", P2pApi: "graphCaptured" captured);
         fields!(lines, 6..=8, "ceColl", CopyEngineColl: "func" func, "count" count, "root" root, "datatype" datatype, "stream" stream);
-        if std::env::var_os("DUMP").is_some() { lines.iter().for_each(|line| println!("L {line}")); }
         let pinned = include_str!("../../../tests/plugin/layout.txt").lines().filter(|line| !line.starts_with('#'));
         assert_eq!(lines, pinned.map(str::to_owned).collect());
     }

@@ -173,18 +173,13 @@ impl Context {
         if matches!(self.owner, Owner::Probes | Owner::Interposers(_)) {
             return Handle::None;
         }
+        self.calls.broadcast_root = None;
         runtime.plugin.switch.hold();
         Handle::Group { slot, holds_switch: true, launch: 0 }
     }
 
-    pub fn end_group(&mut self, runtime: &Runtime) {
-        if let Owner::Plugin(_) = self.owner {
-            self.calls.broadcast_root = None;
-            runtime.plugin.switch.follow_window(runtime, self.mask, self.version);
-        }
-    }
-
-    pub fn call(&mut self, runtime: &Runtime, what: Option<Described>, captured: bool) -> Result<Handle> {
+    #[inline(always)]
+    pub fn call(&mut self, runtime: &Runtime, (what, captured): (Option<Described>, bool)) -> Result<Handle> {
         if let Owner::Undecided = self.owner {
             self.decide(runtime, None)?;
         }
@@ -231,6 +226,7 @@ impl Context {
         }
     }
 
+    #[inline(always)]
     pub fn task(&mut self, runtime: &Runtime, slot: u16, task: &abi::Task, parent: Handle) -> Result<Handle> {
         if let Owner::Undecided = self.owner {
             self.decide(runtime, task.member)?;

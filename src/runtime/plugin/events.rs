@@ -2,11 +2,12 @@
 //! communicator's context. They may run inside a CUDA host callback, so only a copy-engine collective's calls the driver.
 
 use super::abi::{self, Event};
+use super::context::Context;
 use super::handle::Handle;
 use crate::runtime::Runtime;
 use crate::{Result, host_queue};
 use cclscope_capture::stock::{ChannelEdge, ProxyOp, StepSizes, StockEvent};
-use cclscope_capture::{CommRank, HostEvent, Ticks};
+use cclscope_capture::{CommRank, HostEvent, Op, Ticks};
 use std::cell::Cell;
 use std::sync::atomic::{AtomicU32, Ordering};
 
@@ -22,83 +23,112 @@ fn next_id() -> u32 {
     })
 }
 
-fn record_channel(runtime: &Runtime, handle: Handle, is_end: bool, ticks: Option<u64>) {
-    if let Handle::Channel { comm, channel, tag } = handle {
-        host_queue::record_stock(runtime, StockEvent::Channel(ChannelEdge { comm, tag, channel, is_end, ticks: ticks.map(Ticks) }));
-    }
+/// Apart, so that a callback that has nothing to record is a few instructions.
+#[inline(never)]
+fn record_step(runtime: &Runtime, id: u32, is_end: bool, bytes: u64) {
+    host_queue::record_stock(runtime, StockEvent::ProxyStep { id, is_end, bytes });
+}
+
+#[inline(never)]
+fn record_channel(runtime: &Runtime, (comm, channel, tag): (u32, u8, u32), is_end: bool, ticks: Option<u64>) {
+    host_queue::record_stock(runtime, StockEvent::Channel(ChannelEdge { comm, tag, channel, is_end, ticks: ticks.map(Ticks) }));
+}
+
+#[inline(never)]
+fn start_proxy_op(runtime: &Runtime, version: u8, (comm, op, seq): (u32, Op, u32), proxy: abi::ProxyOp) -> Handle {
+    let (id, is_send) = (next_id(), proxy.is_send != 0);
+    let sizes = match version {
+        1 => StepSizes::LateTotal,
+        2 | 3 => StepSizes::Total,
+        _ => StepSizes::Own,
+    };
+    let (pid, channel, peer, steps) = (proxy.pid, proxy.channel, CommRank(proxy.peer as u32), proxy.steps as u32);
+    host_queue::record_stock(runtime, StockEvent::ProxyBegin(ProxyOp { id, pid, comm, op, seq, channel, peer, is_send, steps, sizes }));
+    Handle::ProxyOp { id, is_send }
+}
+
+#[inline(never)]
+fn start_in_context<const VERSION: u8>(runtime: &Runtime, slot: u16, comm: u32, event: Event<VERSION>) -> Result<u64> {
+    let start = |context: &mut Context| match event.kind() {
+        abi::GROUP_API => Ok(context.begin_group(runtime, slot)),
+        abi::COLL_API | abi::P2P_API => context.call(runtime, event.call()),
+        _ => context.task(runtime, slot, &event.task(), Handle::decode(event.parent())),
+    };
+    Ok(runtime.plugin.with_context(slot, Some(comm), start).transpose()?.map_or(0, Handle::encode))
 }
 
 #[inline(always)]
-pub fn start(runtime: &Runtime, version: u8, (slot, comm): (u16, u32), event: Event, parent: Handle) -> Result<Handle> {
-    let plugin = &runtime.plugin;
-    if !runtime.is_recording() {
-        // The channel events must not outlast the recording.
-        if let Event::Launch = event {
-            plugin.with_context(slot, Some(comm), |context| plugin.switch.follow_window(runtime, context.mask, version));
-        }
-        return Ok(Handle::None);
-    }
-    Ok(match (event, parent) {
-        (Event::GroupCall, _) => plugin.with_context(slot, Some(comm), |context| context.begin_group(runtime, slot)).unwrap_or(Handle::None),
+pub fn start<const VERSION: u8>(runtime: &Runtime, slot: u16, comm: u32, event: Event<VERSION>) -> Result<u64> {
+    let (kind, parent) = (event.kind(), event.parent());
+    let handle = if kind == abi::GROUP {
         // Up to version 3, no task is reported unless this has a handle.
-        (Event::Launch, _) => Handle::Group { slot, holds_switch: false, launch: next_id() },
-        (Event::Call { what, captured }, _) => {
-            plugin.with_context(slot, Some(comm), |context| context.call(runtime, what, captured)).unwrap_or(Ok(Handle::None))?
+        Handle::Group { slot, holds_switch: false, launch: next_id() }
+    } else if !runtime.is_recording() {
+        Handle::None
+    } else if kind == abi::PROXY_STEP {
+        match Handle::decode(parent) {
+            Handle::ProxyOp { id, is_send } if VERSION >= 4 => Handle::ProxyStep { id, is_send },
+            _ => Handle::None,
         }
-        (Event::Task(task), _) => {
-            plugin.with_context(slot, Some(comm), |context| context.task(runtime, slot, &task, parent)).unwrap_or(Ok(Handle::None))?
+    } else if kind == abi::PROXY_OP {
+        match Handle::decode(parent) {
+            Handle::Task { op: Some(op), seq, .. } => start_proxy_op(runtime, VERSION, (comm, op, seq), event.proxy_op()),
+            _ => Handle::None,
         }
-        (Event::Channel { channel, ticks }, Handle::Task { tag: tag @ 1.., .. }) => {
-            let handle = Handle::Channel { comm, channel, tag };
-            record_channel(runtime, handle, false, ticks);
-            handle
-        }
-        (Event::ProxyOp(proxy), Handle::Task { op: Some(op), seq, .. }) => {
-            let (id, is_send) = (next_id(), proxy.is_send != 0);
-            let sizes = match version {
-                1 => StepSizes::LateTotal,
-                2 | 3 => StepSizes::Total,
-                _ => StepSizes::Own,
-            };
-            let (pid, channel, peer, steps) = (proxy.pid, proxy.channel, CommRank(proxy.peer as u32), proxy.steps as u32);
-            host_queue::record_stock(runtime, StockEvent::ProxyBegin(ProxyOp { id, pid, comm, op, seq, channel, peer, is_send, steps, sizes }));
-            Handle::ProxyOp { id, is_send }
-        }
-        (Event::ProxyStep, Handle::ProxyOp { id, is_send }) => Handle::ProxyStep { id, is_send },
-        _ => Handle::None,
-    })
+    } else if kind == abi::KERNEL_CHANNEL && VERSION >= 3 {
+        let Handle::Task { tag: tag @ 1.., .. } = Handle::decode(parent) else { return Ok(0) };
+        let (channel, ticks) = event.channel();
+        record_channel(runtime, (comm, channel, tag), false, ticks);
+        Handle::Channel { comm, channel, tag }
+    } else if matches!(kind, abi::COLL | abi::P2P | abi::GROUP_API | abi::COLL_API | abi::P2P_API | abi::COPY_ENGINE_COLL) {
+        return start_in_context(runtime, slot, comm, event);
+    } else {
+        Handle::None
+    };
+    Ok(handle.encode())
 }
 
-#[inline(always)]
-pub fn stop(runtime: &Runtime, version: u8, handle: Handle) {
-    let plugin = &runtime.plugin;
-    match handle {
-        Handle::Group { slot, holds_switch, .. } if holds_switch || version < 5 => {
-            if holds_switch {
-                plugin.switch.release();
-            }
-            plugin.with_context(slot, None, |context| context.end_group(runtime));
-        }
-        _ if !runtime.is_recording() => {}
+#[inline(never)]
+fn stop_recorded(runtime: &Runtime, version: u8, handle: u64) {
+    match Handle::decode(handle) {
         Handle::Call { ends_span: true, .. } => host_queue::record(runtime, HostEvent::CallEnd),
-        Handle::CopyEngine { slot, comm } => _ = plugin.with_context(slot, Some(comm), |context| context.end_copies(runtime)),
-        Handle::Channel { .. } if version < 4 => record_channel(runtime, handle, true, None),
+        Handle::ProxyStep { id, is_send: true } => record_step(runtime, id, true, 0),
         Handle::ProxyOp { id, .. } => host_queue::record_stock(runtime, StockEvent::ProxyEnd { id }),
-        Handle::ProxyStep { id, is_send: true } => host_queue::record_stock(runtime, StockEvent::ProxyStep { id, is_end: true, bytes: 0 }),
+        Handle::Channel { comm, channel, tag } if version < 4 => record_channel(runtime, (comm, channel, tag), true, None),
+        Handle::CopyEngine { slot, comm } => _ = runtime.plugin.with_context(slot, Some(comm), |context| context.end_copies(runtime)),
         _ => {}
     }
 }
 
 #[inline(always)]
-pub fn state(runtime: &Runtime, version: u8, handle: Handle, state: u32, value: impl FnOnce() -> u64) {
-    let (id, is_end) = match (handle, state) {
-        _ if !runtime.is_recording() => return,
-        (Handle::Channel { .. }, abi::KERNEL_CHANNEL_END) if version >= 4 => return record_channel(runtime, handle, true, Some(value())),
-        (Handle::ProxyOp { id, .. }, abi::OP_SEND_POSTED | abi::OP_RECV_POSTED) if version < 4 => (id, false),
-        (Handle::ProxyOp { id, .. }, abi::OP_SEND_DONE | abi::OP_RECV_DONE) if version < 4 => (id, true),
-        (Handle::ProxyStep { id, .. }, abi::STEP_SEND_POSTED | abi::STEP_RECV_POSTED) => (id, false),
-        (Handle::ProxyStep { id, .. }, abi::STEP_RECV_DONE) => (id, true),
-        _ => return,
-    };
-    host_queue::record_stock(runtime, StockEvent::ProxyStep { id, is_end, bytes: value() });
+pub fn stop(runtime: &Runtime, version: u8, handle: u64) {
+    if let Handle::Group { slot, holds_switch, .. } = Handle::decode(handle) {
+        if holds_switch {
+            runtime.plugin.switch.release();
+        }
+        // From version 5 a launch's group may end in another thread. It is all that is left once recording has stopped.
+        if version >= 3 && (holds_switch || version < 5 || !runtime.is_recording()) {
+            runtime.plugin.between_groups(runtime, slot);
+        }
+    } else if !matches!(Handle::decode(handle), Handle::Task { .. }) && runtime.is_recording() {
+        stop_recorded(runtime, version, handle);
+    }
+}
+
+#[inline(always)]
+pub fn state(runtime: &Runtime, version: u8, handle: u64, state: u32, value: impl FnOnce() -> u64) {
+    if !runtime.is_recording() {
+        return;
+    }
+    if version < 4 {
+        if let (Handle::ProxyOp { id, .. }, abi::OP_SEND_POSTED..=abi::OP_RECV_DONE) = (Handle::decode(handle), state) {
+            record_step(runtime, id, matches!(state, abi::OP_SEND_DONE | abi::OP_RECV_DONE), value());
+        }
+    } else if state == abi::KERNEL_CHANNEL_END {
+        if let Handle::Channel { comm, channel, tag } = Handle::decode(handle) {
+            record_channel(runtime, (comm, channel, tag), true, Some(value()));
+        }
+    } else if let (Handle::ProxyStep { id, .. }, abi::STEP_SEND_POSTED..=abi::STEP_RECV_DONE) = (Handle::decode(handle), state) {
+        record_step(runtime, id, state == abi::STEP_RECV_DONE, value());
+    }
 }

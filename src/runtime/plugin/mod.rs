@@ -24,7 +24,7 @@ use cclscope_capture::{self as capture, Call, CommId};
 use context::{Context, Identity, Owner};
 use handle::Handle;
 use std::cell::Cell;
-use std::sync::atomic::{AtomicI32, AtomicU32, Ordering};
+use std::sync::atomic::{AtomicI32, AtomicU8, AtomicU32, Ordering};
 use std::sync::{Arc, Mutex};
 
 const MOST_CONTEXTS: u16 = 4096;
@@ -37,7 +37,11 @@ thread_local! {
 /// On a cache line of its own, since each is used by another thread.
 #[derive(Default)]
 #[repr(align(64))]
-struct Slot(Mutex<Option<Box<Context>>>);
+struct Slot {
+    context: Mutex<Option<Box<Context>>>,
+    /// What `between_groups` last acted on: 0 nothing, 1 a closed window, 2 an open one, 3 the end of the recording.
+    followed: AtomicU8,
+}
 
 pub struct Plugin {
     slots: Box<[Slot]>,
@@ -77,8 +81,23 @@ impl Plugin {
     /// A `handle` makes sure that the slot hasn't gone to another communicator.
     #[inline(always)]
     fn with_context<T>(&self, slot: u16, handle: Option<u32>, body: impl FnOnce(&mut Context) -> T) -> Option<T> {
-        let mut context = os::lock(&self.slots.get(usize::from(slot))?.0);
+        let mut context = os::lock(&self.slots.get(usize::from(slot))?.context);
         context.as_deref_mut().filter(|context| handle.is_none_or(|handle| handle == context.handle)).map(body)
+    }
+
+    /// The moment to follow the window where only the plugin sees the calls, and to end the channel events once the
+    /// recording has stopped.
+    #[inline]
+    fn between_groups(&self, runtime: &Runtime, slot: u16) {
+        let state = if runtime.is_recording() { 1 + u8::from(runtime.control.is_window_open()) } else { 3 };
+        let Some(Slot { followed, .. }) = self.slots.get(usize::from(slot)) else { return };
+        let follow = |context: &mut Context| match context.owner {
+            Owner::Interposers(_) | Owner::Probes if runtime.is_recording() => true,
+            _ => self.switch.follow_window(runtime, context.mask, context.version),
+        };
+        if followed.load(Ordering::Relaxed) != state && self.with_context(slot, None, follow) == Some(true) {
+            followed.store(state, Ordering::Relaxed);
+        }
     }
 
     fn open(&self, runtime: &Runtime, version: u8, address: usize, mask: &'static AtomicI32, identity: Option<Identity>) -> Handle {
@@ -89,8 +108,9 @@ impl Plugin {
         let (owner, calls) = Default::default();
         let mut context = Some(Box::new(Context { handle, version, address, mask, identity, library, device: device.clone(), owner, calls }));
         let place = |slot: &Slot| {
-            let mut slot = os::lock(&slot.0);
-            slot.is_none() && std::mem::replace(&mut *slot, context.take()).is_none()
+            let mut place = os::lock(&slot.context);
+            slot.followed.store(0, Ordering::Relaxed);
+            place.is_none() && std::mem::replace(&mut *place, context.take()).is_none()
         };
         let Some(slot) = self.slots.iter().position(place) else {
             runtime.warn("contexts", format!("the profiler plugin follows only {MOST_CONTEXTS} communicators at a time"));
@@ -116,7 +136,7 @@ impl Plugin {
 
     fn close(&self, runtime: &Runtime, slot: u16, handle: u32) {
         let Some(slot) = self.slots.get(usize::from(slot)) else { return };
-        let Some(context) = os::lock(&slot.0).take_if(|context| context.handle == handle) else { return };
+        let Some(context) = os::lock(&slot.context).take_if(|context| context.handle == handle) else { return };
         if let Owner::Plugin(_) = context.owner {
             runtime.comms.close(runtime, handle);
         }

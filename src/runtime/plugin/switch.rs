@@ -60,13 +60,13 @@ impl Switch {
     }
 
     /// Between groups, where only the plugin sees the calls: it learns of each too late to change the mask for it.
-    pub fn follow_window(&self, runtime: &Runtime, mask: &AtomicI32, version: u8) {
+    /// Returns false if another thread was in the way.
+    pub fn follow_window(&self, runtime: &Runtime, mask: &AtomicI32, version: u8) -> bool {
         let wanted = runtime.is_recording() && runtime.control.is_window_open() && super::has_channels(runtime, version);
         // Before version 5 nothing tells of a graph.
         let may_start = !runtime.control.has_seen_call() || (version >= 5 && !self.any_out_of_step.load(Ordering::Relaxed));
-        if if wanted { may_start } else { !self.stays_on.load(Ordering::Relaxed) } {
-            self.flip(mask, wanted, 0);
-        }
+        let may_change = if wanted { may_start } else { !self.stays_on.load(Ordering::Relaxed) };
+        !may_change || self.flip(mask, wanted, 0) == wanted
     }
 
     /// Only the plugin has seen a call go into a graph.

@@ -70,27 +70,24 @@ extern "C" fn init_v5<const VERSION: u8>(context: Option<&mut u64>, hash: u64, m
 
 unsafe extern "C" fn start<const VERSION: u8>(context: u64, handle: Option<&mut u64>, descriptor: *const u8) -> i32 {
     if let Some(handle) = handle {
-        *handle = runtime::if_started(|runtime| match Handle::decode(context) {
-            Handle::Context { slot, comm } if !descriptor.is_null() => {
-                // SAFETY: the library keeps to this version of the ABI.
-                let (event, parent) = unsafe { abi::decode::<VERSION>(descriptor) };
-                Ok(events::start(runtime, VERSION, (slot, comm), event, Handle::decode(parent))?.encode())
-            }
-            _ => Ok(0),
-        });
+        // SAFETY: the library keeps to this version of the ABI.
+        *handle = match (Handle::decode(context), unsafe { abi::Event::<VERSION>::new(descriptor) }) {
+            (Handle::Context { slot, comm }, Some(event)) => runtime::if_started(|runtime| events::start(runtime, slot, comm, event)),
+            _ => 0,
+        };
     }
     0
 }
 
 extern "C" fn stop<const VERSION: u8>(handle: u64) -> i32 {
-    runtime::if_started(|runtime| Ok(events::stop(runtime, VERSION, Handle::decode(handle))));
+    runtime::if_started(|runtime| Ok(events::stop(runtime, VERSION, handle)));
     0
 }
 
 unsafe extern "C" fn state<const VERSION: u8>(handle: u64, state: u32, arguments: *const u8) -> i32 {
     // SAFETY: as in `start`.
     let value = || unsafe { abi::state_value::<VERSION>(arguments) }.unwrap_or(0);
-    runtime::if_started(|runtime| Ok(events::state(runtime, VERSION, Handle::decode(handle), state, value)));
+    runtime::if_started(|runtime| Ok(events::state(runtime, VERSION, handle, state, value)));
     0
 }
 

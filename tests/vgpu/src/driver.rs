@@ -5,10 +5,13 @@ use crate::stream::Stream;
 use crate::{device, memory};
 use std::cell::RefCell;
 use std::ffi::{CStr, c_char, c_void};
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 const NO_DEVICE: i32 = 100;
 const INVALID_DEVICE: i32 = 101;
 const NOT_FOUND: i32 = 500;
+
+static REGISTERED: AtomicUsize = AtomicUsize::new(0);
 
 thread_local! {
     /// The devices that were current before each `cuCtxPushCurrent`.
@@ -68,7 +71,12 @@ export! {
     fn cuCtxGetId(context: usize, id: *mut u64) { *id = context as u64 }
 
     fn cuMemAlloc_v2(address: *mut usize, size: usize) { *address = memory::allocate(size) }
-    fn cuMemHostRegister_v2(_: usize, _: usize, _: u32) { crate::graph::check_allocation() }
+    fn cuMemHostRegister_v2(_: usize, size: usize, _: u32) {
+        crate::graph::check_allocation();
+        REGISTERED.fetch_add(size, Ordering::Relaxed);
+    }
+    // Not CUDA's: how much was pinned through that function, which NCCL doesn't use.
+    fn vgpuRegisteredBytes(size: *mut usize) { *size = REGISTERED.load(Ordering::Relaxed) }
     fn cuMemHostGetDevicePointer_v2(address: *mut usize, host: usize, _: u32) { *address = host }
     fn cuMemGetAllocationGranularity(size: *mut usize) { *size = 2 << 20 }
     fn cuMemGetAddressRange_v2(base: *mut usize, size: *mut usize, address: usize) {

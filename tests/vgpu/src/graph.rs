@@ -23,6 +23,9 @@ pub struct Graph {
 /// A "user object": a function and its argument.
 pub struct Destructor(extern "C" fn(usize), usize);
 
+#[repr(C)]
+pub struct HostNode(extern "C" fn(usize), usize);
+
 /// Captures in progress that forbid other threads to allocate.
 static GLOBAL_CAPTURES: AtomicU32 = AtomicU32::new(0);
 
@@ -94,6 +97,13 @@ export! {
     fn cudaStreamUpdateCaptureDependencies() {}
     fn cudaGraphAddEventRecordNode(_: usize, graph: &Graph, _: usize, _: usize, event: &'static Event) {
         graph.add(move |stream| event.record(stream));
+    }
+    fn cudaGraphAddEventWaitNode(_: usize, graph: &Graph, _: usize, _: usize, event: &'static Event) {
+        graph.add(move |stream| event.hold_up(stream, false));
+    }
+    fn cudaGraphAddHostNode(_: usize, graph: &Graph, _: usize, _: usize, node: &HostNode) {
+        let HostNode(function, argument) = *node;
+        graph.add(move |stream| stream.push(move || function(argument)));
     }
     fn cudaUserObjectCreate(object: *mut *mut Destructor, argument: usize, function: extern "C" fn(usize)) {
         *object = Box::into_raw(Box::new(Destructor(function, argument)));
