@@ -1,5 +1,5 @@
 // Sweeps NCCL's or RCCL's operations over sizes, checks every element, and prints the times. It knows nothing of
-// cclscope: run it with an instrumented library and CCLSCOPE_DIR set.
+// cclscope: run it under `cclscope run`.
 #if defined(__HIPCC__) || defined(__HIP_PLATFORM_AMD__)
 #include <rccl/rccl.h>
 #else

@@ -113,6 +113,17 @@ pub enum StockEvent {
     Channel(ChannelEdge),
     ProxyBegin(ProxyOp),
     /// An operation's steps end in the order in which they were posted.
-    ProxyStep { id: u32, is_end: bool, bytes: u64 },
-    ProxyEnd { id: u32 },
+    ProxyStep {
+        id: u32,
+        is_end: bool,
+        bytes: u64,
+    },
+    ProxyEnd {
+        id: u32,
+    },
+    /// A running total, which may not start at 0.
+    ProxyTotal {
+        id: u32,
+        bytes: u64,
+    },
 }

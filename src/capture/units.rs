@@ -61,7 +61,11 @@ impl Op {
     /// Whether a call of it names a peer or a root.
     pub fn has_peer(self) -> bool {
         use abi::{CCLSCOPE_OP_BROADCAST, CCLSCOPE_OP_GATHER, CCLSCOPE_OP_REDUCE, CCLSCOPE_OP_SCATTER};
-        self.is_p2p() || matches!(self.0.into(), CCLSCOPE_OP_BROADCAST | CCLSCOPE_OP_REDUCE | CCLSCOPE_OP_SCATTER | CCLSCOPE_OP_GATHER)
+        self.is_p2p()
+            || matches!(
+                self.0.into(),
+                CCLSCOPE_OP_BROADCAST | CCLSCOPE_OP_REDUCE | CCLSCOPE_OP_SCATTER | CCLSCOPE_OP_GATHER
+            )
     }
 
     /// Whether its count is per rank, so that its size is that many times larger.

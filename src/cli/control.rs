@@ -23,9 +23,16 @@ pub fn run(args: Args, record: bool) -> Result<()> {
     let last = std::fs::read_to_string(&path).ok().and_then(|text| Order::decode(&text)).map_or(0, |order| order.given);
     let given = (SystemTime::UNIX_EPOCH.elapsed()?.as_nanos() as i64).max(last.saturating_add(1));
     let mut file = Replacement::new(&path)?;
-    file.write_all(Order { record, given }.encode().as_bytes()).with_context(|| format!("can't write {}", path.display()))?;
+    file.write_all(Order { record, given }.encode().as_bytes())
+        .with_context(|| format!("can't write {}", path.display()))?;
     file.finish()?;
-    let (verb, graphs) = if record { ("record", "was not being timed stays unseen") } else { ("pause", "was being timed goes on recording") };
-    super::say(&format!("Told the job that writes to {folder}, if one runs, to {verb}. A graph that was captured while it {graphs}."));
+    let (verb, graphs) = if record {
+        ("record", "was not being timed stays unseen")
+    } else {
+        ("pause", "was being timed goes on recording")
+    };
+    super::say(&format!(
+        "Told the job that writes to {folder}, if one runs, to {verb}. A graph that was captured while it {graphs}."
+    ));
     Ok(())
 }

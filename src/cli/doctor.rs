@@ -17,10 +17,18 @@ fn depth(library: &LibraryFile) -> String {
     let basis = "every call, with its GPU time";
     let deeper = "For what happens inside kernels, build it after `cclscope patch`";
     match library.version.unwrap_or([0; 3]) {
-        _ if library.has_probes => format!("instrumented: {basis}, its channels and network steps, and the primitives, waits and copies inside kernels"),
-        version if version < [2, 23, 0] => format!("stock, through the interposers: {basis}. Algorithms, channels and network steps need 2.23 or later. {deeper}"),
-        version if version < [2, 26, 0] => format!("stock, through the interposers and the profiler plugin: {basis}, algorithm and network steps. Channels need 2.26 or later. {deeper}"),
-        _ => format!("stock, through the interposers and the profiler plugin: {basis}, algorithm, channels and network steps. {deeper}"),
+        _ if library.has_probes => format!(
+            "instrumented: {basis}, its channels and network steps, and the primitives, waits and copies inside kernels"
+        ),
+        version if version < [2, 23, 0] => format!(
+            "stock, through the interposers: {basis}. Algorithms, channels and network steps need 2.23 or later. {deeper}"
+        ),
+        version if version < [2, 26, 0] => format!(
+            "stock, through the interposers and the profiler plugin: {basis}, algorithm and network steps. Channels need 2.26 or later. {deeper}"
+        ),
+        _ => format!(
+            "stock, through the interposers and the profiler plugin: {basis}, algorithm, channels and network steps. {deeper}"
+        ),
     }
 }
 
@@ -50,9 +58,13 @@ fn tell_drivers() {
 fn tell_settings() {
     let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
     if let Some(plugin) = variable("NCCL_PROFILER_PLUGIN").filter(|plugin| !plugin.contains(install::RUNTIME)) {
-        say(&format!("Note: NCCL_PROFILER_PLUGIN={plugin} is left in place, so a stock library shows no algorithms, channels or network steps."));
+        say(&format!(
+            "Note: NCCL_PROFILER_PLUGIN={plugin} is left in place, so a stock library shows no algorithms, channels or network steps."
+        ));
     }
-    if variable("CUDA_DEVICE_MAX_CONNECTIONS").is_some_and(|count| count.trim() == "1") && variable("CCLSCOPE_TIMING").is_none() {
+    if variable("CUDA_DEVICE_MAX_CONNECTIONS").is_some_and(|count| count.trim() == "1")
+        && variable("CCLSCOPE_TIMING").is_none()
+    {
         say("Note: with CUDA_DEVICE_MAX_CONNECTIONS=1 a stock library is timed only through the plugin's channels. \
              CCLSCOPE_TIMING=stream,plugin also times graphs and older libraries.");
     }
@@ -69,7 +81,10 @@ pub fn run(args: Args) -> Result<()> {
                 say("Library: none that the loader or python3 finds. A job may bring its own: name it with --nccl.");
             }
             for (path, found_by) in found {
-                LibraryFile::read(&path).map_or_else(|error| say(&format!("Library: {error:#}")), |library| tell_library(&library, found_by));
+                LibraryFile::read(&path).map_or_else(
+                    |error| say(&format!("Library: {error:#}")),
+                    |library| tell_library(&library, found_by),
+                );
             }
         }
     }

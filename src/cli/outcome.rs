@@ -78,7 +78,10 @@ pub fn tell(folder: &Path, run: &str, command: &OsStr) -> Result<()> {
     let (streams, warnings) = crate::input::read(&files)?;
     let timeline = Timeline::new(streams, None, warnings)?;
     for Library { name, path, through } in timeline.libraries() {
-        say(&format!("the job used {name}{}, recorded through {through}.", if path.is_empty() { path } else { format!(" ({path})") }));
+        say(&format!(
+            "the job used {name}{}, recorded through {through}.",
+            if path.is_empty() { path } else { format!(" ({path})") }
+        ));
     }
     let (what, warnings) = if timeline.size() > MOST_COUNTED_BYTES {
         (counted(timeline.events(), "event", "events"), timeline.process_warnings())
@@ -90,13 +93,21 @@ pub fn tell(folder: &Path, run: &str, command: &OsStr) -> Result<()> {
             (counts.transfers, "network step", "network steps"),
             (counts.own, "span of your own", "spans of your own"),
         ];
-        let mut parts = vec![counted(counts.calls, "call", "calls"), counted(counts.timed, "operation with GPU times", "operations with GPU times")];
-        parts.extend(further.into_iter().filter(|(count, ..)| *count > 0).map(|(count, one, many)| counted(count, one, many)));
+        let mut parts = vec![
+            counted(counts.calls, "call", "calls"),
+            counted(counts.timed, "operation with GPU times", "operations with GPU times"),
+        ];
+        parts.extend(
+            further.into_iter().filter(|(count, ..)| *count > 0).map(|(count, one, many)| counted(count, one, many)),
+        );
         (parts.join(", "), summary.warnings)
     };
     // The job's processes have printed their own.
     let printed = timeline.runtime_warnings();
-    warnings.iter().filter(|warning| !printed.iter().any(|text| warning.ends_with(text))).for_each(|warning| super::warn(warning));
+    warnings
+        .iter()
+        .filter(|warning| !printed.iter().any(|text| warning.ends_with(text)))
+        .for_each(|warning| super::warn(warning));
     let (ranks, folder) = (counted(timeline.ranks().len() as u64, "rank", "ranks"), folder.display());
     say(&format!("captured on {ranks}: {what} ({size}). Next: cclscope trace {folder} -o trace.json"));
     Ok(())

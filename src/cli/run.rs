@@ -11,8 +11,10 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 #[derive(clap::Args)]
-#[command(after_help = "Further settings are variables: CCLSCOPE_DELAY, CCLSCOPE_DURATION, CCLSCOPE_SAMPLE, CCLSCOPE_MAX_MB and \
-                        others, in docs/settings.md.\n\nExample:\n  cclscope run -o capture -- torchrun --nproc-per-node 8 train.py")]
+#[command(
+    after_help = "Further settings are variables: CCLSCOPE_DELAY, CCLSCOPE_DURATION, CCLSCOPE_SAMPLE, CCLSCOPE_MAX_MB and \
+                        others, in docs/settings.md.\n\nExample:\n  cclscope run -o capture -- torchrun --nproc-per-node 8 train.py"
+)]
 pub struct Args {
     /// The folder for the capture
     #[arg(short, long, value_name = "DIR")]
@@ -47,7 +49,8 @@ fn preload_list(libraries: &[&Path]) -> Result<OsString> {
     let theirs = std::env::var_os("LD_PRELOAD").filter(|list| !list.is_empty());
     let mut list: Vec<OsString> = libraries.iter().map(OsString::from).collect();
     // A sanitizer's runtime insists on being first.
-    let place = if theirs.as_ref().is_some_and(|list| list.to_string_lossy().contains("san.so")) { 0 } else { list.len() };
+    let place =
+        if theirs.as_ref().is_some_and(|list| list.to_string_lossy().contains("san.so")) { 0 } else { list.len() };
     list.splice(place..place, theirs);
     Ok(list.join(":".as_ref()))
 }
@@ -57,7 +60,8 @@ pub fn run(args: Args) -> Result<u8> {
     let runtime = install::find(install::RUNTIME)?;
     let chosen = args.nccl.as_deref().map(LibraryFile::read).transpose()?;
     let mut job = Command::new(&args.command[0]);
-    let libraries: Vec<&Path> = [runtime.as_path()].into_iter().chain(chosen.iter().map(|chosen| chosen.path.as_path())).collect();
+    let libraries: Vec<&Path> =
+        [runtime.as_path()].into_iter().chain(chosen.iter().map(|chosen| chosen.path.as_path())).collect();
     job.args(&args.command[1..]).env("LD_PRELOAD", preload_list(&libraries)?);
     if let Some(chosen) = &chosen {
         chosen.check_loads()?;
@@ -66,7 +70,9 @@ pub fn run(args: Args) -> Result<u8> {
     let folder = prepare(&args.output).with_context(|| format!("can't write to {}", args.output.display()))?;
     // Other hosts' jobs may write to the same folder, and earlier ones have.
     let run = format!("r{:08x}", RandomState::new().hash_one(std::process::id()) as u32);
-    job.env("CCLSCOPE_DIR", &folder).env(RUN_VARIABLE, &run).envs(args.events.map(|events| ("CCLSCOPE_EVENTS", events)));
+    job.env("CCLSCOPE_DIR", &folder)
+        .env(RUN_VARIABLE, &run)
+        .envs(args.events.map(|events| ("CCLSCOPE_EVENTS", events)));
 
     let status = supervise::run(&mut job).with_context(|| format!("can't run {}", args.command[0].display()))?;
     if let Err(error) = outcome::tell(&args.output, &run, &args.command[0]) {

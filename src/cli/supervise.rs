@@ -5,8 +5,17 @@ use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::Command;
 
 /// These stop a process or tell of its own fault, and so are not for passing on.
-const OWN_SIGNALS: [i32; 9] =
-    [libc::SIGTSTP, libc::SIGTTIN, libc::SIGTTOU, libc::SIGSEGV, libc::SIGBUS, libc::SIGFPE, libc::SIGILL, libc::SIGTRAP, libc::SIGSYS];
+const OWN_SIGNALS: [i32; 9] = [
+    libc::SIGTSTP,
+    libc::SIGTTIN,
+    libc::SIGTTOU,
+    libc::SIGSEGV,
+    libc::SIGBUS,
+    libc::SIGFPE,
+    libc::SIGILL,
+    libc::SIGTRAP,
+    libc::SIGSYS,
+];
 
 /// Returns its exit status, which for a signal is 128 and the signal's number, as in a shell.
 pub fn run(job: &mut Command) -> io::Result<u8> {
@@ -36,7 +45,9 @@ pub fn run(job: &mut Command) -> io::Result<u8> {
                 let mut info: libc::siginfo_t = std::mem::zeroed();
                 let signal = libc::sigwaitinfo(&awaited, &mut info);
                 // A terminal's keys signal all of its foreground group, and so the job too.
-                let is_typed = info.si_code == libc::SI_KERNEL && signal != libc::SIGHUP && libc::getpgid(child.id() as i32) == libc::getpgrp();
+                let is_typed = info.si_code == libc::SI_KERNEL
+                    && signal != libc::SIGHUP
+                    && libc::getpgid(child.id() as i32) == libc::getpgrp();
                 if signal > 0 && signal != libc::SIGCHLD && !is_typed {
                     libc::kill(child.id() as i32, signal);
                 }

@@ -1,6 +1,8 @@
 //! The Trace Event Format's JSON, for Perfetto: a process for each rank, and a thread for each lane.
 
-use crate::model::{Category, Cut, Evidence, JoinKey, Lane, LaneId, LaneKind, Peer, RankInfo, Sink, Span, Summary, Time, TimedBy};
+use crate::model::{
+    Category, Cut, Evidence, JoinKey, Lane, LaneId, LaneKind, Peer, RankInfo, Sink, Span, Summary, Time, TimedBy,
+};
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde_json::json;
 use std::io::{self, Write};
@@ -322,7 +324,9 @@ impl Text {
         });
         timed_by.into_iter().for_each(|word| _ = self.key("timed_by").string(word));
         let Evidence { shared, end_is_lower_bound, bypassed_plugin, .. } = span.evidence;
-        for (key, holds) in [("shared", shared), ("end_is_lower_bound", end_is_lower_bound), ("bypassed_plugin", bypassed_plugin)] {
+        for (key, holds) in
+            [("shared", shared), ("end_is_lower_bound", end_is_lower_bound), ("bypassed_plugin", bypassed_plugin)]
+        {
             if holds {
                 self.key(key).raw("true");
             }

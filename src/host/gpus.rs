@@ -23,7 +23,13 @@ const APIS: [Api; 2] = [
         name: |version| format!("CUDA {}.{}", version / 1000, version % 1000 / 10),
     },
     Api {
-        files: &["libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so.5", "libamdhip64.so", "/opt/rocm/lib/libamdhip64.so"],
+        files: &[
+            "libamdhip64.so.7",
+            "libamdhip64.so.6",
+            "libamdhip64.so.5",
+            "libamdhip64.so",
+            "/opt/rocm/lib/libamdhip64.so",
+        ],
         functions: ["hipRuntimeGetVersion", "hipInit", "hipGetDeviceCount", "hipDeviceGetName"],
         name: |version| format!("HIP {}.{}", version / 10_000_000, version / 100_000 % 100),
     },
@@ -31,7 +37,9 @@ const APIS: [Api; 2] = [
 
 fn ask(api: &Api) -> Option<Driver> {
     let [version_of, init, count_of, name_of] = api.functions;
-    let check = |function: &str, status: i32| if status == 0 { Ok(()) } else { Err(format!("{function} fails with error {status}")) };
+    let check = |function: &str, status: i32| {
+        if status == 0 { Ok(()) } else { Err(format!("{function} fails with error {status}")) }
+    };
     // SAFETY: these are the functions' types, each gets the memory that it expects, and the library stays loaded.
     unsafe {
         let library = Box::leak(Box::new(api.files.iter().find_map(|&file| Library::new(file).ok())?));
@@ -45,7 +53,9 @@ fn ask(api: &Api) -> Option<Driver> {
             check(name_of, get_name(text.as_mut_ptr(), 255, ordinal))?;
             Ok(CStr::from_ptr(text.as_ptr()).to_string_lossy().into_owned())
         };
-        let gpus = check(init, start(0)).and_then(|()| check(count_of, get_count(&mut count))).and_then(|()| (0..count).map(name).collect());
+        let gpus = check(init, start(0))
+            .and_then(|()| check(count_of, get_count(&mut count)))
+            .and_then(|()| (0..count).map(name).collect());
         Some(Driver { name: (api.name)(version), gpus })
     }
 }

@@ -23,7 +23,8 @@ pub struct LibraryFile {
 fn version_in(bytes: &[u8], family: &str) -> Option<[u32; 3]> {
     let banner = format!("{family} version ");
     memmem::find_iter(bytes, &banner).find_map(|at| {
-        let rest = String::from_utf8_lossy(&bytes[at + banner.len()..bytes.len().min(at + banner.len() + 24)]).into_owned();
+        let rest =
+            String::from_utf8_lossy(&bytes[at + banner.len()..bytes.len().min(at + banner.len() + 24)]).into_owned();
         let mut numbers = rest.trim_start_matches([':', ' ']).splitn(4, |c: char| !c.is_ascii_digit()).map(str::parse);
         Some([numbers.next()?.ok()?, numbers.next()?.ok()?, numbers.next()?.ok()?])
     })
@@ -34,20 +35,28 @@ impl LibraryFile {
         let shown = path.display();
         ensure!(path.metadata().with_context(|| format!("can't read {shown}"))?.is_file(), "{shown} is not a file");
         // SAFETY: it is only read, and nobody rewrites a library in place while using it.
-        let bytes = std::fs::File::open(path).and_then(|file| unsafe { memmap2::Mmap::map(&file) }).with_context(|| format!("can't read {shown}"))?;
+        let bytes = std::fs::File::open(path)
+            .and_then(|file| unsafe { memmap2::Mmap::map(&file) })
+            .with_context(|| format!("can't read {shown}"))?;
         let elf = ElfFile64::<Endianness>::parse(&bytes[..]).ok().filter(|elf| elf.kind() == ObjectKind::Dynamic);
         let elf = elf.ok_or_else(|| anyhow!("{shown} is not a shared library"))?;
-        let has_api = elf.dynamic_symbols().any(|symbol| !symbol.is_undefined() && symbol.name() == Ok("ncclCommInitRank"));
-        ensure!(has_api, "{shown} is not NCCL or RCCL: it has no ncclCommInitRank");
+        let has_api =
+            elf.dynamic_symbols().any(|symbol| !symbol.is_undefined() && symbol.name() == Ok("ncclGetUniqueId"));
+        ensure!(has_api, "{shown} is not NCCL or RCCL: it has no ncclGetUniqueId");
         // Most of the file is kernels.
-        let text = elf.section_by_name(".rodata").and_then(|section| object::ObjectSection::data(&section).ok()).unwrap_or(&bytes);
+        let text = elf
+            .section_by_name(".rodata")
+            .and_then(|section| object::ObjectSection::data(&section).ok())
+            .unwrap_or(&bytes);
         let family = if version_in(text, "RCCL").is_some() { "RCCL" } else { "NCCL" };
         let has_probes = memmem::find(text, b"cclscope_get_api").is_some();
         Ok(LibraryFile { path: std::path::absolute(path)?, family, version: version_in(text, family), has_probes })
     }
 
     pub fn name(&self) -> String {
-        let version = self.version.map_or("of an unknown version".to_owned(), |[major, minor, patch]| format!("{major}.{minor}.{patch}"));
+        let version = self
+            .version
+            .map_or("of an unknown version".to_owned(), |[major, minor, patch]| format!("{major}.{minor}.{patch}"));
         format!("{} {version}", self.family)
     }
 
@@ -55,8 +64,14 @@ impl LibraryFile {
     pub fn check_loads(&self) -> Result<()> {
         let ran = Command::new(std::env::current_exe()?).arg("--version").env("LD_PRELOAD", &self.path).output()?;
         let complaint = String::from_utf8_lossy(&ran.stderr);
-        let cause = complaint.split_once("error while loading shared libraries: ").map_or(&*complaint, |(_, cause)| cause);
-        ensure!(ran.status.success() && !complaint.contains("cannot be preloaded"), "{} doesn't load: {}", self.path.display(), cause.trim());
+        let cause =
+            complaint.split_once("error while loading shared libraries: ").map_or(&*complaint, |(_, cause)| cause);
+        ensure!(
+            ran.status.success() && !complaint.contains("cannot be preloaded"),
+            "{} doesn't load: {}",
+            self.path.display(),
+            cause.trim()
+        );
         Ok(())
     }
 }
@@ -73,7 +88,9 @@ pub fn search() -> Vec<(PathBuf, &'static str)> {
     for name in NAMES {
         let mut loader = Command::new(std::env::current_exe().unwrap_or_default());
         let listed = lines_of(loader.arg("--version").env("LD_TRACE_LOADED_OBJECTS", "1").env("LD_PRELOAD", name));
-        let path = listed.iter().find_map(|line| Some(line.trim().strip_prefix(name)?.strip_prefix(" => ")?.rsplit_once(" (")?.0));
+        let path = listed
+            .iter()
+            .find_map(|line| Some(line.trim().strip_prefix(name)?.strip_prefix(" => ")?.rsplit_once(" (")?.0));
         found.extend(path.map(|path| (PathBuf::from(path), "found by the loader")));
     }
     let folders = lines_of(Command::new("python3").args(["-c", "import sys; print(*sys.path, sep='\\n')"]));
@@ -81,7 +98,11 @@ pub fn search() -> Vec<(PathBuf, &'static str)> {
         let path = folders.iter().map(|folder| Path::new(folder).join(name)).find(|path| path.is_file());
         found.extend(path.map(|path| (path, "among python3's packages, where PyTorch takes it from")));
     }
-    found.extend(Some(PathBuf::from("/opt/rocm/lib/librccl.so.1")).filter(|path| path.is_file()).map(|path| (path, "in ROCm's folder")));
+    found.extend(
+        Some(PathBuf::from("/opt/rocm/lib/librccl.so.1"))
+            .filter(|path| path.is_file())
+            .map(|path| (path, "in ROCm's folder")),
+    );
     let mut seen = std::collections::HashSet::new();
     found.retain(|(path, _)| seen.insert(path.canonicalize().ok()));
     found

@@ -179,7 +179,8 @@ impl Span<'_> {
     pub fn bandwidth(&self) -> Option<f64> {
         let Evidence { timed_by, shared, end_is_lower_bound, .. } = self.evidence;
         let has_own_times = !shared && !end_is_lower_bound && timed_by != Some(TimedBy::Proxy);
-        let moves_data = has_own_times && !matches!(self.category, Category::Call | Category::Group | Category::Wait | Category::Proxy);
+        let moves_data = has_own_times
+            && !matches!(self.category, Category::Call | Category::Group | Category::Wait | Category::Proxy);
         let bytes =
             self.bytes.filter(|&bytes| moves_data && bytes > 0 && self.cut.is_none() && self.end > self.start)?;
         Some(bytes as f64 / (self.end.0 - self.start.0) as f64)

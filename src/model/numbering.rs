@@ -68,7 +68,11 @@ impl Survey {
             series.captured.sort_unstable();
             series.captured.dedup();
         }
-        (!numbering.series.is_empty()).then(|| Survey { numbering, starts: FxHashMap::default(), calls: FxHashMap::default() })
+        (!numbering.series.is_empty()).then(|| Survey {
+            numbering,
+            starts: FxHashMap::default(),
+            calls: FxHashMap::default(),
+        })
     }
 
     pub fn finish(mut self) -> Numbering {

@@ -78,7 +78,10 @@ impl Timeline {
 
     /// As the chunks' headers count them.
     pub fn events(&self) -> u64 {
-        self.processes.iter().flat_map(|process| &process.chunks).fold(0, |sum, chunk| sum.saturating_add(chunk.header.events))
+        self.processes
+            .iter()
+            .flat_map(|process| &process.chunks)
+            .fold(0, |sum, chunk| sum.saturating_add(chunk.header.events))
     }
 
     /// What the job's processes told the user themselves.
@@ -93,9 +96,7 @@ impl Timeline {
 
     fn survey(&self) -> Option<Survey> {
         Survey::new(
-            self.processes
-                .iter()
-                .flat_map(|process| process.graph_calls().filter_map(|call| process.operation(call))),
+            self.processes.iter().flat_map(|process| process.graph_calls().filter_map(|call| process.operation(call))),
         )
     }
 
@@ -150,8 +151,14 @@ impl Timeline {
         warn(tally.lost_events, "events that were lost, each marked where it happened");
         warn(tally.unfinished, "spans that were still open when the capture ended, drawn up to there and marked");
         warn(tally.never_started, "operations that were launched and have no record from the GPU");
-        warn(tally.wrong_channel_times, "channels left out, since the library gave them a time of zero or another launch's");
-        warn(tally.strange_proxy_operations, "proxy operations left out, since the process that they ran for is not in the capture");
+        warn(
+            tally.wrong_channel_times,
+            "channels left out, since the library gave them a time of zero or another launch's",
+        );
+        warn(
+            tally.strange_proxy_operations,
+            "proxy operations left out, since the process that they ran for is not in the capture",
+        );
         let without = |reason| tally.details.get(&reason).copied().unwrap_or(0);
         warn(
             without(Detail::TooLarge),
@@ -179,7 +186,8 @@ impl Timeline {
         if self.processes.iter().any(|process| process.was_paused) {
             return "nothing happened while it was recording (see CCLSCOPE_DELAY, CCLSCOPE_DURATION and `cclscope start`)".to_owned();
         }
-        let events = self.processes.iter().fold(EventMask::default(), |all, process| all.with(process.info.events.0.into()));
+        let events =
+            self.processes.iter().fold(EventMask::default(), |all, process| all.with(process.info.events.0.into()));
         let chosen = if events.0 == 0 { "none".to_owned() } else { events.names().join(",") };
         format!(
             "CCLSCOPE_EVENTS was {chosen}, and no such event happened (net needs ranks on several hosts and probes or the \

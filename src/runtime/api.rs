@@ -103,7 +103,8 @@ unsafe extern "C" fn comm_open(info: *const abi::cclscope_comm_info, channels: *
                 runtime.watchlist.found_probes();
             }
             let device = runtime.device(backend(info.backend)?)?;
-            let (handle, id, rank, path) = (comms::claim_handle(), CommId(info.id), CommRank(info.rank), path.unwrap_or_default());
+            let (handle, id, rank, path) =
+                (comms::claim_handle(), CommId(info.id), CommRank(info.rank), path.unwrap_or_default());
             let meta = capture::Comm { handle, id, rank, size: info.size, library, path, ..Default::default() };
             runtime.start_using(&runtime.comms.open(runtime, meta, device, channels)?.device);
             Ok(handle)

@@ -138,7 +138,14 @@ impl Comm {
     /// Gives a call its `seq`, and says which of its events to record. That depends on nothing but the calls so far,
     /// so all ranks agree, unless the recording is paused.
     #[inline]
-    pub fn number(&self, runtime: &Runtime, op: Op, datatype: u8, bytes: u64, peer: Option<CommRank>) -> (Call, EventMask) {
+    pub fn number(
+        &self,
+        runtime: &Runtime,
+        op: Op,
+        datatype: u8,
+        bytes: u64,
+        peer: Option<CommRank>,
+    ) -> (Call, EventMask) {
         runtime.control.saw_call();
         let mut state = os::lock(&self.state);
         let next_seq = state.next_seq(op, peer);
@@ -196,7 +203,8 @@ impl Comm {
         let channels = || parts.iter().map(|part| part.channel).filter(|&channel| channel < self.channels);
         let (Some(first), Some(last), true) = (channels().min(), channels().max(), events.0 != 0) else { return 0 };
         let in_graph = info.in_graph != 0;
-        let Some(replays) = (if in_graph { self.device.claim_replay_counters(runtime, first, last) } else { Some(0) }) else {
+        let Some(replays) = (if in_graph { self.device.claim_replay_counters(runtime, first, last) } else { Some(0) })
+        else {
             return 0;
         };
         let tag = {

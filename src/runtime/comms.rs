@@ -44,11 +44,14 @@ impl Comms {
         meta.id.0 = meta.id.0.wrapping_add(std::mem::replace(seen, *seen + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15));
         meta.device = device.meta.id;
         let chosen = runtime.settings.comms.has(state.made);
-        let crowded = !channels.is_empty() && state.live.values().filter(|comm| comm.is_detailed()).count() >= MOST_DETAILED;
+        let crowded =
+            !channels.is_empty() && state.live.values().filter(|comm| comm.is_detailed()).count() >= MOST_DETAILED;
         state.made += 1;
         drop(state);
         if chosen && crowded {
-            let text = format!("only {MOST_DETAILED} communicators at a time are recorded in detail: choose them with CCLSCOPE_COMMS");
+            let text = format!(
+                "only {MOST_DETAILED} communicators at a time are recorded in detail: choose them with CCLSCOPE_COMMS"
+            );
             runtime.warn("comms", text);
         }
         runtime.control.saw_comm(meta.size);

@@ -4,8 +4,8 @@
 use crate::os;
 use crate::runtime::Runtime;
 use crate::settings::Timetable;
-use cclscope_capture::control::{FILE_NAME, Order};
 use cclscope_capture::Meta;
+use cclscope_capture::control::{FILE_NAME, Order};
 use std::io::Read;
 use std::os::unix::fs::OpenOptionsExt;
 use std::sync::Mutex;
@@ -26,7 +26,9 @@ pub struct Control {
 
 /// Whether to record at `now`, and whether a window is open. `wall` is the same moment on the wall clock.
 fn state(timetable: &Timetable, from: Option<i64>, first_call: i64, now: i64, wall: i64) -> (bool, bool) {
-    let Some(from) = from.filter(|&from| (0..timetable.duration).contains(&(now - from))) else { return (false, false) };
+    let Some(from) = from.filter(|&from| (0..timetable.duration).contains(&(now - from))) else {
+        return (false, false);
+    };
     // The wall clock opens later windows, so that they are the same on all ranks and for all communicators.
     let later = wall.rem_euclid(timetable.window_every) < timetable.window;
     (true, later || now.saturating_sub(from.max(first_call).min(now)) < timetable.first_window)
@@ -100,7 +102,8 @@ impl Orders {
             }
             // All ranks together look 1,000 times a second at most, and at the same moments.
             let ranks = u64::from(runtime.control.largest_comm.load(Ordering::Relaxed));
-            let period = (ranks.div_ceil(SHORTEST_POLL_MILLIS).next_power_of_two() * SHORTEST_POLL_MILLIS) as i64 * 1_000_000;
+            let period =
+                (ranks.div_ceil(SHORTEST_POLL_MILLIS).next_power_of_two() * SHORTEST_POLL_MILLIS) as i64 * 1_000_000;
             self.next_look = now + period - os::wall().rem_euclid(period);
         }
         Duration::from_nanos((self.next_look - now) as u64)
@@ -110,7 +113,14 @@ impl Orders {
 fn read(runtime: &Runtime) -> Option<Order> {
     let path = runtime.settings.folder.join(FILE_NAME);
     let mut text = String::new();
-    std::fs::File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path).ok()?.take(64).read_to_string(&mut text).ok()?;
+    std::fs::File::options()
+        .read(true)
+        .custom_flags(libc::O_NONBLOCK)
+        .open(path)
+        .ok()?
+        .take(64)
+        .read_to_string(&mut text)
+        .ok()?;
     Order::decode(&text)
 }
 
@@ -118,7 +128,8 @@ fn read(runtime: &Runtime) -> Option<Order> {
 mod tests {
     use super::*;
 
-    const TIMETABLE: Timetable = Timetable { delay: Some(0), duration: 5000, first_window: 120, window: 5, window_every: 600 };
+    const TIMETABLE: Timetable =
+        Timetable { delay: Some(0), duration: 5000, first_window: 120, window: 5, window_every: 600 };
 
     #[test]
     fn the_first_window_waits_for_the_first_call_and_later_ones_follow_the_wall_clock() {
@@ -131,7 +142,10 @@ mod tests {
     #[test]
     fn a_recording_lasts_from_its_start_for_its_duration_and_opens_a_window() {
         let at = |from, now| state(&TIMETABLE, from, 0, now, 100);
-        assert_eq!([999, 1000, 1120, 5999, 6000].map(|now| at(Some(1000), now)), [(false, false), (true, true), (true, false), (true, false), (false, false)]);
+        assert_eq!(
+            [999, 1000, 1120, 5999, 6000].map(|now| at(Some(1000), now)),
+            [(false, false), (true, true), (true, false), (true, false), (false, false)]
+        );
         assert_eq!(at(None, 1000), (false, false));
     }
 }

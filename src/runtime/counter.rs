@@ -35,7 +35,8 @@ impl Counter {
     /// The counter and the clock at one moment: the narrowest of a few tries, in case the thread is descheduled.
     pub fn mark(self) -> Mark {
         let bracket = |_| (self.read(), os::now(), self.read());
-        let (before, time, after) = [0; 3].map(bracket).into_iter().min_by_key(|(before, _, after)| after - before).unwrap_or_default();
+        let (before, time, after) =
+            [0; 3].map(bracket).into_iter().min_by_key(|(before, _, after)| after - before).unwrap_or_default();
         Mark { count: if self.is_the_cpus { before.midpoint(after) } else { time.0 }, time }
     }
 }

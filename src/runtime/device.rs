@@ -6,8 +6,8 @@ use crate::runtime::Runtime;
 use crate::stamps::Stamps;
 use crate::{Result, clock, os};
 use cclscope_capture::Backend;
-use std::sync::{Mutex, OnceLock};
 use std::sync::atomic::{AtomicI64, AtomicU32, AtomicU64, Ordering};
+use std::sync::{Mutex, OnceLock};
 
 /// 2 MiB, the least that a driver sets aside anyway. A work takes one for each of its channels.
 const REPLAY_COUNTERS: u32 = 1 << 19;

@@ -80,7 +80,13 @@ pub fn record_stock(runtime: &Runtime, event: StockEvent) {
 
 impl Consumer {
     /// Returns false when the thread has ended.
-    pub fn drain(&mut self, runtime: &Runtime, scale: &mut Scale, into: &mut DataChunk, look: impl FnMut(&(HostNanos, HostEvent))) -> bool {
+    pub fn drain(
+        &mut self,
+        runtime: &Runtime,
+        scale: &mut Scale,
+        into: &mut DataChunk,
+        look: impl FnMut(&(HostNanos, HostEvent)),
+    ) -> bool {
         let ended = self.events.is_abandoned();
         std::sync::atomic::fence(Ordering::Acquire);
         // A thread that goes on recording reports its own losses in their place. This is for one that has stopped.

@@ -12,8 +12,12 @@ pub fn real_dlsym() -> usize {
     const OLDEST: &CStr = if cfg!(target_arch = "x86_64") { c"GLIBC_2.2.5" } else { c"GLIBC_2.17" };
     if ADDRESS.load(Ordering::Relaxed) == 0 {
         // SAFETY: the names are C strings.
-        let find = |version: &CStr| unsafe { libc::dlvsym(libc::RTLD_NEXT, c"dlsym".as_ptr(), version.as_ptr()) } as usize;
-        ADDRESS.store([OLDEST, c"GLIBC_2.34"].into_iter().map(find).find(|&found| found != 0).unwrap_or(0), Ordering::Relaxed);
+        let find =
+            |version: &CStr| unsafe { libc::dlvsym(libc::RTLD_NEXT, c"dlsym".as_ptr(), version.as_ptr()) } as usize;
+        ADDRESS.store(
+            [OLDEST, c"GLIBC_2.34"].into_iter().map(find).find(|&found| found != 0).unwrap_or(0),
+            Ordering::Relaxed,
+        );
     }
     ADDRESS.load(Ordering::Relaxed)
 }
@@ -21,7 +25,8 @@ pub fn real_dlsym() -> usize {
 /// `handle` is one that `dlsym` takes.
 pub fn look_up(handle: usize, name: &CStr) -> Option<usize> {
     // SAFETY: the address is that of `dlsym`, or null.
-    let dlsym = unsafe { std::mem::transmute::<usize, Option<extern "C" fn(usize, *const c_char) -> usize>>(real_dlsym()) }?;
+    let dlsym =
+        unsafe { std::mem::transmute::<usize, Option<extern "C" fn(usize, *const c_char) -> usize>>(real_dlsym()) }?;
     // `dlsym` goes by its caller's address, so this must not be a jump.
     Some(std::hint::black_box(dlsym(handle, name.as_ptr()))).filter(|&address| address != 0)
 }
@@ -30,7 +35,8 @@ pub fn look_up(handle: usize, name: &CStr) -> Option<usize> {
 pub fn loaded(name: impl AsRef<OsStr>) -> Option<usize> {
     let name = CString::new(name.as_ref().as_bytes()).ok().filter(|name| !name.is_empty())?;
     // SAFETY: the name is a C string.
-    Some(unsafe { libc::dlopen(name.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD) } as usize).filter(|&handle| handle != 0)
+    Some(unsafe { libc::dlopen(name.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD) } as usize)
+        .filter(|&handle| handle != 0)
 }
 
 /// Whether the whole process sees this library's symbols.
@@ -82,13 +88,15 @@ impl Object {
         // SAFETY: `dladdr` takes any address, and fills `info` if it succeeds.
         unsafe {
             let mut info: libc::Dl_info = std::mem::zeroed();
-            (libc::dladdr(address as _, &mut info) != 0).then(|| Object { base: info.dli_fbase as usize, path: path_of(info.dli_fname) })
+            (libc::dladdr(address as _, &mut info) != 0)
+                .then(|| Object { base: info.dli_fbase as usize, path: path_of(info.dli_fname) })
         }
     }
 
     /// Only a symbol of its own, not one of an object that it needs.
     pub fn symbol(&self, name: &CStr) -> Option<usize> {
-        look_up(loaded(&self.path)?, name).filter(|&address| Object::at(address).is_some_and(|object| object.base == self.base))
+        look_up(loaded(&self.path)?, name)
+            .filter(|&address| Object::at(address).is_some_and(|object| object.base == self.base))
     }
 }
 
@@ -110,7 +118,8 @@ impl Description {
             // SAFETY: that is its type in every release.
             unsafe { std::mem::transmute::<usize, extern "C" fn(&mut i32) -> i32>(function)(&mut version) };
         }
-        let is_called = |path: &Path, word: &str| path.file_name().is_some_and(|name| name.to_string_lossy().contains(word));
+        let is_called =
+            |path: &Path, word: &str| path.file_name().is_some_and(|name| name.to_string_lossy().contains(word));
         let has = |word: &str| all_paths().iter().any(|path| is_called(path, word));
         let is_amd = is_called(&object.path, "rccl") || (has("libamdhip64") && !has("libcuda.so"));
         clear_error();

@@ -34,11 +34,18 @@ fn register() -> Option<()> {
         return None;
     }
     let path = std::path::absolute(library::own_object().path).ok()?;
-    let (name, value) = (CString::new(PLUGIN_VARIABLE).ok()?, CString::new(path.into_os_string().into_encoded_bytes()).ok()?);
+    let (name, value) =
+        (CString::new(PLUGIN_VARIABLE).ok()?, CString::new(path.into_os_string().into_encoded_bytes()).ok()?);
     // bash has a `setenv` of its own, which must not run before its `main`.
     let setenv = library::look_up(libc::RTLD_NEXT as usize, c"setenv")?;
     // SAFETY: that is the C library's function, and it gets C strings.
-    unsafe { std::mem::transmute::<usize, extern "C" fn(*const c_char, *const c_char, i32) -> i32>(setenv)(name.as_ptr(), value.as_ptr(), 1) };
+    unsafe {
+        std::mem::transmute::<usize, extern "C" fn(*const c_char, *const c_char, i32) -> i32>(setenv)(
+            name.as_ptr(),
+            value.as_ptr(),
+            1,
+        )
+    };
     Some(())
 }
 
@@ -54,7 +61,8 @@ pub fn chosen_plugin() -> Option<String> {
         let search = identity::variable("LD_LIBRARY_PATH").unwrap_or_default();
         let usual = format!("/usr/local/lib:/usr/lib:/usr/lib64:/usr/lib/{}-linux-gnu", std::env::consts::ARCH);
         let folders = search.split(':').chain(usual.split(':')).filter(|folder| !folder.is_empty());
-        let mut files = folders.flat_map(|folder| ["libnccl-profiler.so", "librccl-profiler.so"].map(|name| Path::new(folder).join(name)));
+        let mut files = folders
+            .flat_map(|folder| ["libnccl-profiler.so", "librccl-profiler.so"].map(|name| Path::new(folder).join(name)));
         files.find(|file| file.exists()).map(|file| file.display().to_string())
     };
     let own_file = identity::variable("NCCL_CONF_FILE").or_else(|| Some(identity::variable("HOME")? + "/.nccl.conf"));

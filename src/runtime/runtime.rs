@@ -3,11 +3,11 @@
 use crate::comms::Comms;
 use crate::control::Control;
 use crate::counter::Counter;
-use crate::interpose::Watchlist;
-use crate::plugin::Plugin;
 use crate::device::Device;
 use crate::drain::{Command, Drain};
 use crate::gpu::Current;
+use crate::interpose::Watchlist;
+use crate::plugin::Plugin;
 use crate::recorder::Recorders;
 use crate::settings::Settings;
 use crate::{Result, clock, identity, os, writer};

@@ -190,7 +190,8 @@ mod tests {
 
     #[test]
     fn times_are_seconds_or_their_word() {
-        let (settings, complaints) = read(&[("CCLSCOPE_DELAY", "Manual"), ("CCLSCOPE_DURATION", "1.5"), ("CCLSCOPE_WINDOW", "nan")]);
+        let (settings, complaints) =
+            read(&[("CCLSCOPE_DELAY", "Manual"), ("CCLSCOPE_DURATION", "1.5"), ("CCLSCOPE_WINDOW", "nan")]);
         let Timetable { delay, duration, first_window, window, .. } = settings.timetable;
         assert_eq!((delay, duration, first_window, window), (None, 1_500_000_000, i64::MAX, 5_000_000_000));
         assert_eq!(complaints, ["CCLSCOPE_WINDOW=\"nan\" is not a number of seconds; using 5"]);

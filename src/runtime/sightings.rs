@@ -93,7 +93,8 @@ impl Prompt {
         let delay = (seen.0 - self.opened.0).saturating_sub(elapsed);
         if delay < self.delays[0] {
             self.delays = [delay, self.delays[0]];
-            self.sample = ClockSample { ticks, before: HostNanos(seen.0 - 2 * AGREEMENT_NANOS), after: seen, ..self.sample };
+            self.sample =
+                ClockSample { ticks, before: HostNanos(seen.0 - 2 * AGREEMENT_NANOS), after: seen, ..self.sample };
         } else if ticks != self.sample.ticks {
             self.delays[1] = self.delays[1].min(delay);
         }
@@ -106,9 +107,13 @@ impl Prompt {
 
 impl Glimpses {
     pub fn add(&mut self, runtime: &Runtime, seen: HostNanos, event: &HostEvent) {
-        let &HostEvent::Stock(StockEvent::Channel(ChannelEdge { comm, ticks: Some(ticks @ Ticks(1..)), .. })) = event else { return };
+        let &HostEvent::Stock(StockEvent::Channel(ChannelEdge { comm, ticks: Some(ticks @ Ticks(1..)), .. })) = event
+        else {
+            return;
+        };
         let new = || {
-            let device = runtime.comms.get(comm).map(|comm| comm.device.clone()).filter(|device| needs_samples(device, seen))?;
+            let device =
+                runtime.comms.get(comm).map(|comm| comm.device.clone()).filter(|device| needs_samples(device, seen))?;
             let sample = ClockSample { device: device.meta.id, ticks, before: seen, after: seen };
             let nanos_per_tick = 1e9 / device.meta.ticks_per_second as f64;
             Some(Prompt { opened: seen, first_ticks: ticks, nanos_per_tick, sample, delays: [i64::MAX; 2] })
@@ -119,7 +124,9 @@ impl Glimpses {
     /// Of the windows that are over, or of `all`.
     pub fn samples(&mut self, all: bool) -> impl Iterator<Item = ClockSample> {
         let now = crate::os::now();
-        let is_over = move |_: &u32, prompt: &mut Option<Prompt>| all || prompt.as_ref().is_none_or(|prompt| now.0 - prompt.opened.0 > WINDOW_NANOS);
+        let is_over = move |_: &u32, prompt: &mut Option<Prompt>| {
+            all || prompt.as_ref().is_none_or(|prompt| now.0 - prompt.opened.0 > WINDOW_NANOS)
+        };
         self.0.extract_if(.., is_over).filter_map(|(_, prompt)| prompt?.sample())
     }
 }
@@ -131,7 +138,8 @@ mod tests {
     #[test]
     fn the_promptest_glimpse_is_a_sample_once_another_agrees_with_it() {
         let sample = ClockSample { device: 0, ticks: Ticks(0), before: HostNanos(0), after: HostNanos(0) };
-        let mut prompt = Prompt { opened: HostNanos(0), first_ticks: Ticks(7), nanos_per_tick: 10.0, sample, delays: [i64::MAX; 2] };
+        let mut prompt =
+            Prompt { opened: HostNanos(0), first_ticks: Ticks(7), nanos_per_tick: 10.0, sample, delays: [i64::MAX; 2] };
         let mut glimpse = |at: i64, late: i64| {
             prompt.add(HostNanos(at + late), Ticks(7 + at as u64 / 10));
             prompt.sample().map(|sample| (sample.ticks.0, sample.after.0))

@@ -3,6 +3,7 @@
 use crate::timeline::Timeline;
 use std::collections::HashMap;
 use std::ffi::OsStr;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 use std::sync::{LazyLock, Mutex};
@@ -77,23 +78,30 @@ pub const BACKENDS: [Backend; 2] = [Backend::Host, Backend::Cuda];
 
 /// Builds a file of tests/programs, once for each run of the tests.
 pub fn program(source: &str, backend: Backend) -> PathBuf {
+    let flags: &[&str] = match (backend, source.rsplit('.').next().unwrap()) {
+        (Backend::Host, "c") => &["-x", "c", "-shared", "-fPIC"],
+        (Backend::Host, _) => &["-std=c++14", "-Wall", "-Wextra", "-Werror", "-x", "c++"],
+        (Backend::Cuda, "cu") => &["-std=c++14", "-arch=compute_80", "-cudart=shared", "-Werror=all-warnings"],
+        (Backend::Cuda, _) => return nccl_program(source, &[]),
+    };
+    build(source, backend, flags)
+}
+
+/// One that is linked against the packaged NCCL.
+pub fn nccl_program(source: &str, more_flags: &[&str]) -> PathBuf {
+    let (include, lib) = (format!("-I{}", tool("nccl/include").display()), format!("-L{}", tool("nccl/lib").display()));
+    let flags = ["-cudart=shared", "-lnccl", "-Xlinker", "--allow-shlib-undefined", &include, &lib];
+    build(source, Backend::Cuda, &[&flags, more_flags].concat())
+}
+
+fn build(source: &str, backend: Backend, flags: &[&str]) -> PathBuf {
     static BUILT: LazyLock<Mutex<HashMap<String, PathBuf>>> = LazyLock::new(Mutex::default);
-    let name = format!("{source}-{backend:?}");
+    let file = Path::new(source).file_name().unwrap().to_string_lossy();
+    let name = format!("{file}-{:08x}", crc32fast::hash(flags.concat().as_bytes()));
     let build = || {
         let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join(&name);
         let mut command = Command::new(if backend == Backend::Cuda { tool("cuda/bin/nvcc") } else { "c++".into() });
-        command.current_dir(repository("")).args(["-O2", "-Ikernels", "-Isamples"]);
-        match (backend, source.rsplit('.').next().unwrap()) {
-            (Backend::Host, "c") => command.args(["-x", "c", "-shared", "-fPIC"]),
-            (Backend::Host, _) => command.args(["-std=c++14", "-Wall", "-Wextra", "-Werror", "-x", "c++"]),
-            (Backend::Cuda, "cu") => {
-                command.args(["-std=c++14", "-arch=compute_80", "-cudart=shared", "-Werror=all-warnings"])
-            }
-            (Backend::Cuda, _) => {
-                command.args(["-cudart=shared", "-lnccl", "-Xlinker", "--allow-shlib-undefined"]);
-                command.arg("-I").arg(tool("nccl/include")).arg("-L").arg(tool("nccl/lib"))
-            }
-        };
+        command.current_dir(repository("")).args(["-O2", "-Ikernels", "-Isamples"]).args(flags);
         // Beside its place first, since another run of the tests may be using the old one.
         let fresh = tempfile::NamedTempFile::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap().into_temp_path();
         succeed(command.arg(format!("tests/programs/{source}")).args(["-ldl", "-lpthread", "-o"]).arg(&fresh));
@@ -101,6 +109,39 @@ pub fn program(source: &str, backend: Backend) -> PathBuf {
         path
     };
     BUILT.lock().unwrap_or_else(|poisoned| poisoned.into_inner()).entry(name.clone()).or_insert_with(build).clone()
+}
+
+#[track_caller]
+pub fn assert_warnings(ran: &Ran, count: usize, words: &str) {
+    let is_it = |line: &str| line.starts_with("cclscope: ") && line.contains(words);
+    assert!(ran.stderr.lines().count() == count && ran.stderr.lines().all(is_it), "{}", ran.stderr);
+}
+
+/// No file that it writes may grow past `bytes`, as if the disk were full.
+pub fn limit_files(command: &mut Command, bytes: u64) -> &mut Command {
+    let limit = libc::rlimit { rlim_cur: bytes, rlim_max: bytes };
+    let set = move || {
+        // SAFETY: the limit is valid.
+        if unsafe { libc::setrlimit(libc::RLIMIT_FSIZE, &limit) } == 0 {
+            Ok(())
+        } else {
+            Err(std::io::Error::last_os_error())
+        }
+    };
+    // SAFETY: setrlimit may be called between fork and exec.
+    unsafe { command.pre_exec(set) }
+}
+
+/// Waits until `holds`, or fails.
+#[track_caller]
+pub fn wait_until(mut holds: impl FnMut() -> bool) {
+    for _ in 0..12_000 {
+        if holds() {
+            return;
+        }
+        std::thread::sleep(std::time::Duration::from_millis(10));
+    }
+    panic!("it never came to that");
 }
 
 /// A folder for a job's capture, and its timeline.
@@ -147,6 +188,29 @@ impl Job {
         let mut command = self.command(backend, None);
         command.arg(program("probes.cu", backend)).args(case.split(' '));
         command
+    }
+
+    /// A command on the virtual GPU whose program, yet to be added, has the runtime preloaded.
+    pub fn preloaded(&self, nccl: Option<&Path>) -> Command {
+        let mut command = self.command(Backend::Cuda, nccl);
+        command.env_remove("CCLSCOPE_LIB").arg("env").arg(format!("LD_PRELOAD={}", built("libcclscope.so").display()));
+        command
+    }
+
+    /// A case of tests/programs/nccl_cases.cc, likewise.
+    pub fn preloaded_case(&self, nccl: Option<&Path>, case: &str, ranks: u64) -> Command {
+        let mut command = self.preloaded(nccl);
+        command.arg(program("nccl_cases.cc", Backend::Cuda)).args([case, &ranks.to_string()]);
+        command
+    }
+
+    /// Of a job that prints no warning and loses nothing.
+    #[track_caller]
+    pub fn whole_timeline(&self, command: &mut Command) -> Timeline {
+        assert_eq!(succeed(command).stderr, "");
+        let timeline = self.timeline();
+        timeline.assert_whole();
+        timeline
     }
 
     pub fn trace_command(&self) -> Command {

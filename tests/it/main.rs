@@ -2,13 +2,18 @@
 
 mod bindings;
 mod captures;
+mod control;
 mod cost;
 mod harness;
 mod nccl;
 mod patch;
+mod plugin;
+mod preload;
 mod recorder;
+mod run;
 mod runtime;
 mod samples;
+mod stock;
 mod synthetic;
 mod timeline;
 mod trace;

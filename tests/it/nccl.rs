@@ -1,6 +1,6 @@
 //! NCCL 2.30.7, patched and built by hand, on the virtual GPU. docs/testing.md says what the library must hold.
 
-use crate::harness::{Backend, Job, built, by_hand, program, succeed};
+use crate::harness::{Backend, CCLSCOPE, Job, built, by_hand, cclscope, program, succeed};
 use crate::timeline::{Slice, Timeline, bytes};
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -28,14 +28,6 @@ fn sweep(job: &Job, nccl: &Path, sockets: bool, ops: &str, size: u64) -> Command
         .args(sockets.then_some("--as-hosts"));
     command.args([format!("--min={size}"), format!("--max={size}")]);
     command
-}
-
-fn whole_timeline(job: &Job, command: &mut Command) -> Timeline {
-    let ran = succeed(command);
-    assert_eq!(ran.stderr, "");
-    let timeline = job.timeline();
-    timeline.assert_whole();
-    timeline
 }
 
 fn case(job: &Job, nccl: &Path, name: &str, ranks: u64) -> Command {
@@ -114,8 +106,7 @@ fn check_network(timeline: &Timeline, sockets: bool, protocol: &str) {
 /// Runs one all-reduce, and checks all that doesn't depend on the algorithm.
 fn all_reduce(nccl: &Path, algorithm: &str, protocol: &str, sockets: bool) -> Timeline {
     let job = Job::new();
-    let timeline = whole_timeline(
-        &job,
+    let timeline = job.whole_timeline(
         sweep(&job, nccl, sockets, "all_reduce", SIZE).env("NCCL_ALGO", algorithm).env("NCCL_PROTO", protocol),
     );
     timeline.assert_opens();
@@ -219,7 +210,7 @@ fn every_send_meets_its_receive() {
         for sockets in [false, true] {
             let job = Job::new();
             let timeline =
-                whole_timeline(&job, sweep(&job, &nccl, sockets, ops, size).env("NCCL_ALLOC_P2P_NET_LL_BUFFERS", "1"));
+                job.whole_timeline(sweep(&job, &nccl, sockets, ops, size).env("NCCL_ALLOC_P2P_NET_LL_BUFFERS", "1"));
             timeline.assert_opens();
             let pairs = |name: &str| -> BTreeSet<_> {
                 let ends = |slice: &Slice| {
@@ -256,7 +247,7 @@ fn every_send_meets_its_receive() {
 fn the_other_collectives_have_their_bytes_and_one_sequence() {
     let nccl = library!();
     let (job, ops, size) = (Job::new(), ["all_gather", "reduce_scatter", "broadcast", "reduce"], 1 << 20);
-    let timeline = whole_timeline(&job, &mut sweep(&job, &nccl, false, &ops.join(","), size));
+    let timeline = job.whole_timeline(&mut sweep(&job, &nccl, false, &ops.join(","), size));
     for rank in 0..RANKS {
         for (seq, op) in ops.into_iter().enumerate() {
             for category in ["call", "collective", "channel", "primitive"] {
@@ -289,17 +280,15 @@ fn without_the_runtime_the_results_are_the_same_and_nothing_is_written() {
 #[test]
 fn the_folder_alone_is_enough_to_record() {
     let (nccl, job) = (library!(), Job::new());
-    let timeline = whole_timeline(
-        &job,
-        case(&job, &nccl, "once", 2).env_remove("CCLSCOPE_LIB").env("CCLSCOPE_EVENTS", "primitive"),
-    );
+    let timeline =
+        job.whole_timeline(case(&job, &nccl, "once", 2).env_remove("CCLSCOPE_LIB").env("CCLSCOPE_EVENTS", "primitive"));
     assert_eq!(["collective", "primitive", "wait", "call"].map(|category| timeline.of(category).len()), [2, 6, 0, 0]);
 }
 
 #[test]
 fn two_communicators_are_apart_and_peers_are_global_ranks() {
     let (nccl, job) = (library!(), Job::new());
-    let timeline = whole_timeline(&job, &mut case(&job, &nccl, "two-comms", 2));
+    let timeline = job.whole_timeline(&mut case(&job, &nccl, "two-comms", 2));
     for rank in 0..2 {
         let seen: Vec<_> = timeline
             .of_rank(rank, "collective")
@@ -314,10 +303,10 @@ fn two_communicators_are_apart_and_peers_are_global_ranks() {
 #[test]
 fn two_gpus_in_one_process_and_a_communicator_of_one_rank_are_recorded() {
     let (nccl, job) = (library!(), Job::new());
-    let timeline = whole_timeline(&job, &mut case(&job, &nccl, "one-process", 1));
+    let timeline = job.whole_timeline(&mut case(&job, &nccl, "one-process", 1));
     assert_eq!([0, 1].map(|rank| timeline.of_rank(rank, "primitive").len()), [3, 3]);
     let job = Job::new();
-    let timeline = whole_timeline(&job, &mut case(&job, &nccl, "once", 1));
+    let timeline = job.whole_timeline(&mut case(&job, &nccl, "once", 1));
     assert_eq!(
         timeline.slices.iter().map(|slice| (slice.category.as_str(), slice.number("bytes"))).collect::<Vec<_>>(),
         [("call", 1024)]
@@ -327,7 +316,7 @@ fn two_gpus_in_one_process_and_a_communicator_of_one_rank_are_recorded() {
 #[test]
 fn two_thousand_all_reduces_without_synchronisation_all_appear() {
     let (nccl, job) = (library!(), Job::new());
-    let timeline = whole_timeline(&job, &mut case(&job, &nccl, "unsynchronised", 2));
+    let timeline = job.whole_timeline(&mut case(&job, &nccl, "unsynchronised", 2));
     for rank in 0..2 {
         let numbers =
             |category| timeline.of_rank(rank, category).iter().map(|slice| slice.number("seq")).collect::<Vec<_>>();
@@ -365,7 +354,7 @@ fn calls_in_one_group_keep_their_own_numbers_and_sizes() {
     ];
     for (name, ranks, expected) in cases {
         let job = Job::new();
-        let timeline = whole_timeline(&job, case(&job, &nccl, name, ranks).env("AS_HOSTS", "1"));
+        let timeline = job.whole_timeline(case(&job, &nccl, name, ranks).env("AS_HOSTS", "1"));
         (0..ranks).for_each(|rank| assert_eq!(collectives(&timeline, rank), expected.iter().copied().collect()));
         assert_eq!(timeline.arrows, expected.len() * (ranks as usize - 1));
         timeline.assert_opens();
@@ -377,7 +366,7 @@ fn a_graph_that_is_replayed_100_times_is_100_instances() {
     let nccl = library!();
     for sockets in [false, true] {
         let job = Job::new();
-        let timeline = whole_timeline(&job, case(&job, &nccl, "graph", 2).envs(sockets.then_some(("AS_HOSTS", "1"))));
+        let timeline = job.whole_timeline(case(&job, &nccl, "graph", 2).envs(sockets.then_some(("AS_HOSTS", "1"))));
         // A plain call comes before the replays, and another after 50 of them.
         let replays = |range: std::ops::Range<u64>| range.map(|replay| (800, Some(replay)));
         let expected: Vec<_> = (0..)
@@ -402,7 +391,7 @@ fn a_graph_that_is_replayed_100_times_is_100_instances() {
 #[test]
 fn the_leaves_of_a_tree_wait_for_a_late_root() {
     let (nccl, job) = (library!(), Job::new());
-    let timeline = whole_timeline(&job, case(&job, &nccl, "late-root", 4).env("NCCL_ALGO", "Tree"));
+    let timeline = job.whole_timeline(case(&job, &nccl, "late-root", 4).env("NCCL_ALGO", "Tree"));
     let root = timeline.of_rank(0, "collective")[1];
     for rank in 1..4 {
         let collective = timeline.of_rank(rank, "collective")[1];
@@ -414,7 +403,7 @@ fn the_leaves_of_a_tree_wait_for_a_late_root() {
 #[test]
 fn a_non_blocking_communicator_has_the_times_of_its_kernels() {
     let (nccl, job) = (library!(), Job::new());
-    let timeline = whole_timeline(&job, &mut case(&job, &nccl, "non-blocking", 2));
+    let timeline = job.whole_timeline(&mut case(&job, &nccl, "non-blocking", 2));
     let (early, late) = (timeline.of_rank(0, "collective")[1], timeline.of_rank(1, "call")[1]);
     assert!(timeline.of_rank(0, "call")[1].end < late.start && late.start < early.end);
 }
@@ -442,4 +431,24 @@ fn an_aborted_communicator_leaves_a_capture_that_reads() {
     let timeline = job.timeline();
     assert_eq!([0, 1].map(|rank| timeline.of_rank(rank, "collective").len()), [2, 1]);
     timeline.assert_opens();
+}
+
+#[test]
+fn a_call_that_the_interposers_the_plugin_and_the_probes_all_see_is_one_collective() {
+    let (nccl, job) = (library!(), Job::new());
+    // The program asks for the packaged library.
+    let mut command = job.command(Backend::Cuda, None);
+    command
+        .args([CCLSCOPE, "run", "-o", "capture", "--nccl"])
+        .arg(&nccl)
+        .arg("--")
+        .arg(program("job.c", Backend::Cuda));
+    let said = succeed(command.env("AS_HOSTS", "1")).stderr;
+    assert!(said.contains("the job used NCCL 2.30.7") && said.contains("recorded through its probes."), "{said}");
+    let timeline = job.timeline();
+    timeline.assert_whole();
+    crate::stock::assert_job(&timeline, &["call", "collective"]);
+    assert!(timeline.slices.iter().all(|slice| slice.args["timed_by"].is_null()));
+    assert!(!timeline.of("wait").is_empty() && !timeline.of("net").is_empty() && timeline.of("proxy").is_empty());
+    assert!(succeed(cclscope(["doctor", "--nccl"]).arg(&nccl)).stdout.contains("Depth: instrumented"));
 }

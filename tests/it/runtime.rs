@@ -1,17 +1,12 @@
 //! The runtime comes second to the job: these are the ways in which things go wrong around it.
 
-use crate::harness::{BACKENDS, Backend, Job, Ran, built, program, run, succeed};
+use crate::harness::{BACKENDS, Backend, Job, Ran, assert_warnings, built, limit_files, program, run, succeed};
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
-use std::os::unix::process::CommandExt;
 
 #[track_caller]
 fn assert_one_warning(ran: &Ran, words: &str) {
-    assert!(
-        ran.stderr.lines().count() == 1 && ran.stderr.starts_with("cclscope: ") && ran.stderr.contains(words),
-        "{}",
-        ran.stderr
-    );
+    assert_warnings(ran, 1, words);
 }
 
 /// The program ends itself 100 ms after its last event.
@@ -66,14 +61,7 @@ fn a_folder_that_cannot_be_made_gets_one_warning() {
 fn a_full_disk_gets_one_warning_and_the_rest_reads() {
     let job = Job::new();
     let mut command = job.probes(Backend::Host, "steady 1000000");
-    let limit = libc::rlimit { rlim_cur: 1 << 20, rlim_max: 1 << 20 };
-    // SAFETY: setrlimit may be called between fork and exec.
-    unsafe {
-        command.pre_exec(move || {
-            if libc::setrlimit(libc::RLIMIT_FSIZE, &limit) == 0 { Ok(()) } else { Err(std::io::Error::last_os_error()) }
-        })
-    };
-    assert_one_warning(&succeed(&mut command), "File too large");
+    assert_one_warning(&succeed(limit_files(&mut command, 1 << 20)), "File too large");
     let timeline = job.timeline();
     assert!(!timeline.named("mark").is_empty());
     timeline.assert_warns("cut or damaged from byte");

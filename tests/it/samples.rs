@@ -139,9 +139,13 @@ fn gpu_check(arguments: &[&std::ffi::OsStr]) -> String {
 #[test]
 fn the_check_for_real_gpus_works_on_the_virtual_one() {
     let said = gpu_check(&[]);
-    for words in
-        ["not a GPU's", "ns for each event", "NCCL on 2 ranks: every element right", "4 passed, 0 failed, 1 skipped"]
-    {
+    for words in [
+        "not a GPU's",
+        "ns for each event",
+        "NCCL on 2 ranks: every element right",
+        "every call timed",
+        "5 passed, 0 failed, 2 skipped",
+    ] {
         assert!(said.contains(words), "{said}");
     }
 }
@@ -150,5 +154,5 @@ fn the_check_for_real_gpus_works_on_the_virtual_one() {
 fn the_check_for_real_gpus_measures_an_instrumented_nccl() {
     let Some(nccl) = by_hand("CCLSCOPE_TEST_NCCL") else { return };
     let said = gpu_check(&["--nccl".as_ref(), nccl.as_ref(), "--stock".as_ref(), nccl.as_ref()]);
-    assert!(said.contains("probes off") && said.contains("5 passed, 0 failed, 0 skipped"), "{said}");
+    assert!(said.contains("probes off") && said.contains("6 passed, 0 failed, 1 skipped"), "{said}");
 }

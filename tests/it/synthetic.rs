@@ -50,14 +50,7 @@ impl Writer {
             Meta::Exit,
         ];
         meta.extend(comm.map(|(id, rank, size)| {
-            Meta::Comm(Comm {
-                handle: 1,
-                id: CommId(id),
-                rank: CommRank(rank),
-                size,
-                device: 0,
-                ..Comm::default()
-            })
+            Meta::Comm(Comm { handle: 1, id: CommId(id), rank: CommRank(rank), size, device: 0, ..Comm::default() })
         }));
         let chunks = ChunkWriter::new(pid.into(), HostNanos(BOOT));
         Writer { stream: pid.into(), bytes: chunks.meta(&meta).repeat(2), chunks, data: DataChunk::default() }
@@ -93,6 +86,15 @@ impl Writer {
             shares,
         };
         self.data.add_host_events(1, [(HostNanos(BOOT), HostEvent::Work(work))]);
+        self
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.stream as u32
+    }
+
+    pub fn stock(&mut self, time: i64, event: stock::StockEvent) -> &mut Writer {
+        self.data.add_host_events(1, [(HostNanos(BOOT + time), HostEvent::Stock(event))]);
         self
     }
 

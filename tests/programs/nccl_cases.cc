@@ -108,12 +108,13 @@ static const std::map<std::string, void (*)(Rank&)> kCases = {
      CHECK(ncclGroupStart());
      CHECK(ncclAllGather(r.in, r.out, 100, ncclFloat, comm, r.stream));
      CHECK(ncclAllGather(r.in, r.out + 1000, 3000, ncclFloat, comm, r.stream));
-     CHECK(ncclAllReduce(r.in, r.out + 20000, 0, ncclFloat, ncclSum, comm, r.stream));
-     CHECK(ncclAllReduce(r.in, r.out + 20000, 50, ncclFloat, ncclSum, comm, r.stream));
+     const bool mixed = !getenv("GATHERS_ONLY");
+     if (mixed) CHECK(ncclAllReduce(r.in, r.out + 20000, 0, ncclFloat, ncclSum, comm, r.stream));
+     if (mixed) CHECK(ncclAllReduce(r.in, r.out + 20000, 50, ncclFloat, ncclSum, comm, r.stream));
      CHECK(ncclGroupEnd());
      r.expect(100, 2);
      r.expect(4000, 2);
-     r.expect(20049, 3);
+     if (mixed) r.expect(20049, 3);
    }},
   {"broadcasts",
    [](Rank& r) {
@@ -288,8 +289,10 @@ static const std::map<std::string, void (*)(Rank&)> kCases = {
    }},
   {"non-blocking",
    [](Rank& r) {
-     setenv("NCCL_COMM_BLOCKING", "0", 1);
-     ncclComm_t comm = r.join();
+     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+     config.blocking = 0;
+     ncclComm_t comm;
+     CHECK(ncclCommInitRankConfig(&comm, r.ranks, r.meeting->ids[0], r.rank, &config));
      wait_for(comm);
      for (int call = 0; call < 2; call++) {
        if (call == 1 && r.rank == 1) usleep(500000);
@@ -312,6 +315,8 @@ int main(int, char** arguments) {
     while (!meeting->ready) usleep(1000);
     Rank rank(index, ranks, meeting);
     kCases.at(arguments[1])(rank);
+    // The library's proxy thread has yet to tell a plugin of the last kernel.
+    usleep(50000);
     // A rank that leaves takes its memory away from those that still run.
     __sync_fetch_and_add(&meeting->ready, 1);
     while (meeting->ready <= ranks) usleep(1000);

@@ -76,11 +76,17 @@ impl<'a> Execution<'a> {
     fn is_credible(&self, part: &Part) -> bool {
         let Interval { start, end, cut } = part.interval;
         let is_within = |stamps: Interval| {
-            let ends_in_time = cut.is_some() || stamps.cut.is_some() || part.interval.until().0 <= stamps.until().0 + CLOCK_STEP_NANOS;
+            let ends_in_time =
+                cut.is_some() || stamps.cut.is_some() || part.interval.until().0 <= stamps.until().0 + CLOCK_STEP_NANOS;
             stamps.start.0 - CLOCK_STEP_NANOS <= start.0 && ends_in_time
         };
-        let follows_call = self.not_before.zip(part.clock_error).is_none_or(|(call, error)| call.0 - error - FIT_MARGIN_NANOS <= start.0);
-        !part.is_blank && (!part.by_gpu || (end.is_none_or(|end| start <= end || cut.is_some()) && self.stamps.map_or(follows_call, is_within)))
+        let follows_call = self
+            .not_before
+            .zip(part.clock_error)
+            .is_none_or(|(call, error)| call.0 - error - FIT_MARGIN_NANOS <= start.0);
+        !part.is_blank
+            && (!part.by_gpu
+                || (end.is_none_or(|end| start <= end || cut.is_some()) && self.stamps.map_or(follows_call, is_within)))
     }
 
     /// `parts` are those of each task in turn, and none is open. `bypassed` if the plugin should have had a task.
@@ -94,7 +100,11 @@ impl<'a> Execution<'a> {
         output: &mut Output,
     ) {
         let mut span = context.span_of(&self.call, replay, None);
-        span.method = span.method.map(|method| Method { ranks: method.ranks, datatype: method.datatype, ..Method::of(self.engine) });
+        span.method = span.method.map(|method| Method {
+            ranks: method.ranks,
+            datatype: method.datatype,
+            ..Method::of(self.engine)
+        });
         span.evidence = Evidence { bypassed_plugin: bypassed, ..Evidence::default() };
         if let Some((lane, call)) = self.call_span.take() {
             output.span(lane, &Span { category: Category::Call, start: call.start, end: call.end, ..span.clone() });
@@ -117,14 +127,29 @@ impl<'a> Execution<'a> {
                 Engine::Kernel { algorithm, .. } => super::works::half_name(algorithm),
                 _ => None,
             };
-            let peer = span.operation.zip(task.peer).map(|(operation, peer)| context.ranks.peer(operation.series.comm, peer));
+            let peer =
+                span.operation.zip(task.peer).map(|(operation, peer)| context.ranks.peer(operation.series.comm, peer));
             let (Interval { start, cut, .. }, end) = (part.interval, part.interval.until());
             let (name, peer, evidence) = (name.unwrap_or(span.name), peer.or(span.peer), by_plugin(part));
             let lane = lanes.channel(context, self.call.comm, part.channel.into(), output);
-            output.span(lane, &Span { name, category: Category::Channel, start, end, cut, bytes: None, peer, evidence, ..span.clone() });
+            output.span(
+                lane,
+                &Span {
+                    name,
+                    category: Category::Channel,
+                    start,
+                    end,
+                    cut,
+                    bytes: None,
+                    peer,
+                    evidence,
+                    ..span.clone()
+                },
+            );
         }
 
-        let expected = self.tasks.iter().filter(|task| task.tag != 0).map(|task| usize::from(task.channels.max(1))).sum();
+        let expected =
+            self.tasks.iter().filter(|task| task.tag != 0).map(|task| usize::from(task.channels.max(1))).sum();
         let has_all = parts.len() == reported && reported >= expected;
         let on_channels = parts.iter().map(|(_, part)| part.interval).reduce(|a, b| Interval {
             start: a.start.min(b.start),
@@ -138,7 +163,9 @@ impl<'a> Execution<'a> {
                 let start = exact.map_or(stamps.start, |exact| exact.start);
                 (Interval { start, ..stamps }, Evidence { timed_by: Some(TimedBy::Stream), ..span.evidence })
             }
-            (_, Some(interval)) => (Interval { cut: interval.cut.or((!has_all).then_some(Cut::Lost)), ..interval }, by_plugin(&parts[0].1)),
+            (_, Some(interval)) => {
+                (Interval { cut: interval.cut.or((!has_all).then_some(Cut::Lost)), ..interval }, by_plugin(&parts[0].1))
+            }
             (_, None) => {
                 output.tally.never_started += u64::from(self.is_timed() && reported == 0);
                 return;

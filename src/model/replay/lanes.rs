@@ -14,7 +14,11 @@ impl CommLanes {
             let rank = context.device_rank(context.process.comms.get(&comm).map_or(u32::MAX, |comm| comm.device));
             match channel {
                 None => output.lane(rank, context.comm_name(comm), LaneKind::Comm { comm }),
-                Some(channel) => output.lane(rank, format!("{} ch{channel}", context.comm_name(comm)), LaneKind::Channel { comm, channel }),
+                Some(channel) => output.lane(
+                    rank,
+                    format!("{} ch{channel}", context.comm_name(comm)),
+                    LaneKind::Channel { comm, channel },
+                ),
             }
         })
     }

@@ -13,14 +13,14 @@ use super::numbering::Numbering;
 use super::process::Process;
 use super::ranks::Ranks;
 use super::{Category, Cut, Join, Lane, LaneId, LaneKind, Method, Operation, Rank, Sink, Span, Time};
-use cclscope_capture::{Batch, Call, Detail, HostEvent, HostNanos, Owner, Records, abi};
 use cclscope_capture::stock::{ChannelEdge, Function, StockEvent};
+use cclscope_capture::{Batch, Call, Detail, HostEvent, HostNanos, Owner, Records, abi};
 use net::{Level, Net};
 use proxy::Proxy;
-use stock::{Moment, Stock};
 use rustc_hash::FxHashMap;
 use stack::Stack;
 use std::collections::BTreeMap;
+use stock::{Moment, Stock};
 use works::Works;
 
 #[derive(Default)]
@@ -265,7 +265,9 @@ impl<'a> Replay<'a> {
                     stack.begin(time, Span { category: Category::Call, ..context.span_of(&call, None, None) });
                     self.stock.begin_call(thread, &call, time);
                 }
-                HostEvent::CallEnd if self.stock.is_in_call(thread) => self.stock.end_call(thread, stack.take_call(time, output), time),
+                HostEvent::CallEnd if self.stock.is_in_call(thread) => {
+                    self.stock.end_call(thread, stack.take_call(time, output), time)
+                }
                 HostEvent::CallEnd => stack.end(Category::Call, time, output),
                 HostEvent::Stock(event) => self.stock_event(thread, HostNanos(host_time), event, output),
                 HostEvent::Work(work) => self.works.plan(work, time),
@@ -281,7 +283,10 @@ impl<'a> Replay<'a> {
         let (time, Some(stack)) = (self.context.time(heard), self.threads.get_mut(&thread)) else { return };
         match event {
             StockEvent::FunctionBegin(function) => {
-                stack.begin(time, Span { name: function_name(function), category: Category::Library, ..Span::default() });
+                stack.begin(
+                    time,
+                    Span { name: function_name(function), category: Category::Library, ..Span::default() },
+                );
                 self.stock.open_functions += 1;
             }
             StockEvent::FunctionEnd => {
@@ -292,7 +297,10 @@ impl<'a> Replay<'a> {
                 self.stock.fail_call(thread);
                 if let Some((lane, span)) = stack.take_call(time, output) {
                     let name = format!("{} (refused)", span.name);
-                    output.span(lane, &Span { name: &name, category: Category::Library, operation: None, peer: None, ..span });
+                    output.span(
+                        lane,
+                        &Span { name: &name, category: Category::Library, operation: None, peer: None, ..span },
+                    );
                 }
             }
             StockEvent::Stamped(stamped) => self.stock.stamped(stamped, time),
@@ -303,7 +311,10 @@ impl<'a> Replay<'a> {
                 self.stock.channel(edge, moment, time);
             }
             StockEvent::ProxyBegin(proxy) => self.proxy.begin(proxy, time, &mut self.net, output),
-            StockEvent::ProxyStep { id, is_end, bytes } => self.proxy.step(id, is_end, bytes, time, &mut self.net, output),
+            StockEvent::ProxyStep { id, is_end, bytes } => {
+                self.proxy.step(id, is_end, bytes, time, &mut self.net, output)
+            }
+            StockEvent::ProxyTotal { id, bytes } => self.proxy.total(id, bytes),
             StockEvent::ProxyEnd { id } => self.proxy.end(id, time, &mut self.net, output),
         }
     }
@@ -320,7 +331,10 @@ impl<'a> Replay<'a> {
         let ticks = DeviceClock::unwrap(ticks, clock.around(heard));
         let error = clock.error(ticks);
         output.note_clock_error(context.device_rank(device.id), error);
-        Some(Moment { time: context.time(clock.host_time(ticks)), gpu: Some(error.map(|error| error.min(1e18) as i64)) })
+        Some(Moment {
+            time: context.time(clock.host_time(ticks)),
+            gpu: Some(error.map(|error| error.min(1e18) as i64)),
+        })
     }
 
     fn ring(&mut self, id: u32, lost: u64, records: Records, drained: HostNanos, output: &mut Output) {

@@ -102,7 +102,13 @@ impl<'a> Net<'a> {
         if let Some((begin, posted)) =
             connection.posted.iter().position(is_its).and_then(|index| connection.posted.remove(index))
         {
-            connection.emit(self.context, (if begin.is_send && level == Level::Step { begin } else { *transfer }, posted), time, None, output);
+            connection.emit(
+                self.context,
+                (if begin.is_send && level == Level::Step { begin } else { *transfer }, posted),
+                time,
+                None,
+                output,
+            );
         }
     }
 

@@ -50,7 +50,18 @@ impl<'a> Proxy<'a> {
             return;
         };
         let (seq, channel) = (proxy.seq.into(), proxy.channel.into());
-        let whole = Transfer { comm: comm.id, rank: comm.rank, op, seq, channel, peer, step: id, bytes: 0, is_send, is_end: false };
+        let whole = Transfer {
+            comm: comm.id,
+            rank: comm.rank,
+            op,
+            seq,
+            channel,
+            peer,
+            step: id,
+            bytes: 0,
+            is_send,
+            is_end: false,
+        };
         net.transfer(Level::Operation, &whole, time, output);
         self.open.insert(id, Open { whole, steps, sizes, posted: VecDeque::new(), done: 0, total: 0 });
     }
@@ -77,6 +88,13 @@ impl<'a> Proxy<'a> {
         if open.done <= open.steps || bytes > 0 {
             net.transfer(Level::Step, &open.step(open.done, bytes, false), posted, output);
             net.transfer(Level::Step, &open.step(open.done, bytes, true), time, output);
+        }
+    }
+
+    /// Only the one before the first step tells anything.
+    pub fn total(&mut self, id: u32, bytes: u64) {
+        if let Some(open) = self.open.get_mut(&id).filter(|open| open.done == 0 && open.posted.is_empty()) {
+            open.total = bytes;
         }
     }
 

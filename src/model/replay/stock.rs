@@ -39,8 +39,8 @@ pub struct Stock<'a> {
     parts: FxHashMap<(u32, u32), (Vec<Part>, Time)>,
     /// For each communicator: its latest task's launch and execution.
     latest_tasks: FxHashMap<u32, (u32, ExecutionId)>,
-    /// By communicator and channel: the launch that was closed last, and its start.
-    latest_starts: FxHashMap<(u32, u8), (u32, Option<Time>)>,
+    /// By communicator and channel: the launch that was closed last, its task's tag, and its start.
+    latest_starts: FxHashMap<(u32, u8), (u32, u32, Option<Time>)>,
     /// The communicators for which the library reads the times of other launches.
     out_of_step: FxHashSet<u32>,
     /// Calls of the library that aren't operations. A group's end may be about to launch.
@@ -55,13 +55,29 @@ impl<'a> Stock<'a> {
         for captured in context.process.captured.values() {
             captured.stamps.into_iter().for_each(|(tag, _)| in_graphs.entry(tag).or_default().push(captured));
         }
-        let (executions, calls, stamped, replays, parts, latest_tasks, latest_starts, out_of_step, lanes) = Default::default();
-        Stock { context, executions, calls, in_graphs, stamped, replays, parts, latest_tasks, latest_starts, out_of_step, open_functions: 0, lanes, last_settled: Time(0) }
+        let (executions, calls, stamped, replays, parts, latest_tasks, latest_starts, out_of_step, lanes) =
+            Default::default();
+        Stock {
+            context,
+            executions,
+            calls,
+            in_graphs,
+            stamped,
+            replays,
+            parts,
+            latest_tasks,
+            latest_starts,
+            out_of_step,
+            open_functions: 0,
+            lanes,
+            last_settled: Time(0),
+        }
     }
 
     fn execution(&mut self, call: &Call, replay: Option<u32>, time: Time) -> &mut Execution<'a> {
         let (id, captured) = (call_id(call), &self.context.process.captured);
-        let new = || Execution { engine: captured.get(&id).and_then(|captured| captured.engine), ..Execution::new(*call) };
+        let new =
+            || Execution { engine: captured.get(&id).and_then(|captured| captured.engine), ..Execution::new(*call) };
         let execution = self.executions.entry((id, replay)).or_insert_with(new);
         execution.last_heard = execution.last_heard.max(time);
         execution
@@ -82,7 +98,8 @@ impl<'a> Stock<'a> {
     /// Without a span, the call's end was lost.
     pub fn end_call(&mut self, thread: u32, span: Option<(LaneId, Span<'a>)>, time: Time) {
         if let Some(execution) = self.calls.remove(&thread).and_then(|id| self.executions.get_mut(&(id, None))) {
-            (execution.in_call, execution.call_span, execution.last_heard) = (false, span, execution.last_heard.max(time));
+            (execution.in_call, execution.call_span, execution.last_heard) =
+                (false, span, execution.last_heard.max(time));
         }
     }
 
@@ -92,7 +109,7 @@ impl<'a> Stock<'a> {
 
     pub fn stamped(&mut self, Stamped { call, tag, shared }: Stamped, time: Time) {
         let execution = self.execution(&call, None, time);
-        (execution.call, execution.is_stamped) = (call, true);
+        execution.is_stamped = true;
         execution.shared |= shared;
         self.stamped.entry(tag).or_default().push((call_id(&call), None));
     }
@@ -119,11 +136,15 @@ impl<'a> Stock<'a> {
                 if let (Some(calls), Some(_)) = (self.in_graphs.get(&payload).cloned(), replay) {
                     for captured in &calls {
                         let execution = self.execution(&captured.call, replay, time);
-                        (execution.is_stamped, execution.shared) = (true, captured.stamps.is_some_and(|(_, shared)| shared));
+                        (execution.is_stamped, execution.shared) =
+                            (true, captured.stamps.is_some_and(|(_, shared)| shared));
                     }
-                    self.stamped.insert(payload, calls.iter().map(|captured| (call_id(&captured.call), replay)).collect());
+                    self.stamped
+                        .insert(payload, calls.iter().map(|captured| (call_id(&captured.call), replay)).collect());
                 }
-                self.for_stamp(payload, false, |execution| execution.stamps = Some(Interval { start: time, end: None, cut: None }));
+                self.for_stamp(payload, false, |execution| {
+                    execution.stamps = Some(Interval { start: time, end: None, cut: None })
+                });
             }
             abi::CCLSCOPE_CODE_WORK_END => self.for_stamp(payload, true, |execution| {
                 // Without its begin, which was lost, it is still known to be over.
@@ -163,8 +184,16 @@ impl<'a> Stock<'a> {
         let Moment { time, gpu } = moment.unwrap_or(Moment { time: heard, gpu: None });
         if !edge.is_end {
             let interval = Interval { start: time, end: None, cut: None };
-            parts.push(Part { channel: edge.channel, interval, by_gpu: gpu.is_some(), clock_error: gpu.flatten(), is_blank });
-        } else if let Some(part) = parts.iter_mut().find(|part| part.channel == edge.channel && part.interval.end.is_none()) {
+            parts.push(Part {
+                channel: edge.channel,
+                interval,
+                by_gpu: gpu.is_some(),
+                clock_error: gpu.flatten(),
+                is_blank,
+            });
+        } else if let Some(part) =
+            parts.iter_mut().find(|part| part.channel == edge.channel && part.interval.end.is_none())
+        {
             (part.interval.end, part.is_blank) = (Some(time), part.is_blank || is_blank);
         }
     }
@@ -172,7 +201,8 @@ impl<'a> Stock<'a> {
     /// Ends what is under way: the stamps' intervals, the channels', or both.
     pub fn cut(&mut self, cut: Cut, until: Time, [stamps, channels]: [bool; 2]) {
         let stamps = self.executions.values_mut().filter(|_| stamps).filter_map(|execution| execution.stamps.as_mut());
-        let parts = self.parts.values_mut().filter(|_| channels).flat_map(|(parts, _)| parts).map(|part| &mut part.interval);
+        let parts =
+            self.parts.values_mut().filter(|_| channels).flat_map(|(parts, _)| parts).map(|part| &mut part.interval);
         for interval in stamps.chain(parts).filter(|interval| interval.end.is_none()) {
             (interval.end, interval.cut) = (Some(until.max(interval.start)), Some(cut));
         }
@@ -184,27 +214,45 @@ impl<'a> Stock<'a> {
         let (process, call) = (self.context.process, &execution.call);
         let has_plugin = process.comms.get(&call.comm).is_some_and(|comm| comm.plugin.is_some());
         // Sends and receives are reported only with their channels, and so is an all-to-all, which is made of them.
-        let is_of_transfers = call.op.is_p2p() || matches!(call.op.0.into(), abi::CCLSCOPE_OP_ALL_TO_ALL | abi::CCLSCOPE_OP_GATHER | abi::CCLSCOPE_OP_SCATTER);
-        has_plugin && execution.tasks.is_empty() && call.bytes > 0 && !is_of_transfers && !process.captured.contains_key(&id.0)
+        let is_of_transfers = call.op.is_p2p()
+            || matches!(
+                call.op.0.into(),
+                abi::CCLSCOPE_OP_ALL_TO_ALL | abi::CCLSCOPE_OP_GATHER | abi::CCLSCOPE_OP_SCATTER
+            );
+        has_plugin
+            && execution.tasks.is_empty()
+            && call.bytes > 0
+            && !is_of_transfers
+            && !process.captured.contains_key(&id.0)
     }
 
     fn is_overtaken(&self, execution: &Execution) -> bool {
         let later = self.latest_tasks.get(&execution.call.comm);
-        later.is_some_and(|&(_, ((_, series, seq), replay))| series.is_none() && replay.is_none() && seq > execution.call.seq)
+        later.is_some_and(|&(_, ((_, series, seq), replay))| {
+            series.is_none() && replay.is_none() && seq > execution.call.seq
+        })
     }
 
     fn is_over(&self, id: &ExecutionId, execution: &Execution, now: Time, is_idle: bool) -> bool {
-        let (mut last_heard, mut is_running, mut has_all) = (execution.last_heard, execution.in_call, execution.is_stamped == execution.stamps.is_some());
+        let (mut last_heard, mut is_running, mut has_all) =
+            (execution.last_heard, execution.in_call, execution.is_stamped == execution.stamps.is_some());
         is_running |= execution.stamps.is_some_and(|stamps| stamps.end.is_none());
         for task in execution.tasks.iter().filter(|task| task.tag != 0) {
-            let (parts, heard) = self.parts.get(&(task.call.comm, task.tag)).map_or((&[][..], Time(0)), |(parts, heard)| (parts, *heard));
+            let (parts, heard) = self
+                .parts
+                .get(&(task.call.comm, task.tag))
+                .map_or((&[][..], Time(0)), |(parts, heard)| (parts, *heard));
             is_running |= parts.iter().any(|part| part.interval.end.is_none());
             has_all &= parts.len() >= task.channels.max(1).into();
             last_heard = last_heard.max(heard);
         }
         let quiet = now.0 - last_heard.0;
-        let waits_for_task = self.lacks_task(id, execution) && !self.is_overtaken(execution) && (quiet < TASK_PATIENCE_NANOS || self.open_functions > 0);
-        !is_running && !waits_for_task && if has_all { quiet > QUIET_NANOS } else { quiet > START_PATIENCE_NANOS && is_idle }
+        let waits_for_task = self.lacks_task(id, execution)
+            && !self.is_overtaken(execution)
+            && (quiet < TASK_PATIENCE_NANOS || self.open_functions > 0);
+        !is_running
+            && !waits_for_task
+            && if has_all { quiet > QUIET_NANOS } else { quiet > START_PATIENCE_NANOS && is_idle }
     }
 
     /// Closes the executions that are over.
@@ -212,7 +260,11 @@ impl<'a> Stock<'a> {
         if now.0 - self.last_settled.0 >= QUIET_NANOS {
             self.last_settled = now;
             // What is queued behind a hang may still run.
-            let is_hung = |execution: &Execution| execution.stamps.is_some_and(|stamps| stamps.end.is_none() && now.0 - stamps.start.0 > START_PATIENCE_NANOS);
+            let is_hung = |execution: &Execution| {
+                execution
+                    .stamps
+                    .is_some_and(|stamps| stamps.end.is_none() && now.0 - stamps.start.0 > START_PATIENCE_NANOS)
+            };
             let is_idle = !self.executions.values().any(is_hung);
             let over = self.executions.iter().filter(|(id, execution)| self.is_over(id, execution, now, is_idle));
             self.close(over.map(|(id, _)| *id).collect(), false, output);
@@ -230,11 +282,14 @@ impl<'a> Stock<'a> {
         let has_none = parts.iter().all(|(_, part)| part.is_blank);
         for (task, part) in parts.iter_mut().filter(|(_, part)| part.by_gpu || has_none) {
             let start = (!has_none).then_some(part.interval.start);
-            let before = self.latest_starts.insert((task.call.comm, part.channel), (task.launch, start));
-            if before.is_some_and(|before| before.0 != task.launch && before.1 == start) {
+            let before = self.latest_starts.insert((task.call.comm, part.channel), (task.launch, task.tag, start));
+            let before = before.filter(|&(launch, ..)| launch != task.launch);
+            if before.is_some_and(|(.., earlier)| earlier == start) {
                 self.out_of_step.insert(task.call.comm);
             }
-            part.is_blank |= self.out_of_step.contains(&task.call.comm);
+            // The thread may also read a slot between the kernel's two stores, and get the time of its last use.
+            let is_stale = before.is_some_and(|(_, tag, earlier)| tag < task.tag && start < earlier);
+            part.is_blank |= is_stale || self.out_of_step.contains(&task.call.comm);
         }
     }
 

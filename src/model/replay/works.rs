@@ -213,7 +213,8 @@ impl<'a> Works<'a> {
     pub fn lose(&mut self, id: ChannelId, count: u64, resumed: Time, output: &mut Output) {
         self.cut_channel(id, Cut::Lost, Time(0), output);
         self.last_loss = Some(resumed.max(self.now));
-        let (lane, start) = (self.lanes.channel(self.context, id.0, id.1, output), self.channels[&id].latest.unwrap_or(resumed));
+        let (lane, start) =
+            (self.lanes.channel(self.context, id.0, id.1, output), self.channels[&id].latest.unwrap_or(resumed));
         output.loss(lane, start.min(resumed), resumed, count);
     }
 

@@ -146,6 +146,8 @@ impl Gpu for Cuda {
 
     fn is_capturing(&self, stream: usize) -> bool {
         let mut status = 0u32;
-        stream >= STREAM_PER_THREAD && call!(cuStreamIsCapturing(stream as _, (&raw mut status).cast())).is_ok() && status != 0
+        stream >= STREAM_PER_THREAD
+            && call!(cuStreamIsCapturing(stream as _, (&raw mut status).cast())).is_ok()
+            && status != 0
     }
 }

@@ -22,9 +22,13 @@ const CAPTURE_MODE_RELAXED: i32 = 2;
 fn symbol(name: &CStr, known: &AtomicUsize) -> Result<usize> {
     if known.load(Ordering::Relaxed) == 0 {
         let libraries = ["libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so.5", "libamdhip64.so"];
-        let found = library::look_up(libraries.into_iter().find_map(library::loaded).unwrap_or(libc::RTLD_DEFAULT as usize), name);
+        let found = library::look_up(
+            libraries.into_iter().find_map(library::loaded).unwrap_or(libc::RTLD_DEFAULT as usize),
+            name,
+        );
         library::clear_error();
-        known.store(found.ok_or_else(|| format!("the job has loaded no HIP runtime with {name:?}"))?, Ordering::Relaxed);
+        known
+            .store(found.ok_or_else(|| format!("the job has loaded no HIP runtime with {name:?}"))?, Ordering::Relaxed);
     }
     Ok(known.load(Ordering::Relaxed))
 }
@@ -141,6 +145,8 @@ impl Gpu for Hip {
 
     fn is_capturing(&self, stream: usize) -> bool {
         let mut status = 0;
-        stream >= STREAM_PER_THREAD && call!(c"hipStreamIsCapturing"(stream => usize, &mut status => *mut i32)).is_ok() && status != 0
+        stream >= STREAM_PER_THREAD
+            && call!(c"hipStreamIsCapturing"(stream => usize, &mut status => *mut i32)).is_ok()
+            && status != 0
     }
 }

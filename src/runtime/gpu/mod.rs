@@ -27,7 +27,8 @@ pub struct StampArguments {
 impl StampArguments {
     fn pointers(&mut self) -> [*mut c_void; 6] {
         let StampArguments { base, cursor, counter, mask, code, tag } = self;
-        let (wide, narrow) = (|word: &mut u64| std::ptr::from_mut(word).cast(), |word: &mut u32| std::ptr::from_mut(word).cast());
+        let (wide, narrow) =
+            (|word: &mut u64| std::ptr::from_mut(word).cast(), |word: &mut u32| std::ptr::from_mut(word).cast());
         [wide(base), wide(cursor), wide(counter), narrow(mask), narrow(code), narrow(tag)]
     }
 }
@@ -69,7 +70,9 @@ impl Current {
         match backend {
             Backend::Host => Ok(Current::absent(backend, 0)),
             Backend::Cuda => cuda::current(ordinal),
-            Backend::Hip => Ok(Current { has_driver: true, ..Current::absent(backend, ordinal.map_or_else(hip::current, Ok)?) }),
+            Backend::Hip => {
+                Ok(Current { has_driver: true, ..Current::absent(backend, ordinal.map_or_else(hip::current, Ok)?) })
+            }
         }
     }
 

@@ -32,7 +32,10 @@ pub enum Origin {
     /// All its ranks are in this process.
     Local,
     /// With a negative colour, this rank is left out.
-    Child { parent: usize, color: i32 },
+    Child {
+        parent: usize,
+        color: i32,
+    },
 }
 
 impl Origin {
@@ -56,6 +59,7 @@ thread_local! {
 pub struct Watched {
     pub comm: Arc<Comm>,
     pub library: &'static Library,
+    pub address: usize,
     pub plugin: Option<Link>,
     /// Whether the plugin's channel times can still be had. See `plugin::Switch`.
     pub in_step: AtomicBool,
@@ -94,7 +98,8 @@ impl Creation {
                 CommId(FxBuildHasher.hash_one((parent.comm.meta.id, number, color)))
             }
         };
-        let coming = (0..self.count).map(|index| Coming { library, id, place: self.comms.wrapping_add(index) as usize });
+        let coming =
+            (0..self.count).map(|index| Coming { library, id, place: self.comms.wrapping_add(index) as usize });
         if in_group && status == SUCCESS {
             let _ = IN_GROUP.try_with(|all| all.borrow_mut().extend(coming));
             return Ok(());
@@ -123,7 +128,7 @@ impl Watchlist {
         }
         // SAFETY: the job gave this place to the call that has just returned, or to one in its group.
         let address = unsafe { (coming.place as *const usize).read_volatile() };
-        if status == SUCCESS && address != 0 && library.ask(c"ncclCommGetAsyncError", address) == Some(SUCCESS) {
+        if status == SUCCESS && address != 0 && library.state_of(address) == Some(SUCCESS) {
             return self.adopt(runtime, library, address, Some(coming.id)).map(drop);
         }
         os::lock(&self.coming).push(Coming { place: address, ..coming });
@@ -145,7 +150,7 @@ impl Watchlist {
         if let Some(known) = os::lock(&self.comms).get(&address) {
             return Ok(known.clone());
         }
-        if address == 0 || library.ask(c"ncclCommGetAsyncError", address) != Some(SUCCESS) {
+        if address == 0 || library.state_of(address) != Some(SUCCESS) {
             return Ok(None);
         }
         self.adopt(runtime, library, address, None)
@@ -153,21 +158,35 @@ impl Watchlist {
 
     pub fn library_of(&self, address: usize) -> Option<&'static Library> {
         let known = os::lock(&self.comms).get(&address).and_then(|known| Some(known.as_ref()?.library));
-        known.or_else(|| os::lock(&self.coming).iter().find(|coming| coming.place == address).map(|coming| coming.library))
+        known.or_else(|| {
+            os::lock(&self.coming).iter().find(|coming| coming.place == address).map(|coming| coming.library)
+        })
     }
 
     /// The communicator is ready. `id` is given if it has just been made.
-    fn adopt(&self, runtime: &Runtime, library: &'static Library, address: usize, id: Option<CommId>) -> Result<Option<Arc<Watched>>> {
+    fn adopt(
+        &self,
+        runtime: &Runtime,
+        library: &'static Library,
+        address: usize,
+        id: Option<CommId>,
+    ) -> Result<Option<Arc<Watched>>> {
         // A job's watchdog and its main thread may both come upon a non-blocking one.
         let _adopting = os::lock(&self.adopting);
         if let Some(known) = os::lock(&self.comms).get(&address).filter(|_| id.is_none()) {
             return Ok(known.clone());
         }
         let id = id.or_else(|| self.take_coming(address, true));
-        let facts = [c"ncclCommUserRank", c"ncclCommCount", c"ncclCommCuDevice"].map(|function| library.ask(function, address));
+        let facts =
+            [c"ncclCommUserRank", c"ncclCommCount", c"ncclCommCuDevice"].map(|function| library.ask(function, address));
         let watched = match facts {
             [Some(rank), Some(size), Some(ordinal)] if !self.has_probes.load(Ordering::Relaxed) => {
-                let meta = capture::Comm { rank: CommRank(rank as u32), size: size as u32, interposed: true, ..Default::default() };
+                let meta = capture::Comm {
+                    rank: CommRank(rank as u32),
+                    size: size as u32,
+                    interposed: true,
+                    ..Default::default()
+                };
                 Some(Watched::open(runtime, library, address, meta, id, ordinal as u32)?)
             }
             _ => None,
@@ -205,7 +224,9 @@ impl Watched {
         ordinal: u32,
     ) -> Result<Arc<Watched>> {
         let description = library.description();
-        let device = runtime.stock_device(description.backend, Some(ordinal)).map_or_else(|| runtime.absent_device(description.backend, ordinal), Ok)?;
+        let device = runtime
+            .stock_device(description.backend, Some(ordinal))
+            .map_or_else(|| runtime.absent_device(description.backend, ordinal), Ok)?;
         Stamps::prepare(runtime, &device);
         let meta = capture::Comm { library: description.name.clone(), path: description.path.clone(), ..meta };
         let plugin = runtime.plugin.find(address, &meta);
@@ -214,14 +235,23 @@ impl Watched {
                 Some(chosen) => format!("your choice of a profiler plugin ({chosen}) is left in place"),
                 None => format!("{} has not loaded cclscope as its profiler plugin", description.name),
             };
-            runtime.warn("plugin", format!("{cause}, so the capture has no algorithms, protocols, channels or network steps"));
+            runtime.warn(
+                "plugin",
+                format!("{cause}, so the capture has no algorithms, protocols, channels or network steps"),
+            );
         }
-        if !runtime.settings.timing.chosen && !runtime.settings.timing.on_stream && plugin.as_ref().is_none_or(|link| link.version < 3) {
+        if !runtime.settings.timing.chosen
+            && !runtime.settings.timing.on_stream
+            && plugin.as_ref().is_none_or(|link| link.version < 3)
+        {
             runtime.warn("one queue", crate::settings::NO_STAMPS.to_owned());
         }
         // The library's own hash is also in its logs.
         let id = plugin.as_ref().and_then(|link| link.hash).or(id).unwrap_or_else(|| {
-            runtime.warn("id", "a communicator was made in a way that cclscope doesn't know, so its ranks can't be matched".to_owned());
+            runtime.warn(
+                "id",
+                "a communicator was made in a way that cclscope doesn't know, so its ranks can't be matched".to_owned(),
+            );
             fresh_id()
         });
         let meta = capture::Comm {
@@ -234,7 +264,7 @@ impl Watched {
         let comm = runtime.comms.open(runtime, meta, device, &mut [])?;
         plugin.iter().for_each(|link| runtime.plugin.attach(link, comm.clone()));
         let (in_step, children, launching) = (true.into(), 0.into(), Mutex::default());
-        Ok(Arc::new(Watched { comm, library, plugin, in_step, children, launching }))
+        Ok(Arc::new(Watched { comm, library, address, plugin, in_step, children, launching }))
     }
 
     /// The stamp gets its end when the job learns that the launch is done.
@@ -246,9 +276,15 @@ impl Watched {
     pub fn end_launch(&self, runtime: &Runtime, just_done: bool) {
         // Held throughout, so that no other thread that polls goes on to queue work before the stamp.
         let mut launching = os::lock(&self.launching);
-        let is_reachable = |(stamp, thread): &mut (Stamp, u32)| !just_done || stamp.stream != STREAM_PER_THREAD || *thread == os::thread_id();
+        let is_reachable = |(stamp, thread): &mut (Stamp, u32)| {
+            !just_done || stamp.stream != STREAM_PER_THREAD || *thread == os::thread_id()
+        };
         for (stamp, _) in launching.extract_if(.., is_reachable) {
-            if just_done { stamp.end(runtime) } else { stamp.abandon(runtime) }
+            if just_done {
+                stamp.end(runtime)
+            } else {
+                stamp.abandon(runtime)
+            }
             runtime.watchlist.awaited.fetch_sub(1, Ordering::Release);
         }
     }

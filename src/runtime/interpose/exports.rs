@@ -59,7 +59,9 @@ fn forward(slot: usize, symbol: Symbol, entry: Entry, call: &dyn Fn(usize) -> St
     // The linker also brings us a library's calls of its own functions, and those must stay in that library.
     let own_call = || match entry {
         _ if INSIDE.get().is_some() => INSIDE.get(),
-        Entry::Poll(comm, _) if Library::any_opened() => runtime::if_started(|runtime| Ok(runtime.watchlist.library_of(comm))),
+        Entry::Poll(comm, _) if Library::any_opened() => {
+            runtime::if_started(|runtime| Ok(runtime.watchlist.library_of(comm)))
+        }
         _ => None,
     };
     let library = (slot == 0).then(own_call).flatten().unwrap_or(Library::in_slot(slot));
@@ -70,7 +72,15 @@ fn forward(slot: usize, symbol: Symbol, entry: Entry, call: &dyn Fn(usize) -> St
     super::dispatch(library, entry, || call(real))
 }
 
-fn operation(op: cclscope_op, buffers: [usize; 2], count: usize, datatype: u32, peer: i32, comm: usize, stream: usize) -> Entry {
+fn operation(
+    op: cclscope_op,
+    buffers: [usize; 2],
+    count: usize,
+    datatype: u32,
+    peer: i32,
+    comm: usize,
+    stream: usize,
+) -> Entry {
     Entry::Operation(Request { op, buffers, count: Count::Same(count), datatype, peer, comm, stream })
 }
 
@@ -153,5 +163,13 @@ interpose! {
 }
 
 fn uneven_all_to_all(buffers: [usize; 2], counts: *const usize, datatype: u32, comm: usize, stream: usize) -> Entry {
-    Entry::Operation(Request { op: CCLSCOPE_OP_ALL_TO_ALL, buffers, count: Count::ToEach(counts), datatype, peer: -1, comm, stream })
+    Entry::Operation(Request {
+        op: CCLSCOPE_OP_ALL_TO_ALL,
+        buffers,
+        count: Count::ToEach(counts),
+        datatype,
+        peer: -1,
+        comm,
+        stream,
+    })
 }

@@ -68,7 +68,12 @@ fn with_launch<T: Default>(body: impl FnOnce(&mut Launch) -> Result<T>) -> Resul
     LAUNCH.try_with(|launch| body(&mut launch.borrow_mut())).unwrap_or_else(|_| Ok(T::default()))
 }
 
-pub fn operation(library: &'static Library, request: &Request, in_group: bool, real: impl FnOnce() -> Status) -> Status {
+pub fn operation(
+    library: &'static Library,
+    request: &Request,
+    in_group: bool,
+    real: impl FnOnce() -> Status,
+) -> Status {
     let begun = runtime::with(|runtime| {
         let Some(watched) = runtime.watchlist.get(runtime, library, request.comm)? else { return Ok(None) };
         with_launch(|launch| {
@@ -134,7 +139,8 @@ impl Launch {
                 .iter()
                 .fold(0u64, |sum, &count| sum.saturating_add((count as u64).saturating_mul(size.into()))),
         };
-        let (call, events) = comm.number(runtime, op, request.datatype as u8, bytes, u32::try_from(request.peer).ok().map(CommRank));
+        let (call, events) =
+            comm.number(runtime, op, request.datatype as u8, bytes, u32::try_from(request.peer).ok().map(CommRank));
         if events.has(abi::CCLSCOPE_EVENTS_CALL) {
             host_queue::record(runtime, HostEvent::CallBegin(call));
         }
@@ -142,7 +148,8 @@ impl Launch {
             runtime.plugin.switch.hold();
             runtime.control.is_window_open()
         });
-        let (timed, captured) = (window && events.has(abi::CCLSCOPE_EVENTS_COLLECTIVE), comm.device.gpu.is_capturing(request.stream));
+        let (timed, captured) =
+            (window && events.has(abi::CCLSCOPE_EVENTS_COLLECTIVE), comm.device.gpu.is_capturing(request.stream));
         if captured {
             watched.leave_step(runtime);
             warn_of_graph(runtime, window);
@@ -151,7 +158,13 @@ impl Launch {
             // The halves of a send and a receive that run together must agree, so a group isn't sampled.
             let wanted = window && (timed || in_group) && watched.in_step.load(Ordering::Relaxed);
             let channels = runtime.plugin.switch.steer(runtime, link, wanted) && wanted && timed;
-            let wish = Wish { recorded: events.0 != 0, timed, channels, net: events.has(abi::CCLSCOPE_EVENTS_NET) && !captured, captured };
+            let wish = Wish {
+                recorded: events.0 != 0,
+                timed,
+                channels,
+                net: events.has(abi::CCLSCOPE_EVENTS_NET) && !captured,
+                captured,
+            };
             runtime.plugin.expect(link, Expected { call, wish, buffers: request.buffers });
         }
         Member { watched, stream: request.stream, call, events, timed, captured, stamps: None }
@@ -176,7 +189,10 @@ impl Launch {
             member.watched.comm.give_back(&member.call);
         }
         if member.events.has(abi::CCLSCOPE_EVENTS_CALL) {
-            host_queue::record(runtime, if failed { HostEvent::Stock(StockEvent::CallFailed) } else { HostEvent::CallEnd });
+            host_queue::record(
+                runtime,
+                if failed { HostEvent::Stock(StockEvent::CallFailed) } else { HostEvent::CallEnd },
+            );
         }
     }
 
@@ -184,15 +200,21 @@ impl Launch {
     fn begin(&mut self, runtime: &Runtime) {
         let place = |member: &Member| (member.watched.comm.meta.device, member.stream);
         for first in 0..self.members.len() {
-            let Member { watched, stream, timed: true, captured, stamps: None, .. } = &self.members[first] else { continue };
+            let Member { watched, stream, timed: true, captured, stamps: None, .. } = &self.members[first] else {
+                continue;
+            };
             let Some(stamp) = Stamp::new(runtime, &watched.comm.device, *stream, *captured) else { continue };
             let (here, handle) = (place(&self.members[first]), watched.comm.meta.handle);
             // A communicator's kernel holds up all the streams of its calls.
-            let shared = self.members.iter().filter(|other| place(other) == here || other.call.comm == handle).nth(1).is_some();
+            let shared =
+                self.members.iter().filter(|other| place(other) == here || other.call.comm == handle).nth(1).is_some();
             for member in self.members[first..].iter_mut().filter(|member| member.timed && place(member) == here) {
                 member.stamps = Some((stamp.tag, shared));
                 if !member.captured {
-                    host_queue::record_stock(runtime, StockEvent::Stamped(Stamped { call: member.call, tag: stamp.tag, shared }));
+                    host_queue::record_stock(
+                        runtime,
+                        StockEvent::Stamped(Stamped { call: member.call, tag: stamp.tag, shared }),
+                    );
                 }
             }
             self.stamps.extend(stamp.begin(runtime).map(|stamp| (stamp, first)));
@@ -201,9 +223,11 @@ impl Launch {
 
     fn end(&mut self, runtime: &Runtime, status: Status) {
         for (stamp, member) in self.stamps.drain(..) {
+            let watched = &self.members[member].watched;
             match status {
-                SUCCESS => stamp.end(runtime),
-                IN_PROGRESS => self.members[member].watched.await_launch(runtime, stamp),
+                // Older releases report success for a launch that has only been started.
+                SUCCESS if watched.library.state_of(watched.address) != Some(IN_PROGRESS) => stamp.end(runtime),
+                SUCCESS | IN_PROGRESS => watched.await_launch(runtime, stamp),
                 _ => stamp.abandon(runtime),
             }
         }
@@ -234,7 +258,9 @@ impl Launch {
 
 impl Watched {
     fn leave_step(&self, runtime: &Runtime) {
-        if self.plugin.as_ref().is_some_and(|link| link.has_channels(runtime)) && self.in_step.swap(false, Ordering::Relaxed) {
+        if self.plugin.as_ref().is_some_and(|link| link.has_channels(runtime))
+            && self.in_step.swap(false, Ordering::Relaxed)
+        {
             runtime.plugin.switch.out_of_step(runtime, runtime.settings.timing.on_stream);
         }
     }

@@ -13,8 +13,8 @@ pub use comms::Watchlist;
 
 use crate::runtime::{self, Runtime};
 use crate::{host_queue, identity, os};
-use cclscope_capture::stock::{Function, StockEvent};
 use cclscope_capture::abi;
+use cclscope_capture::stock::{Function, StockEvent};
 use comms::Creation;
 use launch::Request;
 use real::Library;
@@ -64,7 +64,9 @@ fn dispatch(library: &'static Library, entry: Entry, real: impl FnOnce() -> Stat
         Entry::Create(function, creation) => {
             if identity::variable("CCLSCOPE_DIR").is_none() {
                 static ONCE: std::sync::Once = std::sync::Once::new();
-                ONCE.call_once(|| os::tell_user("not recording: the library is preloaded, but CCLSCOPE_DIR is not set"));
+                ONCE.call_once(|| {
+                    os::tell_user("not recording: the library is preloaded, but CCLSCOPE_DIR is not set")
+                });
             }
             let status = timed(function, runtime::with(|runtime| Ok(Some(runtime))), real);
             runtime::with(|runtime| creation.returned(runtime, library, status, depth > 0));
@@ -72,7 +74,8 @@ fn dispatch(library: &'static Library, entry: Entry, real: impl FnOnce() -> Stat
         }
         Entry::Close(function, comm) => {
             // Before the call, after which another communicator may have the address.
-            let watched = runtime::if_started(|runtime| Ok(runtime.watchlist.forget(runtime, comm).map(|comm| (runtime, comm))));
+            let watched =
+                runtime::if_started(|runtime| Ok(runtime.watchlist.forget(runtime, comm).map(|comm| (runtime, comm))));
             let status = timed(function, watched.as_ref().map(|(runtime, _)| *runtime), real);
             watched.into_iter().for_each(|(_, comm)| runtime::if_started(|runtime| Ok(comm.close(runtime))));
             status
@@ -94,7 +97,8 @@ fn dispatch(library: &'static Library, entry: Entry, real: impl FnOnce() -> Stat
         Entry::Poll(comm, state) => {
             let status = real();
             // SAFETY: the library has just written to it.
-            if let Some(&state) = unsafe { state.as_ref() }.filter(|&&state| status == SUCCESS && state != IN_PROGRESS) {
+            if let Some(&state) = unsafe { state.as_ref() }.filter(|&&state| status == SUCCESS && state != IN_PROGRESS)
+            {
                 runtime::if_started(|runtime| runtime.watchlist.polled(runtime, library, comm, state == SUCCESS));
             }
             status
@@ -104,7 +108,8 @@ fn dispatch(library: &'static Library, entry: Entry, real: impl FnOnce() -> Stat
 
 /// Runs `real` in a span of the thread's, if there is a runtime that wants one.
 fn timed(function: Function, runtime: Option<&Runtime>, real: impl FnOnce() -> Status) -> Status {
-    let wanted = runtime.is_some_and(|runtime| runtime.control.is_on() && runtime.settings.events.has(abi::CCLSCOPE_EVENTS_CALL));
+    let wanted = runtime
+        .is_some_and(|runtime| runtime.control.is_on() && runtime.settings.events.has(abi::CCLSCOPE_EVENTS_CALL));
     let record = |event| {
         if wanted {
             runtime::with(|runtime| Ok(host_queue::record_stock(runtime, event)));

@@ -21,16 +21,30 @@ pub struct Library {
 /// What a call that the linker resolves would have come to.
 pub fn linked(name: &CStr) -> Option<usize> {
     let own = library::own_object().base;
-    let in_object = |handle| library::look_up(handle, name).filter(|&found| Object::at(found).is_some_and(|object| object.base != own));
+    let in_object = |handle| {
+        library::look_up(handle, name).filter(|&found| Object::at(found).is_some_and(|object| object.base != own))
+    };
     // A library that a Python module brought along is not in the global scope.
     library::look_up(libc::RTLD_NEXT as usize, name)
         .or_else(|| ["libnccl.so.2", "librccl.so.1"].into_iter().filter_map(library::loaded).find_map(in_object))
         .or_else(|| library::all_paths().into_iter().filter_map(library::loaded).find_map(in_object))
 }
 
+fn ask(function: usize, comm: usize) -> Option<i32> {
+    let mut answer = 0;
+    // SAFETY: the callers' functions have this type, and `comm` came from the library or is on its way there.
+    let status =
+        unsafe { std::mem::transmute::<usize, extern "C" fn(usize, &mut i32) -> i32>(function)(comm, &mut answer) };
+    (status == super::SUCCESS).then_some(answer)
+}
+
 impl Library {
     const fn new() -> Library {
-        Library { object: OnceLock::new(), functions: [const { AtomicUsize::new(0) }; NAMES.len()], description: OnceLock::new() }
+        Library {
+            object: OnceLock::new(),
+            functions: [const { AtomicUsize::new(0) }; NAMES.len()],
+            description: OnceLock::new(),
+        }
     }
 
     pub fn in_slot(slot: usize) -> &'static Library {
@@ -64,13 +78,16 @@ impl Library {
 
     /// Calls one of the functions that give a number about a communicator.
     pub fn ask(&self, function: &CStr, comm: usize) -> Option<i32> {
-        let mut answer = 0;
-        // SAFETY: those functions have this type, and `comm` came from the library or is on its way there.
-        let status = unsafe { std::mem::transmute::<usize, extern "C" fn(usize, &mut i32) -> i32>(self.find(function)?)(comm, &mut answer) };
-        (status == super::SUCCESS).then_some(answer)
+        ask(self.find(function)?, comm)
+    }
+
+    /// Whether it is ready, is busy in another thread, or has failed.
+    pub fn state_of(&self, comm: usize) -> Option<super::Status> {
+        ask(self.function(Symbol::ncclCommGetAsyncError)?, comm)
     }
 
     pub fn description(&self) -> &Description {
-        self.description.get_or_init(|| Description::of(&self.find(c"ncclCommInitRank").and_then(Object::at).unwrap_or_default()))
+        self.description
+            .get_or_init(|| Description::of(&self.find(c"ncclCommInitRank").and_then(Object::at).unwrap_or_default()))
     }
 }

@@ -17,7 +17,8 @@ pub const COLL_API: u64 = 1 << 9;
 pub const P2P_API: u64 = 1 << 10;
 pub const COPY_ENGINE_COLL: u64 = 1 << 12;
 
-// States of a proxy operation, up to version 3. The one between, here and below, is that of a posted receive.
+// States of a proxy operation, up to version 3. The one left out, here and below, is that of a posted receive.
+pub const OP_SEND_WAITING: u32 = 0;
 pub const OP_SEND_POSTED: u32 = 2;
 pub const OP_SEND_DONE: u32 = 3;
 pub const OP_RECV_DONE: u32 = 5;
@@ -203,13 +204,34 @@ const fn keys<const N: usize>(names: [&str; N]) -> [u64; N] {
 }
 
 // The library's names for what abi.h numbers, in the order of those numbers.
-const OPS: [u64; 10] = keys(["Broadcast", "Reduce", "AllGather", "ReduceScatter", "AllReduce", "Send", "Recv", "AlltoAll", "Scatter", "Gather"]);
+const OPS: [u64; 10] = keys([
+    "Broadcast",
+    "Reduce",
+    "AllGather",
+    "ReduceScatter",
+    "AllReduce",
+    "Send",
+    "Recv",
+    "AlltoAll",
+    "Scatter",
+    "Gather",
+]);
 const ALGORITHMS: [u64; 7] = keys(["TREE", "RING", "COLLNET_DIRECT", "COLLNET_CHAIN", "NVLS", "NVLS_TREE", "PAT"]);
 const PROTOCOLS: [u64; 3] = keys(["LL", "LL128", "SIMPLE"]);
 /// NCCL has a name for every type but `ncclUint8`.
 const DATATYPES: [u64; 12] = keys([
-    "ncclInt8", "Unknown", "ncclInt32", "ncclUint32", "ncclInt64", "ncclUint64", "ncclFloat16", "ncclFloat32",
-    "ncclFloat64", "ncclBfloat16", "ncclFloat8e4m3", "ncclFloat8e5m2",
+    "ncclInt8",
+    "Unknown",
+    "ncclInt32",
+    "ncclUint32",
+    "ncclInt64",
+    "ncclUint64",
+    "ncclFloat16",
+    "ncclFloat32",
+    "ncclFloat64",
+    "ncclBfloat16",
+    "ncclFloat8e4m3",
+    "ncclFloat8e5m2",
 ]);
 
 /// `text` is a C string, or null.
@@ -255,8 +277,17 @@ impl<Traffic> Coll<Traffic> {
     unsafe fn task(&self, group: u64) -> Task {
         // SAFETY: the caller's promise.
         unsafe {
-            let engine = Engine::Kernel { algorithm: number(ALGORITHMS, self.algorithm), protocol: number(PROTOCOLS, self.protocol) };
-            Task::new(described(self.func, self.count, self.datatype, self.root), self.buffers, engine, self.channels, group)
+            let engine = Engine::Kernel {
+                algorithm: number(ALGORITHMS, self.algorithm),
+                protocol: number(PROTOCOLS, self.protocol),
+            };
+            Task::new(
+                described(self.func, self.count, self.datatype, self.root),
+                self.buffers,
+                engine,
+                self.channels,
+                group,
+            )
         }
     }
 }
@@ -265,7 +296,12 @@ impl P2p<Text> {
     #[inline(always)]
     unsafe fn task(&self, group: u64) -> Task {
         // SAFETY: the caller's promise.
-        Task::of_p2p(unsafe { described(self.func, self.count, self.datatype, self.peer) }, self.buffer, self.channels, group)
+        Task::of_p2p(
+            unsafe { described(self.func, self.count, self.datatype, self.peer) },
+            self.buffer,
+            self.channels,
+            group,
+        )
     }
 }
 
@@ -325,7 +361,13 @@ impl<const VERSION: u8> Event<VERSION> {
                 (COLL, 1) => {
                     let coll = &self.body::<Named<CollV1>>().task;
                     let engine = Engine::Kernel { algorithm: coll.algorithm, protocol: coll.protocol };
-                    Task::new(described_v1(coll.func, coll.count, coll.datatype, coll.root), coll.buffers, engine, 0, parent)
+                    Task::new(
+                        described_v1(coll.func, coll.count, coll.datatype, coll.root),
+                        coll.buffers,
+                        engine,
+                        0,
+                        parent,
+                    )
                 }
                 (COLL, 2) => self.body::<Named<Coll<u64>>>().task.task(parent),
                 (COLL, 3) => self.body::<Named<Coll<()>>>().task.task(parent),
@@ -351,7 +393,11 @@ impl<const VERSION: u8> Event<VERSION> {
             }
         };
         match VERSION {
-            ..4 => Task { member: Some((self.body::<Named<()>>().hash, self.head::<u8>().rank as u32)), channels: 0, ..task },
+            ..4 => Task {
+                member: Some((self.body::<Named<()>>().hash, self.head::<u8>().rank as u32)),
+                channels: 0,
+                ..task
+            },
             _ => task,
         }
     }
@@ -408,8 +454,13 @@ mod tests {
             lines.insert(format!("{version} type 0 {}", if version < 5 { 1 } else { 8 }));
             lines.insert(format!("{version} parentObj {} 8", offset_of!(Head, parent)));
             lines.insert(format!("{version} rank {} 4", offset_of!(Head, rank)));
-            let value = if version < 8 { offset_of!(StateArguments<()>, value) } else { offset_of!(StateArguments<[u64; 2]>, value) };
-            let members: &[_] = if version < 4 { &["proxyOp.transSize"] } else { &["proxyStep.transSize", "kernelCh.pTimer"] };
+            let value = if version < 8 {
+                offset_of!(StateArguments<()>, value)
+            } else {
+                offset_of!(StateArguments<[u64; 2]>, value)
+            };
+            let members: &[_] =
+                if version < 4 { &["proxyOp.transSize"] } else { &["proxyStep.transSize", "kernelCh.pTimer"] };
             lines.extend(members.iter().map(|member| format!("{version} state.{member} {value} 8")));
         }
         fields!(lines, 1..=1, "coll", Named<CollV1>: "commHash" hash, "func" task.func, "count" task.count, "root" task.root,
@@ -429,7 +480,10 @@ mod tests {
                 8 => offset_of!(Descriptor<u8, [u64; 2], Coll<()>>, body.buffers),
                 _ => offset_of!(Descriptor<u8, (), Coll<()>>, body.buffers),
             };
-            lines.extend([format!("{version} coll.sendBuff {first} 8"), format!("{version} coll.recvBuff {} 8", first + 8)]);
+            lines.extend([
+                format!("{version} coll.sendBuff {first} 8"),
+                format!("{version} coll.recvBuff {} 8", first + 8),
+            ]);
         }
         fields!(lines, 1..=1, "p2p", Named<P2p<u8>>: "commHash" hash, "func" task.func, "buff" task.buffer,
             "datatype" task.datatype, "count" task.count, "peer" task.peer);

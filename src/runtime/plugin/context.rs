@@ -12,7 +12,10 @@ use crate::library::Description;
 use crate::runtime::Runtime;
 use crate::stamps::Stamp;
 use crate::{Result, host_queue, os};
-use cclscope_capture::abi::{CCLSCOPE_EVENTS_CALL, CCLSCOPE_EVENTS_COLLECTIVE, CCLSCOPE_EVENTS_NET, CCLSCOPE_OP_ALL_GATHER, CCLSCOPE_OP_BROADCAST};
+use cclscope_capture::abi::{
+    CCLSCOPE_EVENTS_CALL, CCLSCOPE_EVENTS_COLLECTIVE, CCLSCOPE_EVENTS_NET, CCLSCOPE_OP_ALL_GATHER,
+    CCLSCOPE_OP_BROADCAST,
+};
 use cclscope_capture::stock::{Captured, Engine, Stamped, StockEvent, Task};
 use cclscope_capture::{self as capture, Call, CommId, CommRank, EventMask, HostEvent, Meta, Op};
 use std::collections::VecDeque;
@@ -126,7 +129,9 @@ impl Calls {
         let is_prompt = launcher == os::thread_key();
         let (bytes, peer) = (task.what.bytes(comm, op), task.what.peer());
         let is_its = |(Expected { call, buffers, .. }, launch): &(Expected, u32)| {
-            *buffers == task.buffers && (call.op, call.bytes, call.peer) == (op, bytes, peer) && (!is_prompt || *launch == latest)
+            *buffers == task.buffers
+                && (call.op, call.bytes, call.peer) == (op, bytes, peer)
+                && (!is_prompt || *launch == latest)
         };
         let plain = self.expected.iter().position(|entry| is_its(entry) && !entry.0.wish.captured);
         let (found, launch) = self.expected.remove(plain.or_else(|| self.expected.iter().position(is_its))?)?;
@@ -159,13 +164,15 @@ impl Context {
             plugin: Some(self.version),
             ..Default::default()
         };
-        self.owner = Owner::Plugin(runtime.comms.open(runtime, meta, self.device.clone().map_or_else(absent, Ok)?, &mut [])?);
+        self.owner =
+            Owner::Plugin(runtime.comms.open(runtime, meta, self.device.clone().map_or_else(absent, Ok)?, &mut [])?);
         Ok(())
     }
 
     fn wish(&self, runtime: &Runtime, events: EventMask, captured: bool) -> Wish {
         let timed = events.has(CCLSCOPE_EVENTS_COLLECTIVE) && runtime.control.is_window_open();
-        let channels = timed && switch::is_on(self.mask) && !self.calls.out_of_step && matches!(self.owner, Owner::Plugin(_));
+        let channels =
+            timed && switch::is_on(self.mask) && !self.calls.out_of_step && matches!(self.owner, Owner::Plugin(_));
         Wish { recorded: events.0 != 0, timed, channels, net: events.has(CCLSCOPE_EVENTS_NET) && !captured, captured }
     }
 
@@ -187,15 +194,24 @@ impl Context {
         let (call, wish, ends_span) = match (self.calls.current, what) {
             (Some(expected), _) => (expected.call, expected.wish, false),
             (None, Some(what)) => {
-                let (call, events) = comm.number(runtime, what.op, what.datatype, what.bytes(comm, what.op), what.peer());
+                let (call, events) =
+                    comm.number(runtime, what.op, what.datatype, what.bytes(comm, what.op), what.peer());
                 if events.has(CCLSCOPE_EVENTS_CALL) {
                     host_queue::record(runtime, HostEvent::CallBegin(call));
                 }
                 let wish = self.wish(runtime, events, captured);
                 if captured {
-                    runtime.describe(Meta::Captured(Captured { call, stamps: None, tasks: wish.channels, engine: None }));
+                    runtime.describe(Meta::Captured(Captured {
+                        call,
+                        stamps: None,
+                        tasks: wish.channels,
+                        engine: None,
+                    }));
                 }
-                if self.version >= 6 && what.op.is(CCLSCOPE_OP_BROADCAST) && self.calls.broadcast_root.replace(what.peer).is_some_and(|root| root != what.peer) {
+                if self.version >= 6
+                    && what.op.is(CCLSCOPE_OP_BROADCAST)
+                    && self.calls.broadcast_root.replace(what.peer).is_some_and(|root| root != what.peer)
+                {
                     self.calls.leave_step(runtime, self.version);
                 }
                 self.saw_call(runtime, captured);
@@ -249,11 +265,22 @@ impl Context {
             }
             Handle::Call { op: Some(op), seq, wish, .. } => {
                 let peer = what.peer().filter(|_| op == what.op);
-                (Call { comm: self.handle, op, datatype: what.type_in_task(), seq, bytes: what.bytes(comm, op), peer }, wish)
+                (
+                    Call {
+                        comm: self.handle,
+                        op,
+                        datatype: what.type_in_task(),
+                        seq,
+                        bytes: what.bytes(comm, op),
+                        peer,
+                    },
+                    wish,
+                )
             }
             Handle::Call { op: None, wish: Wish { recorded: false, .. }, .. } => return Ok(Handle::None),
             _ if is_own || matches!(parent, Handle::Call { .. }) => {
-                let (call, events) = comm.number(runtime, what.op, what.type_in_task(), what.bytes(comm, what.op), what.peer());
+                let (call, events) =
+                    comm.number(runtime, what.op, what.type_in_task(), what.bytes(comm, what.op), what.peer());
                 stands_for_call = events.has(CCLSCOPE_EVENTS_CALL);
                 (call, self.wish(runtime, events, false))
             }
@@ -268,7 +295,8 @@ impl Context {
         }
         // It is no work of the proxy's count, and has no events of its channels.
         let is_to_itself = what.op.is_p2p() && what.peer() == Some(comm.meta.rank);
-        let has_channels = wish.channels && !self.calls.out_of_step && !is_to_itself && task.engine != Engine::CopyEngine;
+        let has_channels =
+            wish.channels && !self.calls.out_of_step && !is_to_itself && task.engine != Engine::CopyEngine;
         let is_wanted = match replay {
             Some(_) => wish.channels && runtime.control.is_on(),
             None => wish.recorded && (stands_for_call || has_channels || !what.op.is_p2p()),
@@ -281,7 +309,10 @@ impl Context {
             }
             let launch = if let Handle::Group { launch, .. } = Handle::decode(task.group) { launch } else { tag };
             let (engine, peer, channels) = (task.engine, what.peer().filter(|_| what.op.is_p2p()), task.channels);
-            host_queue::record_stock(runtime, StockEvent::Task(Task { call, stands_for_call, replay, engine, peer, launch, tag, channels }));
+            host_queue::record_stock(
+                runtime,
+                StockEvent::Task(Task { call, stands_for_call, replay, engine, peer, launch, tag, channels }),
+            );
         }
         if is_own && task.engine == Engine::CopyEngine && wish.timed && !wish.captured {
             self.calls.copying = Stamp::new(runtime, &comm.device, task.stream, false).and_then(|stamp| {

@@ -31,7 +31,10 @@ fn record_step(runtime: &Runtime, id: u32, is_end: bool, bytes: u64) {
 
 #[inline(never)]
 fn record_channel(runtime: &Runtime, (comm, channel, tag): (u32, u8, u32), is_end: bool, ticks: Option<u64>) {
-    host_queue::record_stock(runtime, StockEvent::Channel(ChannelEdge { comm, tag, channel, is_end, ticks: ticks.map(Ticks) }));
+    host_queue::record_stock(
+        runtime,
+        StockEvent::Channel(ChannelEdge { comm, tag, channel, is_end, ticks: ticks.map(Ticks) }),
+    );
 }
 
 #[inline(never)]
@@ -43,7 +46,10 @@ fn start_proxy_op(runtime: &Runtime, version: u8, (comm, op, seq): (u32, Op, u32
         _ => StepSizes::Own,
     };
     let (pid, channel, peer, steps) = (proxy.pid, proxy.channel, CommRank(proxy.peer as u32), proxy.steps as u32);
-    host_queue::record_stock(runtime, StockEvent::ProxyBegin(ProxyOp { id, pid, comm, op, seq, channel, peer, is_send, steps, sizes }));
+    host_queue::record_stock(
+        runtime,
+        StockEvent::ProxyBegin(ProxyOp { id, pid, comm, op, seq, channel, peer, is_send, steps, sizes }),
+    );
     Handle::ProxyOp { id, is_send }
 }
 
@@ -72,7 +78,9 @@ pub fn start<const VERSION: u8>(runtime: &Runtime, slot: u16, comm: u32, event: 
         }
     } else if kind == abi::PROXY_OP {
         match Handle::decode(parent) {
-            Handle::Task { op: Some(op), seq, .. } => start_proxy_op(runtime, VERSION, (comm, op, seq), event.proxy_op()),
+            Handle::Task { op: Some(op), seq, .. } => {
+                start_proxy_op(runtime, VERSION, (comm, op, seq), event.proxy_op())
+            }
             _ => Handle::None,
         }
     } else if kind == abi::KERNEL_CHANNEL && VERSION >= 3 {
@@ -80,7 +88,10 @@ pub fn start<const VERSION: u8>(runtime: &Runtime, slot: u16, comm: u32, event: 
         let (channel, ticks) = event.channel();
         record_channel(runtime, (comm, channel, tag), false, ticks);
         Handle::Channel { comm, channel, tag }
-    } else if matches!(kind, abi::COLL | abi::P2P | abi::GROUP_API | abi::COLL_API | abi::P2P_API | abi::COPY_ENGINE_COLL) {
+    } else if matches!(
+        kind,
+        abi::COLL | abi::P2P | abi::GROUP_API | abi::COLL_API | abi::P2P_API | abi::COPY_ENGINE_COLL
+    ) {
         return start_in_context(runtime, slot, comm, event);
     } else {
         Handle::None
@@ -94,8 +105,12 @@ fn stop_recorded(runtime: &Runtime, version: u8, handle: u64) {
         Handle::Call { ends_span: true, .. } => host_queue::record(runtime, HostEvent::CallEnd),
         Handle::ProxyStep { id, is_send: true } => record_step(runtime, id, true, 0),
         Handle::ProxyOp { id, .. } => host_queue::record_stock(runtime, StockEvent::ProxyEnd { id }),
-        Handle::Channel { comm, channel, tag } if version < 4 => record_channel(runtime, (comm, channel, tag), true, None),
-        Handle::CopyEngine { slot, comm } => _ = runtime.plugin.with_context(slot, Some(comm), |context| context.end_copies(runtime)),
+        Handle::Channel { comm, channel, tag } if version < 4 => {
+            record_channel(runtime, (comm, channel, tag), true, None)
+        }
+        Handle::CopyEngine { slot, comm } => {
+            _ = runtime.plugin.with_context(slot, Some(comm), |context| context.end_copies(runtime))
+        }
         _ => {}
     }
 }
@@ -121,14 +136,19 @@ pub fn state(runtime: &Runtime, version: u8, handle: u64, state: u32, value: imp
         return;
     }
     if version < 4 {
-        if let (Handle::ProxyOp { id, .. }, abi::OP_SEND_POSTED..=abi::OP_RECV_DONE) = (Handle::decode(handle), state) {
+        let Handle::ProxyOp { id, .. } = Handle::decode(handle) else { return };
+        if let abi::OP_SEND_POSTED..=abi::OP_RECV_DONE = state {
             record_step(runtime, id, matches!(state, abi::OP_SEND_DONE | abi::OP_RECV_DONE), value());
+        } else if state == abi::OP_SEND_WAITING {
+            host_queue::record_stock(runtime, StockEvent::ProxyTotal { id, bytes: value() });
         }
     } else if state == abi::KERNEL_CHANNEL_END {
         if let Handle::Channel { comm, channel, tag } = Handle::decode(handle) {
             record_channel(runtime, (comm, channel, tag), true, Some(value()));
         }
-    } else if let (Handle::ProxyStep { id, .. }, abi::STEP_SEND_POSTED..=abi::STEP_RECV_DONE) = (Handle::decode(handle), state) {
+    } else if let (Handle::ProxyStep { id, .. }, abi::STEP_SEND_POSTED..=abi::STEP_RECV_DONE) =
+        (Handle::decode(handle), state)
+    {
         record_step(runtime, id, state == abi::STEP_RECV_DONE, value());
     }
 }

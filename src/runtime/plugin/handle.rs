@@ -18,17 +18,46 @@ pub struct Wish {
 pub enum Handle {
     /// Null, or not one of ours.
     None,
-    Context { slot: u16, comm: u32 },
+    Context {
+        slot: u16,
+        comm: u32,
+    },
     /// It ends when its thread is between groups.
-    Group { slot: u16, holds_switch: bool, launch: u32 },
+    Group {
+        slot: u16,
+        holds_switch: bool,
+        launch: u32,
+    },
     /// `op` is None for a send or a receive that has no number yet. For a captured call, `seq` is its index among those.
-    Call { op: Option<Op>, seq: u64, wish: Wish, ends_span: bool },
+    Call {
+        op: Option<Op>,
+        seq: u64,
+        wish: Wish,
+        ends_span: bool,
+    },
     /// `op` is None if its network steps aren't wanted, and `tag` 0 if its channels aren't.
-    Task { op: Option<Op>, seq: u32, tag: u32 },
-    CopyEngine { slot: u16, comm: u32 },
-    Channel { comm: u32, channel: u8, tag: u32 },
-    ProxyOp { id: u32, is_send: bool },
-    ProxyStep { id: u32, is_send: bool },
+    Task {
+        op: Option<Op>,
+        seq: u32,
+        tag: u32,
+    },
+    CopyEngine {
+        slot: u16,
+        comm: u32,
+    },
+    Channel {
+        comm: u32,
+        channel: u8,
+        tag: u32,
+    },
+    ProxyOp {
+        id: u32,
+        is_send: bool,
+    },
+    ProxyStep {
+        id: u32,
+        is_send: bool,
+    },
 }
 
 pub const TAG_BITS: u32 = 24;
@@ -57,13 +86,27 @@ impl Handle {
         match self {
             Handle::None => 0,
             Handle::Context { slot, comm } => pack(7, [(slot.into(), 16), (comm.into(), 32)]),
-            Handle::Group { slot, holds_switch, launch } => pack(8, [(slot.into(), 16), flag(holds_switch), (launch.into(), 32)]),
-            Handle::Call { op, seq, wish: Wish { recorded, timed, channels, net, captured }, ends_span } => {
-                pack(9, [code(op), (seq, 50), flag(recorded), flag(timed), flag(channels), flag(net), flag(captured), flag(ends_span)])
+            Handle::Group { slot, holds_switch, launch } => {
+                pack(8, [(slot.into(), 16), flag(holds_switch), (launch.into(), 32)])
             }
+            Handle::Call { op, seq, wish: Wish { recorded, timed, channels, net, captured }, ends_span } => pack(
+                9,
+                [
+                    code(op),
+                    (seq, 50),
+                    flag(recorded),
+                    flag(timed),
+                    flag(channels),
+                    flag(net),
+                    flag(captured),
+                    flag(ends_span),
+                ],
+            ),
             Handle::Task { op, seq, tag } => pack(10, [code(op), (seq.into(), 32), (tag.into(), TAG_BITS)]),
             Handle::CopyEngine { slot, comm } => pack(11, [(slot.into(), 16), (comm.into(), 32)]),
-            Handle::Channel { comm, channel, tag } => pack(12, [(comm.into(), 28), (channel.into(), 8), (tag.into(), TAG_BITS)]),
+            Handle::Channel { comm, channel, tag } => {
+                pack(12, [(comm.into(), 28), (channel.into(), 8), (tag.into(), TAG_BITS)])
+            }
             Handle::ProxyOp { id, is_send } => pack(13, [(id.into(), 32), flag(is_send)]),
             Handle::ProxyStep { id, is_send } => pack(14, [(id.into(), 32), flag(is_send)]),
         }

@@ -100,20 +100,38 @@ impl Plugin {
         }
     }
 
-    fn open(&self, runtime: &Runtime, version: u8, address: usize, mask: &'static AtomicI32, identity: Option<Identity>) -> Handle {
+    fn open(
+        &self,
+        runtime: &Runtime,
+        version: u8,
+        address: usize,
+        mask: &'static AtomicI32,
+        identity: Option<Identity>,
+    ) -> Handle {
         // The mask is a variable of the library's.
         let library = Description::of(&Object::at(mask.as_ptr() as usize).unwrap_or_default());
         let device = runtime.stock_device(library.backend, None);
         let handle = comms::claim_handle();
         let (owner, calls) = Default::default();
-        let mut context = Some(Box::new(Context { handle, version, address, mask, identity, library, device: device.clone(), owner, calls }));
+        let mut context = Some(Box::new(Context {
+            handle,
+            version,
+            address,
+            mask,
+            identity,
+            library,
+            device: device.clone(),
+            owner,
+            calls,
+        }));
         let place = |slot: &Slot| {
             let mut place = os::lock(&slot.context);
             slot.followed.store(0, Ordering::Relaxed);
             place.is_none() && std::mem::replace(&mut *place, context.take()).is_none()
         };
         let Some(slot) = self.slots.iter().position(place) else {
-            runtime.warn("contexts", format!("the profiler plugin follows only {MOST_CONTEXTS} communicators at a time"));
+            runtime
+                .warn("contexts", format!("the profiler plugin follows only {MOST_CONTEXTS} communicators at a time"));
             return Handle::None;
         };
         if let Some(device) = &device {
@@ -126,7 +144,10 @@ impl Plugin {
         // These cost little, and an event that we don't want is declined when it starts. Each brings its ancestors.
         let net = if version < 4 { abi::PROXY_OP } else { abi::PROXY_OP | abi::PROXY_STEP };
         let net = if runtime.settings.events.has(CCLSCOPE_EVENTS_NET) { net } else { 0 };
-        mask.fetch_or((abi::COLL | abi::P2P | net | if version < 6 { 0 } else { abi::COPY_ENGINE_COLL }) as i32, Ordering::Relaxed);
+        mask.fetch_or(
+            (abi::COLL | abi::P2P | net | if version < 6 { 0 } else { abi::COPY_ENGINE_COLL }) as i32,
+            Ordering::Relaxed,
+        );
         if !runtime.control.has_seen_call() {
             self.switch.follow_window(runtime, mask, version);
         }
@@ -161,8 +182,16 @@ impl Plugin {
             let link = |context: &mut Context| {
                 let Context { handle, version, mask, identity, .. } = *context;
                 let fits = identity.is_none_or(|identity| (identity.rank, identity.size) == (comm.rank.0, comm.size));
-                let link = Link { slot, handle, version, hash: identity.map(|identity| CommId(identity.hash)), mask, launches: 0.into() };
-                (fits && matches!(context.owner, Owner::Undecided) && context.library.path == comm.path).then(|| (context.address.wrapping_sub(address), link))
+                let link = Link {
+                    slot,
+                    handle,
+                    version,
+                    hash: identity.map(|identity| CommId(identity.hash)),
+                    mask,
+                    launches: 0.into(),
+                };
+                (fits && matches!(context.owner, Owner::Undecided) && context.library.path == comm.path)
+                    .then(|| (context.address.wrapping_sub(address), link))
             };
             self.with_context(slot, None, link)?
         };

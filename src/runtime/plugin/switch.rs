@@ -46,7 +46,9 @@ impl Switch {
 
     /// `own` is 1 if the calling thread holds the switch. Returns whether the bit is on afterwards.
     fn flip(&self, mask: &AtomicI32, on: bool, own: u32) -> bool {
-        if is_on(mask) != on && self.holders.compare_exchange(own, own | FLIPPING, Ordering::Acquire, Ordering::Relaxed).is_ok() {
+        if is_on(mask) != on
+            && self.holders.compare_exchange(own, own | FLIPPING, Ordering::Acquire, Ordering::Relaxed).is_ok()
+        {
             mask.fetch_xor(KERNEL_CHANNEL as i32, Ordering::Relaxed);
             self.holders.fetch_and(!FLIPPING, Ordering::Release);
         }
@@ -62,9 +64,11 @@ impl Switch {
     /// Between groups, where only the plugin sees the calls: it learns of each too late to change the mask for it.
     /// Returns false if another thread was in the way.
     pub fn follow_window(&self, runtime: &Runtime, mask: &AtomicI32, version: u8) -> bool {
-        let wanted = runtime.is_recording() && runtime.control.is_window_open() && super::has_channels(runtime, version);
+        let wanted =
+            runtime.is_recording() && runtime.control.is_window_open() && super::has_channels(runtime, version);
         // Before version 5 nothing tells of a graph.
-        let may_start = !runtime.control.has_seen_call() || (version >= 5 && !self.any_out_of_step.load(Ordering::Relaxed));
+        let may_start =
+            !runtime.control.has_seen_call() || (version >= 5 && !self.any_out_of_step.load(Ordering::Relaxed));
         let may_change = if wanted { may_start } else { !self.stays_on.load(Ordering::Relaxed) };
         !may_change || self.flip(mask, wanted, 0) == wanted
     }

@@ -60,11 +60,27 @@ extern "C" fn init_v1<const VERSION: u8>(context: Option<&mut u64>, mask: Mask) 
     init(VERSION, context, mask, None)
 }
 
-extern "C" fn init_v4(context: Option<&mut u64>, mask: Mask, _name: usize, hash: u64, _hosts: i32, size: u32, rank: u32) -> i32 {
+extern "C" fn init_v4(
+    context: Option<&mut u64>,
+    mask: Mask,
+    _name: usize,
+    hash: u64,
+    _hosts: i32,
+    size: u32,
+    rank: u32,
+) -> i32 {
     init(4, context, mask, Some(Identity { hash, rank, size }))
 }
 
-extern "C" fn init_v5<const VERSION: u8>(context: Option<&mut u64>, hash: u64, mask: Mask, _name: usize, _hosts: i32, size: u32, rank: u32) -> i32 {
+extern "C" fn init_v5<const VERSION: u8>(
+    context: Option<&mut u64>,
+    hash: u64,
+    mask: Mask,
+    _name: usize,
+    _hosts: i32,
+    size: u32,
+    rank: u32,
+) -> i32 {
     init(VERSION, context, mask, Some(Identity { hash, rank, size }))
 }
 
@@ -72,7 +88,9 @@ unsafe extern "C" fn start<const VERSION: u8>(context: u64, handle: Option<&mut 
     if let Some(handle) = handle {
         // SAFETY: the library keeps to this version of the ABI.
         *handle = match (Handle::decode(context), unsafe { abi::Event::<VERSION>::new(descriptor) }) {
-            (Handle::Context { slot, comm }, Some(event)) => runtime::if_started(|runtime| events::start(runtime, slot, comm, event)),
+            (Handle::Context { slot, comm }, Some(event)) => {
+                runtime::if_started(|runtime| events::start(runtime, slot, comm, event))
+            }
             _ => 0,
         };
     }

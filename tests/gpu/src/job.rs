@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -29,6 +30,10 @@ impl Bundle {
         bundles.into_iter().find(finds_gpu).with_context(|| format!("no sample in {} finds a GPU", folder.display()))
     }
 
+    pub fn file(&self, name: &str) -> PathBuf {
+        self.folder.join(name)
+    }
+
     fn path(&self, sample: &str) -> PathBuf {
         self.folder.join(format!("samples/{sample}-{}", self.backend))
     }
@@ -37,8 +42,12 @@ impl Bundle {
         self.path(name).exists()
     }
 
-    /// A command that doesn't record.
     pub fn sample(&self, name: &str) -> Result<Command> {
+        self.command(self.path(name))
+    }
+
+    /// One that doesn't record.
+    pub fn command(&self, program: impl AsRef<OsStr>) -> Result<Command> {
         // The bundle's libraries come last, after the machine's own or the virtual GPU's.
         let known = std::env::var_os("LD_LIBRARY_PATH").filter(|known| !known.is_empty());
         let search =
@@ -46,21 +55,27 @@ impl Bundle {
         let mut command = Command::new("timeout");
         command
             .args(["--signal=KILL", TIME_LIMIT_SECONDS])
-            .arg(self.path(name))
+            .arg(program)
             .env("LD_LIBRARY_PATH", search)
             .env_remove("CCLSCOPE_DIR");
         Ok(command)
     }
 
-    /// Two ranks on this host. With one GPU they share it, and talk over loopback.
-    pub fn sweep(&self, library: Option<&Path>) -> Result<Command> {
-        let mut command = self.sample("nccl_sweep")?;
-        command.arg("--ranks=2").envs([
+    pub fn on_loopback(&self, program: impl AsRef<OsStr>) -> Result<Command> {
+        let mut command = self.command(program)?;
+        command.envs([
             ("NCCL_SOCKET_IFNAME", "lo"),
             ("NCCL_IB_DISABLE", "1"),
             ("NCCL_RAS_ENABLE", "0"),
             ("NCCL_PAT_ENABLE", "0"),
         ]);
+        Ok(command)
+    }
+
+    /// Two ranks on this host. With one GPU they share it, and talk over loopback.
+    pub fn sweep(&self, library: Option<&Path>) -> Result<Command> {
+        let mut command = self.on_loopback(self.path("nccl_sweep"))?;
+        command.arg("--ranks=2");
         if let Some(library) = library {
             command.env(
                 "LD_PRELOAD",
@@ -73,9 +88,22 @@ impl Bundle {
     /// What the job printed, and its timeline, from which nothing may be missing.
     pub fn record(&self, mut job: Command) -> Result<(String, Trace)> {
         let folder = tempfile::tempdir()?;
-        let (capture, file) = (folder.path().join("capture"), folder.path().join("trace.json"));
-        let printed = run(job.env("CCLSCOPE_DIR", &capture).env("CCLSCOPE_LIB", self.folder.join("libcclscope.so")))?;
-        run(Command::new(self.folder.join("cclscope")).arg("trace").arg(capture).arg("-o").arg(&file))?;
+        self.read(
+            job.env("CCLSCOPE_DIR", folder.path()).env("CCLSCOPE_LIB", self.file("libcclscope.so")),
+            folder.path(),
+        )
+    }
+
+    /// The same under `cclscope run`.
+    pub fn run_under(&self, job: &Command) -> Result<(String, Trace)> {
+        let (folder, mut wrapped) = (tempfile::tempdir()?, Command::new(self.file("cclscope")));
+        wrapped.args(["run", "-o"]).arg(folder.path()).arg("--").arg(job.get_program()).args(job.get_args());
+        self.read(wrapped.envs(job.get_envs().filter_map(|(name, value)| Some((name, value?)))), folder.path())
+    }
+
+    fn read(&self, job: &mut Command, capture: &Path) -> Result<(String, Trace)> {
+        let (printed, file) = (run(job)?, capture.join("trace.json"));
+        run(Command::new(self.file("cclscope")).arg("trace").arg(capture).arg("-o").arg(&file))?;
         let trace: Value = serde_json::from_slice(&std::fs::read(file)?)?;
         ensure!(trace["metadata"]["lost_events"] == 0, "events were lost: {}", trace["metadata"]["warnings"]);
         Ok((printed, Trace(trace)))

@@ -1,6 +1,7 @@
 //! Checks cclscope on a machine with GPUs. It runs from the folder that tests/gpu/bundle makes.
 
 mod job;
+mod stock;
 
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
@@ -8,7 +9,11 @@ use job::{Bundle, Trace};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-/// Checks the recorder, the clock fit and NCCL on this machine's GPUs, and measures what probes cost
+const SWEEP: [&str; 4] = ["--min=4096", "--max=1048576", "--factor=256", "--iterations=0"];
+/// On each of 2 ranks, at each of 2 sizes: 5 collectives, a send and a receive, and 4 of them for all-to-all.
+const SWEEP_OPERATIONS: usize = 2 * 2 * 11;
+
+/// Checks the recorder, the clock fit, NCCL and PyTorch on this machine's GPUs, and measures what probes cost
 #[derive(Parser)]
 #[command(name = "run")]
 struct Args {
@@ -78,7 +83,7 @@ fn nccl(bundle: &Bundle, args: &Args) -> Result<Outcome> {
         return Ok(Outcome::Skipped("NCCL: the bundle was built where there was no NCCL or RCCL"));
     }
     let mut sweep = bundle.sweep(args.nccl.as_deref())?;
-    sweep.args(["--min=4096", "--max=1048576", "--factor=256", "--iterations=0"]);
+    sweep.args(SWEEP);
     if args.nccl.is_none() {
         job::run(&mut sweep)?;
         return Ok(Outcome::Passed("NCCL on 2 ranks: every element right".to_owned()));
@@ -92,9 +97,8 @@ fn nccl(bundle: &Bundle, args: &Args) -> Result<Outcome> {
 }
 
 fn check_sweep(trace: &Trace) -> Result<()> {
-    // On each of 2 ranks, at each of 2 sizes: 5 collectives, a send and a receive, and 4 of them for all-to-all.
     let operations = trace.of("collective").count();
-    ensure!(operations == 2 * 2 * 11, "{operations} operations, not 44");
+    ensure!(operations == SWEEP_OPERATIONS, "{operations} operations, not {SWEEP_OPERATIONS}");
     let [called, run, on_channels] = ["call", "collective", "channel"].map(|category| trace.bytes(category));
     ensure!(
         called == run && run == on_channels,
@@ -146,7 +150,7 @@ fn slowdown(bundle: &Bundle, args: &Args) -> Result<Outcome> {
 fn main() -> Result<ExitCode> {
     let (args, bundle) = (Args::parse(), Bundle::find()?);
     let (mut passed, mut failed, mut skipped) = (0, 0, 0);
-    for check in [recorder, clock, probe_cost, nccl, slowdown] {
+    for check in [recorder, clock, probe_cost, nccl, slowdown, stock::sweep, stock::training] {
         let (count, line) = match check(&bundle, &args) {
             Ok(Outcome::Passed(found)) => (&mut passed, format!("ok {found}")),
             Ok(Outcome::Skipped(why)) => (&mut skipped, format!("skipped {why}")),

@@ -219,13 +219,15 @@ impl Warp {
     }
 
     fn barrier(&mut self, function: &Function, instruction: &Instruction, mask: u32, block: &mut Block) {
-        // `barrier.red.or` has a result before the barrier's name, and a vote at the end.
+        // `barrier.red`, with `or` or `popc`, has a result before the barrier's name, and a vote at the end.
         let reduces = instruction.has(Modifier::Red);
         for lane in lanes_of(mask) {
             let mut lanes = self.lanes(function, instruction, mask, block);
             let (first, count) = (usize::from(reduces), instruction.operands.len());
             if reduces {
-                if !instruction.has(Modifier::Or) || lanes.predicate(count - 1, lane) {
+                if !(instruction.has(Modifier::Or) || instruction.has(Modifier::Popc))
+                    || lanes.predicate(count - 1, lane)
+                {
                     lacks!("{} with a vote that counts, in {}", instruction.text, function.name);
                 }
                 lanes.set(0, lane, 0);

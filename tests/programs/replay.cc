@@ -160,6 +160,8 @@ int main(int count, char** arguments) {
   }
   check(!table);
   for (Callback& callback : callbacks) call(callback);
+  // What the plugin has put on a stream needs a moment to run.
+  usleep(100000);
   if (count > 3) measure(callbacks, atoi(arguments[3]));
   check(table->finalize(context));
 }
