@@ -3,12 +3,12 @@
 use crate::counter::Scale;
 use crate::drain::Command;
 use crate::os;
-use crate::runtime::Runtime;
+use crate::runtime::{self, Runtime};
 use cclscope_capture::stock::StockEvent;
 use cclscope_capture::{DataChunk, HostEvent, HostNanos, Meta};
 use std::cell::RefCell;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
 
 const CAPACITY: usize = 1 << 15;
 
@@ -16,10 +16,42 @@ const CAPACITY: usize = 1 << 15;
 type Stamped = (i64, HostEvent);
 
 struct Producer {
-    /// After a fork, that of the parent.
-    runtime: *const Runtime,
+    /// Its address. After a fork, that of the parent's.
+    runtime: usize,
+    thread_name: String,
     events: rtrb::Producer<Stamped>,
     lost: Arc<AtomicU64>,
+}
+
+/// A non-blocking communicator starts a thread for each launch. So beyond so many, a thread takes over the queue and
+/// the lane of one of its name that has ended.
+const THREADS_WITH_OWN_QUEUES: u32 = 64;
+
+#[derive(Default)]
+pub struct Queues {
+    made: AtomicU32,
+    spare: Mutex<Vec<Producer>>,
+}
+
+/// Leaves the queue to a later thread.
+struct Own(Option<Producer>);
+
+impl Drop for Own {
+    fn drop(&mut self) {
+        let Some(producer) = self.0.take() else { return };
+        runtime::if_started(|runtime| {
+            let queues = &runtime.queues;
+            if producer.is_for(runtime) && queues.made.load(Ordering::Relaxed) > THREADS_WITH_OWN_QUEUES {
+                let mut spare = os::lock(&queues.spare);
+                // Threads that each have another name must not pile queues up.
+                if spare.len() >= THREADS_WITH_OWN_QUEUES as usize {
+                    spare.remove(0);
+                }
+                spare.push(producer);
+            }
+            Ok(())
+        });
+    }
 }
 
 pub struct Consumer {
@@ -29,19 +61,29 @@ pub struct Consumer {
 }
 
 thread_local! {
-    static QUEUE: RefCell<Option<Producer>> = const { RefCell::new(None) };
+    static QUEUE: RefCell<Own> = const { RefCell::new(Own(None)) };
 }
 
 #[cold]
 fn register(runtime: &Runtime, capacity: usize) -> Producer {
+    let (thread, thread_name, lost) = (os::thread_id(), os::thread_name(), Arc::<AtomicU64>::default());
+    let mut spare = os::lock(&runtime.queues.spare);
+    if let Some(index) = spare.iter().position(|producer| producer.thread_name == thread_name) {
+        return spare.remove(index);
+    }
+    drop(spare);
+    runtime.queues.made.fetch_add(1, Ordering::Relaxed);
     let (producer, events) = rtrb::RingBuffer::new(capacity);
-    let (thread, lost) = (os::thread_id(), Arc::<AtomicU64>::default());
-    runtime.describe(Meta::Thread { id: thread, name: os::thread_name() });
+    runtime.describe(Meta::Thread { id: thread, name: thread_name.clone() });
     runtime.command(Command::Watch(Consumer { thread, events, lost: lost.clone() }));
-    Producer { runtime, events: producer, lost }
+    Producer { runtime: std::ptr::from_ref(runtime) as usize, thread_name, events: producer, lost }
 }
 
 impl Producer {
+    fn is_for(&self, runtime: &Runtime) -> bool {
+        self.runtime == std::ptr::from_ref(runtime) as usize
+    }
+
     /// A full queue drops the event, and notes that where it happened.
     #[inline(always)]
     fn push(&mut self, count: i64, event: HostEvent) {
@@ -64,8 +106,8 @@ pub fn record(runtime: &Runtime, event: HostEvent) {
     // SAFETY: the cell is this thread's, and lasts until its destructor has run, after which `try_with` fails.
     let queue = QUEUE.try_with(|queue| unsafe { &*std::ptr::from_ref(queue) }).ok();
     match queue.map(RefCell::try_borrow_mut) {
-        Some(Ok(mut queue)) => match &mut *queue {
-            Some(producer) if std::ptr::eq(producer.runtime, runtime) => producer.push(count, event),
+        Some(Ok(mut queue)) => match &mut queue.0 {
+            Some(producer) if producer.is_for(runtime) => producer.push(count, event),
             stale => stale.insert(register(runtime, CAPACITY)).push(runtime.counter.read(), event),
         },
         // The thread's queue is gone by the time that static destructors run.

@@ -6,6 +6,7 @@ use crate::counter::Counter;
 use crate::device::Device;
 use crate::drain::{Command, Drain};
 use crate::gpu::Current;
+use crate::host_queue::Queues;
 use crate::interpose::Watchlist;
 use crate::plugin::Plugin;
 use crate::recorder::Recorders;
@@ -30,6 +31,7 @@ pub struct Runtime {
     pub settings: Settings,
     pub counter: Counter,
     pub control: Control,
+    pub queues: Queues,
     pub comms: Comms,
     pub watchlist: Watchlist,
     pub plugin: Plugin,
@@ -58,6 +60,15 @@ pub fn with<T: Default>(body: impl FnOnce(&'static Runtime) -> Result<T>) -> T {
 #[inline(always)]
 pub fn if_started<T: Default>(body: impl FnOnce(&'static Runtime) -> Result<T>) -> T {
     existing().and_then(|runtime| runtime.guard(|| body(runtime))).unwrap_or_default()
+}
+
+/// The same for what can't fail.
+#[inline(always)]
+pub fn notify(body: impl FnOnce(&'static Runtime)) {
+    if_started(|runtime| {
+        body(runtime);
+        Ok(())
+    });
 }
 
 fn existing() -> Option<&'static Runtime> {
@@ -89,6 +100,7 @@ impl Runtime {
             control: Control::new(&settings.timetable),
             settings,
             counter: Counter::new(),
+            queues: Queues::default(),
             comms: Comms::default(),
             watchlist: Watchlist::default(),
             plugin: Plugin::new(),

@@ -106,6 +106,14 @@ fn host_events_that_come_too_fast_are_counted() {
 }
 
 #[test]
+fn threads_that_come_and_go_share_their_queues_and_lanes() {
+    let job = Job::new();
+    let timeline = job.whole_timeline(&mut job.probes(Backend::Host, "many-threads 5000"));
+    let lanes: std::collections::HashSet<_> = timeline.slices.iter().map(|slice| &slice.lane).collect();
+    assert_eq!((timeline.slices.len(), lanes.len()), (5000, 65));
+}
+
+#[test]
 fn the_size_cap_keeps_the_newest_events() {
     let job = Job::new();
     succeed(job.probes(Backend::Host, "steady 2000000").env("CCLSCOPE_MAX_MB", "2"));

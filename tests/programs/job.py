@@ -55,7 +55,11 @@ check(nccl.ncclGroupStart())
 check(nccl.ncclSend(source, c_size_t(600), FLOAT, 1 - rank, comm, stream))
 check(nccl.ncclRecv(at(5000), c_size_t(600), FLOAT, 1 - rank, comm, stream))
 check(nccl.ncclGroupEnd())
-check((nccl.ncclRecv if rank else nccl.ncclSend)(at(6000) if rank else source, c_size_t(700), FLOAT, 1 - rank, comm, stream))
+check(
+    (nccl.ncclRecv if rank else nccl.ncclSend)(
+        at(6000) if rank else source, c_size_t(700), FLOAT, 1 - rank, comm, stream
+    )
+)
 check(nccl.ncclAllReduce(source, at(7000), c_size_t(800), FLOAT, SUM, comm, stream))
 check(cuda.cudaStreamSynchronize(stream))
 assert [out[index] for index in (99, 1399, 2299, 3399, 5599, 7799)] == [3, 2, 3, 2, 2 - rank, 3]

@@ -3,8 +3,10 @@
 #include <dlfcn.h>
 #include <nccl.h>
 
+#include <chrono>
 #include <map>
 #include <string>
+#include <thread>
 
 #include "ranks.h"
 
@@ -272,6 +274,17 @@ static const std::map<std::string, void (*)(Rank&)> kCases = {
      size_t bytes = 0;
      reinterpret_cast<int (*)(size_t*)>(dlsym(RTLD_DEFAULT, "vgpuRegisteredBytes"))(&bytes);
      if (r.rank == 0) printf("%zu\n", bytes);
+   }},
+  // For tests/bench: 100 calls a second, for 10 seconds.
+  {"paced",
+   [](Rank& r) {
+     ncclComm_t comm = r.join();
+     r.all_reduce(comm), r.expect_sum();
+     const auto start = std::chrono::steady_clock::now();
+     for (int call = 1; call <= 1000; call++) {
+       std::this_thread::sleep_until(start + std::chrono::milliseconds(10 * call));
+       r.all_reduce(comm), r.expect_sum();
+     }
    }},
   // For tests/bench: the share of a core that the process takes while its stream is held up before a collective.
   {"waiting",

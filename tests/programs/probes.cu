@@ -3,6 +3,7 @@
 #include <cclscope/collective.h>
 
 #include <string>
+#include <thread>
 
 #include "ranks.h"
 
@@ -120,6 +121,8 @@ int main(int count, char** arguments) {
     run(flood, 1, cclscope::recorder(nullptr, 1024), number);
   } else if (name == "flood-host") {
     for (long mark = 0; mark < number; mark++) CCLSCOPE_HOST_MARK("mark");
+  } else if (name == "many-threads") {
+    for (long thread = 0; thread < number; thread++) std::thread([] { CCLSCOPE_HOST_MARK("mark"); }).join();
   } else if (name == "steady") {
     // Never more than a ring holds, with time to drain it.
     for (long left = number; left > 0; left -= 50000) {

@@ -13,7 +13,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use std::cell::RefCell;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 /// The first release with a profiler plugin.
 const FIRST_WITH_PLUGIN: i32 = 22300;
@@ -63,6 +63,7 @@ pub struct Watched {
     pub plugin: Option<Link>,
     /// Whether the plugin's channel times can still be had. See `plugin::Switch`.
     pub in_step: AtomicBool,
+    pub times_graphs: OnceLock<bool>,
     children: AtomicU64,
     /// The stamps before a launch that another thread is making, and the thread that put them there.
     launching: Mutex<Vec<(Stamp, u32)>>,
@@ -264,7 +265,16 @@ impl Watched {
         let comm = runtime.comms.open(runtime, meta, device, &mut [])?;
         plugin.iter().for_each(|link| runtime.plugin.attach(link, comm.clone()));
         let (in_step, children, launching) = (true.into(), 0.into(), Mutex::default());
-        Ok(Arc::new(Watched { comm, library, address, plugin, in_step, children, launching }))
+        Ok(Arc::new(Watched {
+            comm,
+            library,
+            address,
+            plugin,
+            in_step,
+            times_graphs: OnceLock::new(),
+            children,
+            launching,
+        }))
     }
 
     /// The stamp gets its end when the job learns that the launch is done.

@@ -1,5 +1,5 @@
 //! The public functions of NCCL and RCCL that we stand in for, and what each of them asks.
-#![allow(non_snake_case, non_camel_case_types, clippy::too_many_arguments)]
+#![allow(non_snake_case, non_camel_case_types, clippy::too_many_arguments, clippy::enum_variant_names)]
 
 use super::comms::{Creation, Origin};
 use super::launch::{Count, Request};

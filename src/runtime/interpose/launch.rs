@@ -7,6 +7,7 @@ use super::{IN_PROGRESS, SUCCESS, Status};
 use crate::comm::element_size;
 use crate::plugin::{Expected, Wish};
 use crate::runtime::{self, Runtime};
+use crate::settings::Settings;
 use crate::stamps::Stamp;
 use crate::{Result, host_queue, settings};
 use cclscope_capture::stock::{Captured, Function, Stamped, StockEvent};
@@ -118,7 +119,7 @@ pub fn group_end(launches: bool, real: impl FnOnce() -> Status) -> Status {
     });
     let status = super::timed(Function::GroupEnd, begun, real);
     if begun.is_some() {
-        runtime::if_started(|runtime| with_launch(|launch| Ok(launch.end(runtime, status))));
+        runtime::notify(|runtime| _ = LAUNCH.try_with(|launch| launch.borrow_mut().end(runtime, status)));
     }
     status
 }
@@ -148,12 +149,12 @@ impl Launch {
             runtime.plugin.switch.hold();
             runtime.control.is_window_open()
         });
-        let (timed, captured) =
-            (window && events.has(abi::CCLSCOPE_EVENTS_COLLECTIVE), comm.device.gpu.is_capturing(request.stream));
-        if captured {
-            watched.leave_step(runtime);
-            warn_of_graph(runtime, window);
-        }
+        let captured = comm.device.gpu.is_capturing(request.stream);
+        let timed = if captured {
+            watched.enter_graph(runtime, window)
+        } else {
+            window && events.has(abi::CCLSCOPE_EVENTS_COLLECTIVE)
+        };
         if let Some(link) = &watched.plugin {
             // The halves of a send and a receive that run together must agree, so a group isn't sampled.
             let wanted = window && (timed || in_group) && watched.in_step.load(Ordering::Relaxed);
@@ -264,13 +265,19 @@ impl Watched {
             runtime.plugin.switch.out_of_step(runtime, runtime.settings.timing.on_stream);
         }
     }
-}
 
-fn warn_of_graph(runtime: &Runtime, in_window: bool) {
-    let timing = runtime.settings.timing;
-    if !in_window {
-        runtime.warn_of_untimed_graph();
-    } else if !timing.chosen && !timing.on_stream {
-        runtime.warn("one queue", settings::NO_STAMPS.to_owned());
+    /// Returns whether the call is timed. A job may update one graph from another, which fails unless they have the
+    /// same nodes: so the communicator's first graph decides for all, and none is sampled.
+    fn enter_graph(&self, runtime: &Runtime, in_window: bool) -> bool {
+        self.leave_step(runtime);
+        *self.times_graphs.get_or_init(|| {
+            let Settings { timing, events, .. } = runtime.settings;
+            if !in_window {
+                runtime.warn_of_untimed_graph();
+            } else if !timing.chosen && !timing.on_stream {
+                runtime.warn("one queue", settings::NO_STAMPS.to_owned());
+            }
+            in_window && events.has(abi::CCLSCOPE_EVENTS_COLLECTIVE)
+        })
     }
 }

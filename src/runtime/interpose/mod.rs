@@ -77,7 +77,7 @@ fn dispatch(library: &'static Library, entry: Entry, real: impl FnOnce() -> Stat
             let watched =
                 runtime::if_started(|runtime| Ok(runtime.watchlist.forget(runtime, comm).map(|comm| (runtime, comm))));
             let status = timed(function, watched.as_ref().map(|(runtime, _)| *runtime), real);
-            watched.into_iter().for_each(|(_, comm)| runtime::if_started(|runtime| Ok(comm.close(runtime))));
+            watched.into_iter().for_each(|(_, comm)| runtime::notify(|runtime| comm.close(runtime)));
             status
         }
         Entry::GroupStart => {
@@ -111,8 +111,8 @@ fn timed(function: Function, runtime: Option<&Runtime>, real: impl FnOnce() -> S
     let wanted = runtime
         .is_some_and(|runtime| runtime.control.is_on() && runtime.settings.events.has(abi::CCLSCOPE_EVENTS_CALL));
     let record = |event| {
-        if wanted {
-            runtime::with(|runtime| Ok(host_queue::record_stock(runtime, event)));
+        if wanted && runtime.is_some_and(Runtime::is_recording) {
+            runtime::notify(|runtime| host_queue::record_stock(runtime, event));
         }
     };
     record(StockEvent::FunctionBegin(function));

@@ -98,20 +98,20 @@ unsafe extern "C" fn start<const VERSION: u8>(context: u64, handle: Option<&mut 
 }
 
 extern "C" fn stop<const VERSION: u8>(handle: u64) -> i32 {
-    runtime::if_started(|runtime| Ok(events::stop(runtime, VERSION, handle)));
+    runtime::notify(|runtime| events::stop(runtime, VERSION, handle));
     0
 }
 
 unsafe extern "C" fn state<const VERSION: u8>(handle: u64, state: u32, arguments: *const u8) -> i32 {
     // SAFETY: as in `start`.
     let value = || unsafe { abi::state_value::<VERSION>(arguments) }.unwrap_or(0);
-    runtime::if_started(|runtime| Ok(events::state(runtime, VERSION, handle, state, value)));
+    runtime::notify(|runtime| events::state(runtime, VERSION, handle, state, value));
     0
 }
 
 extern "C" fn finalize(context: u64) -> i32 {
     if let Handle::Context { slot, comm } = Handle::decode(context) {
-        runtime::if_started(|runtime| Ok(runtime.plugin.close(runtime, slot, comm)));
+        runtime::notify(|runtime| runtime.plugin.close(runtime, slot, comm));
     }
     0
 }
