@@ -1,7 +1,11 @@
 // A ring all-reduce between processes, with the probes that `cclscope patch` puts into NCCL. `cclscope demo` runs it.
 // The ranks pass their data through host memory, so it needs no link between the GPUs, and may share one.
 //
-//   ring_allreduce [RANKS [ITERATIONS]]      ring_allreduce --probe: fails if there is no GPU
+//   ring_allreduce [RANKS [ITERATIONS]] [--delay=RANK] [--skip=RANK]
+//   ring_allreduce --probe          fails if there is no GPU
+//
+// With --delay that rank comes 100 ms late each time. With --skip it leaves the last all-reduce out, so that the others
+// hang until they give up.
 #include <cclscope.h>
 #include <cclscope/collective.h>
 
@@ -90,6 +94,8 @@ KERNEL all_reduce(Job job) {
   }
 }
 
+static int delayed = -1, skipping = -1;
+
 static int run_rank(unsigned rank, unsigned ranks, int iterations, uint64_t comm_id, void* mailboxes) {
   if (device_count() == 0) fail("ring_allreduce", "there is no GPU");
   use_device(rank % device_count());
@@ -109,7 +115,13 @@ static int run_rank(unsigned rank, unsigned ranks, int iterations, uint64_t comm
   for (unsigned index = 0; index < kChannels; index++) parts[index] = {bytes / kChannels, index, 4 + 2 * (2 * ranks - 1)};
 
   for (int iteration = 0; iteration < iterations; iteration++) {
+    if (skipping >= 0 && iteration == iterations - 1) {
+      if (int(rank) == skipping) break;
+      signal(SIGALRM, [](int) { _exit(0); });
+      alarm(2);
+    }
     CCLSCOPE_HOST_SPAN("step");
+    if (int(rank) == delayed) usleep(100000);
     {
       CCLSCOPE_HOST_SPAN("fill", bytes);
       for (size_t i = 0; i < values.size(); i++) values[i] = float((i + iteration) % 251 * (rank + 1));
@@ -133,10 +145,11 @@ static int run_rank(unsigned rank, unsigned ranks, int iterations, uint64_t comm
 
 int main(int count, char** arguments) {
   if (count == 2 && !strcmp(arguments[1], "--probe")) return device_count() == 0;
+  while (count > 1 && (sscanf(arguments[count - 1], "--delay=%d", &delayed) == 1 || sscanf(arguments[count - 1], "--skip=%d", &skipping) == 1)) count--;
   const int ranks = count > 1 ? atoi(arguments[1]) : 4, iterations = count > 2 ? atoi(arguments[2]) : 8;
-  if (count > 3 || ranks < 2 || ranks > 64 || iterations < 1) fail("usage", "ring_allreduce [RANKS (2 to 64) [ITERATIONS]]");
+  if (count > 3 || ranks < 2 || ranks > 64 || iterations < 1) fail("usage", "ring_allreduce [RANKS (2 to 64) [ITERATIONS]] [--delay=RANK] [--skip=RANK]");
   void* mailboxes = share(ranks * kChannels * sizeof(Mailbox));
   const uint64_t comm_id = ticks() ^ uint64_t(getpid()) << 40;
   if (run_ranks(ranks, [&](int rank) { return run_rank(rank, ranks, iterations, comm_id, mailboxes); })) return 1;
-  printf("%d all-reduces on %d ranks, every element right.\n", iterations, ranks);
+  printf("%d all-reduces on %d ranks, every element right.\n", iterations - (skipping >= 0), ranks);
 }

@@ -1,5 +1,6 @@
-//! Finds the captures among the files and folders that the user names.
+//! Finds the captures and other tools' files among the files and folders that the user names.
 
+use crate::import::{self, Format};
 use anyhow::{Context, Result, bail, ensure};
 use cclscope_capture::EXTENSION;
 use cclscope_capture::read::{Reader, Stream};
@@ -13,29 +14,44 @@ struct Search {
     reader: Reader,
     /// Links may lead to the same place twice, or in a circle.
     visited: HashSet<PathBuf>,
+    foreign: Vec<(Format, PathBuf)>,
     warnings: Vec<String>,
 }
 
-/// The streams in the inputs, and warnings about what can't be read.
-pub fn read(inputs: &[PathBuf]) -> Result<(Vec<Stream>, Vec<String>)> {
+pub struct Found {
+    pub streams: Vec<Stream>,
+    pub foreign: Vec<(Format, PathBuf)>,
+    /// About what can't be read.
+    pub warnings: Vec<String>,
+}
+
+pub fn find(inputs: &[PathBuf]) -> Result<Found> {
     let mut search = Search::default();
     for input in inputs {
         let metadata = fs::metadata(input).with_context(|| format!("can't read {}", input.display()))?;
         if metadata.is_file() {
-            ensure!(search.file(input)?, "{} is not a cclscope capture", input.display());
+            let is_foreign = !looks_like_capture(input) && search.foreign(input)?;
+            ensure!(
+                is_foreign || search.file(input)?,
+                "{} is not a cclscope capture, nor {}{}",
+                input.display(),
+                import::KNOWN,
+                if metadata.len() == 0 { ": it is empty" } else { "" }
+            );
         } else if !metadata.is_dir() {
             bail!("{} is neither a file nor a folder", input.display());
         } else if !search.folder(input)? {
             bail!(
-                "{} holds no capture. `cclscope run -o DIR -- CMD` writes one, once the job makes a communicator.{}",
+                "{} holds no capture, nor {}. `cclscope run -o DIR -- CMD` writes a capture, once the job makes a communicator.{}",
                 input.display(),
+                import::KNOWN,
                 search.warnings.iter().map(|warning| format!("\n{warning}")).collect::<String>()
             );
         }
     }
     let (streams, mut damage) = search.reader.finish();
     damage.append(&mut search.warnings);
-    Ok((streams, damage))
+    Ok(Found { streams, foreign: search.foreign, warnings: damage })
 }
 
 impl Search {
@@ -43,7 +59,15 @@ impl Search {
         self.visited.insert(fs::canonicalize(path).unwrap_or_else(|_| path.to_owned()))
     }
 
-    /// These two return whether there is any capture in it.
+    /// These three return whether there is any input in it.
+    fn foreign(&mut self, path: &Path) -> Result<bool> {
+        let format = import::detect(path).with_context(|| format!("can't read {}", path.display()))?;
+        if let Some(format) = format.filter(|_| self.is_new(path)) {
+            self.foreign.push((format, path.to_owned()));
+        }
+        Ok(format.is_some())
+    }
+
     fn file(&mut self, path: &Path) -> Result<bool> {
         Ok(!self.is_new(path) || self.reader.add(path).with_context(|| format!("can't read {}", path.display()))?)
     }
@@ -69,6 +93,12 @@ impl Search {
                     // The size cap of a running job has deleted it.
                     Err(_) if !entry.exists() => {}
                     Err(error) => return Err(error),
+                }
+            } else if entry.is_file() {
+                match self.foreign(&entry) {
+                    Ok(is_input) => any |= is_input,
+                    Err(_) if !entry.exists() => {}
+                    Err(error) => self.warnings.push(format!("{error:#}, so it is left out")),
                 }
             }
         }

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 use std::fs::{self, File, Permissions};
-use std::io::{self, Write};
+use std::io::{self, BufWriter, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use tempfile::TempPath;
@@ -51,6 +51,14 @@ impl Replacement {
             .map_err(|failure| failure.error)
             .with_context(|| format!("can't write {}", self.path.display()))
     }
+}
+
+/// Replaces the file with what `fill` writes, if that succeeds.
+pub fn write<T>(path: &Path, fill: impl FnOnce(&mut BufWriter<Replacement>) -> io::Result<T>) -> Result<T> {
+    let mut out = BufWriter::new(Replacement::new(path)?);
+    let filled = fill(&mut out).and_then(|value| Ok((out.into_inner()?, value)));
+    let (file, value) = filled.with_context(|| format!("can't write {}", path.display()))?;
+    file.finish().map(|()| value)
 }
 
 impl Write for Replacement {

@@ -1,6 +1,6 @@
 //! `cclscope demo`.
 
-use super::{install, trace};
+use super::{Inputs, install, report, trace};
 use anyhow::{Context, Result, ensure};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -8,9 +8,15 @@ use std::time::SystemTime;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The folder for the capture and trace.json
+    /// The folder for the capture, trace.json and report.html
     #[arg(short, long, value_name = "DIR")]
     output: PathBuf,
+    /// Make this rank late, for the report to find
+    #[arg(long, value_name = "RANK", value_parser = 0..4)]
+    delay_rank: Option<i64>,
+    /// Make this rank skip a collective, so that the others hang
+    #[arg(long, value_name = "RANK", value_parser = 0..4)]
+    skip_rank: Option<i64>,
 }
 
 /// The ring sample for the GPUs here, if the build had their compiler.
@@ -38,9 +44,16 @@ pub fn run(args: Args) -> Result<()> {
     std::fs::create_dir_all(&capture).with_context(|| format!("can't make {}", capture.display()))?;
     let attempt = format!("demo-{}", SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos());
     let mut job = Command::new(&sample);
+    for (option, rank) in [("--delay", args.delay_rank), ("--skip", args.skip_rank)] {
+        job.args(rank.map(|rank| format!("{option}={rank}")));
+    }
     let status =
         job.env("CCLSCOPE_DIR", &capture).env("CCLSCOPE_LIB", runtime).env("CCLSCOPE_ATTEMPT", attempt).status();
     let status = status.with_context(|| format!("can't run {}", sample.display()))?;
     ensure!(status.success(), "{} failed: {status}", sample.display());
-    trace::run(trace::Args { inputs: vec![capture], output: args.output.join("trace.json"), attempt: None })
+    trace::run(trace::Args { inputs: Inputs::of(&capture), output: args.output.join("trace.json") })?;
+    let (found, page) = (report::build(&Inputs::of(&capture), Default::default())?, args.output.join("report.html"));
+    report::save(&found, &page, None)?;
+    super::say(&format!("{}\nWrote {}", crate::export::terminal::headline(&found), page.display()));
+    Ok(())
 }

@@ -2,23 +2,28 @@
 
 mod control;
 mod demo;
+mod diff;
 mod doctor;
+mod export;
+mod inputs;
 mod install;
 mod outcome;
 mod patch;
+mod report;
 mod run;
 mod supervise;
 mod trace;
 
 use clap::Parser;
-use std::io::{self, Write};
+use inputs::Inputs;
+use std::io::{self, BufWriter, StdoutLock, Write};
 use std::process::ExitCode;
 
 /// A profiler for GPU collective libraries
 #[derive(Parser)]
 #[command(name = "cclscope", version)]
 enum Command {
-    /// Run a sample job, and write its timeline
+    /// Run a sample job, and write its timeline and its report
     Demo(demo::Args),
     /// Run a job, and record its collectives
     Run(run::Args),
@@ -30,8 +35,14 @@ enum Command {
     Doctor(doctor::Args),
     /// Put probes into NCCL's source tree
     Patch(patch::Args),
-    /// Put all ranks of a capture on one timeline, for Perfetto
+    /// Put all ranks on one timeline, for Perfetto
     Trace(trace::Args),
+    /// Say what costs the time: bandwidth, stragglers, overlap and hangs
+    Report(report::Args),
+    /// Compare two runs' operations
+    Diff(diff::Args),
+    /// Write a trace for each rank, for HTA and TraceLens
+    Export(export::Args),
 }
 
 pub fn main() -> ExitCode {
@@ -44,11 +55,33 @@ pub fn main() -> ExitCode {
         Command::Demo(args) => demo::run(args),
         Command::Patch(args) => patch::run(args),
         Command::Trace(args) => trace::run(args),
+        Command::Report(args) => report::run(args),
+        Command::Diff(args) => diff::run(args).map(|verdict| status = verdict),
+        Command::Export(args) => export::run(args),
     };
     if let Err(error) = &outcome {
         print(io::stderr(), &format!("cclscope: error: {error:#}"));
     }
     ExitCode::from(if outcome.is_err() { 1 } else { status })
+}
+
+fn not_negative(text: &str) -> Result<f64, &'static str> {
+    text.trim_end_matches('%')
+        .parse()
+        .ok()
+        .filter(|value: &f64| value.is_finite() && *value >= 0.0)
+        .ok_or("it must be a number, 0 or more")
+}
+
+/// For what a program will read, so that a full disk is a failure.
+fn print_data(fill: impl FnOnce(&mut BufWriter<StdoutLock>) -> io::Result<()>) -> anyhow::Result<()> {
+    let mut out = BufWriter::new(io::stdout().lock());
+    match fill(&mut out).and_then(|()| out.flush()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            anyhow::bail!("can't write to the standard output: {error}")
+        }
+        _ => Ok(()),
+    }
 }
 
 fn say(text: &str) {

@@ -75,7 +75,7 @@ pub fn tell(folder: &Path, run: &str, command: &OsStr) -> Result<()> {
         return Ok(());
     }
     let size = HumanBytes(files.iter().filter_map(|file| Some(file.metadata().ok()?.len())).sum());
-    let (streams, warnings) = crate::input::read(&files)?;
+    let crate::input::Found { streams, warnings, .. } = crate::input::find(&files)?;
     let timeline = Timeline::new(streams, None, warnings)?;
     for Library { name, path, through } in timeline.libraries() {
         say(&format!(
@@ -109,6 +109,8 @@ pub fn tell(folder: &Path, run: &str, command: &OsStr) -> Result<()> {
         .filter(|warning| !printed.iter().any(|text| warning.ends_with(text)))
         .for_each(|warning| super::warn(warning));
     let (ranks, folder) = (counted(timeline.ranks().len() as u64, "rank", "ranks"), folder.display());
-    say(&format!("captured on {ranks}: {what} ({size}). Next: cclscope trace {folder} -o trace.json"));
+    say(&format!(
+        "captured on {ranks}: {what} ({size}). Next: cclscope report {folder}, or cclscope trace {folder} -o trace.json"
+    ));
     Ok(())
 }

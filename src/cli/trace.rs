@@ -1,29 +1,25 @@
 //! `cclscope trace`.
 
+use super::Inputs;
 use crate::export::trace_json::TraceJson;
-use crate::model::{Summary, Timeline};
+use crate::load::{Loaded, with_progress};
+use crate::model::Summary;
+use crate::model::collect::Depth;
+use crate::model::drawing::{self, Drawing};
 use crate::output::Replacement;
 use anyhow::{Context, Result};
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use indicatif::{ProgressBar, ProgressStyle};
 use std::io::{self, Write};
 use std::path::PathBuf;
 
-/// A smaller capture is done before a progress bar could be read.
-const LONG_WORK_BYTES: u64 = 2 << 20;
-
 #[derive(clap::Args)]
 pub struct Args {
-    /// Capture files, or folders with them
-    #[arg(required = true, value_name = "INPUT")]
-    pub inputs: Vec<PathBuf>,
+    #[command(flatten)]
+    pub inputs: Inputs,
     /// The timeline to write: .json or .json.gz
     #[arg(short, long, value_name = "FILE", value_parser = output_path)]
     pub output: PathBuf,
-    /// Which attempt of a job that ran more than once, from 1 for the oldest [default: the newest]
-    #[arg(long, value_name = "N")]
-    pub attempt: Option<usize>,
 }
 
 fn output_path(text: &str) -> Result<PathBuf, &'static str> {
@@ -33,18 +29,19 @@ fn output_path(text: &str) -> Result<PathBuf, &'static str> {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let (streams, warnings) = crate::input::read(&args.inputs)?;
-    let timeline = Timeline::new(streams, args.attempt, warnings)?;
+    args.inputs.protect(&args.output)?;
+    let loaded = args.inputs.load(Depth::Ranks)?;
     let file = Replacement::new(&args.output)?;
     let written = match args.output.extension().is_some_and(|extension| extension == "gz") {
-        true => write(&timeline, GzEncoder::new(file, Compression::fast()))
-            .and_then(|(out, rest)| Ok((out.finish()?, rest))),
-        false => write(&timeline, file),
+        true => {
+            write(&loaded, GzEncoder::new(file, Compression::fast())).and_then(|(out, rest)| Ok((out.finish()?, rest)))
+        }
+        false => write(&loaded, file),
     };
     let (file, (slices, summary)) = written.with_context(|| format!("can't write {}", args.output.display()))?;
     file.finish()?;
     summary.warnings.iter().for_each(|warning| super::warn(warning));
-    let ranks = timeline.ranks().len();
+    let ranks = loaded.job.ranks.len();
     super::say(&format!(
         "Wrote {}: {slices} spans on {ranks} rank{}, {} events lost. Open it in https://ui.perfetto.dev",
         args.output.display(),
@@ -55,17 +52,20 @@ pub fn run(args: Args) -> Result<()> {
     Ok(())
 }
 
-fn write<W: Write>(timeline: &Timeline, out: W) -> io::Result<(W, (u64, Summary))> {
-    let style = ProgressStyle::with_template("{wide_bar} {percent:>3}%, {eta} left").expect("the template is valid");
-    let bar = if timeline.size() < LONG_WORK_BYTES {
-        ProgressBar::hidden()
-    } else {
-        ProgressBar::new(timeline.size()).with_style(style)
-    };
-    let mut json = TraceJson::new(out, &timeline.ranks());
-    let summary = timeline.replay(&mut json, |bytes| bar.inc(bytes));
-    bar.finish_and_clear();
-    let summary = summary?;
-    let (out, slices) = json.finish(timeline.origin(), &summary)?;
+fn write<W: Write>(
+    Loaded { timeline, job, instances, corrections }: &Loaded,
+    out: W,
+) -> io::Result<(W, (u64, Summary))> {
+    let capture_origin = timeline.as_ref().map(|timeline| timeline.origin());
+    let (mut json, origin) = (TraceJson::new(out, job), drawing::origin(job, capture_origin, corrections));
+    let mut drawing = Drawing::new(&mut json, corrections, capture_origin.unwrap_or(origin), origin);
+    let replayed =
+        timeline.as_ref().map(|timeline| with_progress(timeline, |progress| timeline.replay(&mut drawing, progress)));
+    let mut summary = replayed.transpose()?.unwrap_or_default();
+    drawing.foreign(job, instances)?;
+    for (known, more) in [(&mut summary.warnings, &job.warnings), (&mut summary.notes, &job.notes)] {
+        known.extend(more.iter().filter(|line| !known.contains(line)).cloned().collect::<Vec<_>>());
+    }
+    let (out, slices) = json.finish(origin, job, &summary)?;
     Ok((out, (slices, summary)))
 }

@@ -1,7 +1,8 @@
 //! The Trace Event Format's JSON, for Perfetto: a process for each rank, and a thread for each lane.
 
+use crate::model::job::Job;
 use crate::model::{
-    Category, Cut, Evidence, JoinKey, Lane, LaneId, LaneKind, Peer, RankInfo, Sink, Span, Summary, Time, TimedBy,
+    Category, Cut, Evidence, JoinKey, Lane, LaneId, LaneKind, Peer, Sink, Span, Summary, Time, TimedBy, bus_factor,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde_json::json;
@@ -49,6 +50,7 @@ fn first_tid(kind: LaneKind) -> u32 {
     match kind {
         LaneKind::Gaps => 1_000_000,
         LaneKind::Thread => 1_000_100,
+        LaneKind::Foreign { number } => 1_100_000 + number % 9000 * 100,
         LaneKind::Block { stream, block } => 2_000_000 + stream % 800 * 10_000 + block % 10_000,
         LaneKind::Comm { comm } => of_comm(comm),
         LaneKind::Channel { comm, channel } => of_channel(comm, channel),
@@ -59,20 +61,14 @@ fn first_tid(kind: LaneKind) -> u32 {
 }
 
 impl<W: Write> TraceJson<W> {
-    pub fn new(out: W, ranks: &[RankInfo]) -> TraceJson<W> {
+    pub fn new(out: W, job: &Job) -> TraceJson<W> {
         let mut text = Text(Vec::with_capacity(2 * BUFFER_BYTES));
         text.raw("{\"displayTimeUnit\":\"ns\",\"traceEvents\":[\n");
-        for (index, RankInfo { rank, host, device }) in ranks.iter().enumerate() {
-            let name = format!(
-                "rank {} ({host}{})",
-                rank.0,
-                device.as_ref().map_or(String::new(), |device| format!(", {device}"))
-            );
+        for (index, &rank) in job.ranks.keys().enumerate() {
+            let name = job.describe(rank);
             text.raw(if index == 0 { "" } else { ",\n" });
-            text.raw(&json!({"ph": "M", "name": "process_name", "pid": rank.0, "args": {"name": name}}).to_string());
-            text.event(
-                &json!({"ph": "M", "name": "process_sort_index", "pid": rank.0, "args": {"sort_index": rank.0}}),
-            );
+            text.raw(&json!({"ph": "M", "name": "process_name", "pid": rank, "args": {"name": name}}).to_string());
+            text.event(&json!({"ph": "M", "name": "process_sort_index", "pid": rank, "args": {"sort_index": rank}}));
         }
         TraceJson {
             out,
@@ -86,7 +82,7 @@ impl<W: Write> TraceJson<W> {
     }
 
     /// Returns the writer, and how many slices went into it.
-    pub fn finish(mut self, origin: i64, summary: &Summary) -> io::Result<(W, u64)> {
+    pub fn finish(mut self, origin: i64, job: &Job, summary: &Summary) -> io::Result<(W, u64)> {
         self.join_oldest(self.joins.len());
         let clock_errors: Vec<_> = summary
             .clock_errors
@@ -100,6 +96,7 @@ impl<W: Write> TraceJson<W> {
             "slices": self.slices,
             "lost_events": summary.lost_events,
             "gpu_clock_errors": clock_errors,
+            "clock_errors": job.ranks.iter().map(|(rank, data)| json!({"rank": rank, "us": data.clock_error.map(|nanos| nanos as f64 / 1e3)})).collect::<Vec<_>>(),
             "notes": summary.notes,
             "warnings": summary.warnings,
         });
@@ -263,6 +260,8 @@ impl Text {
             Category::Copy => "copy",
             Category::Net => "net",
             Category::Proxy => "proxy",
+            Category::Kernel => "kernel",
+            Category::Host => "host",
             Category::User => "user",
             Category::Loss => "loss",
         };
@@ -275,7 +274,12 @@ impl Text {
         self.place(pid, tid, span.start)
             .raw(",\"dur\":")
             .thousandths((span.end.0 - span.start.0) as u64)
-            .raw(",\"args\":{");
+            .raw(",\"args\":");
+        if let Some(arguments) = span.arguments {
+            self.raw(arguments).raw("}");
+            return;
+        }
+        self.raw("{");
         self.arguments(span);
         if let Some(cut) = cut {
             self.key("cut").string(cut);
@@ -334,7 +338,7 @@ impl Text {
         span.queued.into_iter().for_each(|nanos| _ = self.key("queued_us").thousandths(nanos as u64));
         match (span.bandwidth(), span.operation.zip(span.method).filter(|_| span.category == Category::Collective)) {
             (Some(rate), Some((operation, method))) => {
-                self.key("algbw_gbps").rate(rate).key("busbw_gbps").rate(rate * operation.bus_factor(method.ranks))
+                self.key("algbw_gbps").rate(rate).key("busbw_gbps").rate(rate * bus_factor(operation.op, method.ranks))
             }
             (Some(rate), None) => self.key("gbps").rate(rate),
             (None, _) => self,

@@ -2,16 +2,22 @@
 //!
 //! A [`Timeline`] never holds its spans. It passes them to a [`Sink`], about in the order in which they ended.
 
+pub mod align;
 mod attempt;
 mod clock;
+pub mod collect;
+pub mod drawing;
+pub mod job;
+pub mod matching;
 mod numbering;
+mod offset;
 mod operation;
 mod process;
 mod ranks;
 mod replay;
 mod timeline;
 
-pub use operation::{Key as JoinKey, Method, Operation};
+pub use operation::{Key as JoinKey, Method, Operation, bus_factor};
 pub use timeline::{Library, Summary, Timeline};
 
 use cclscope_capture::CommRank;
@@ -20,6 +26,13 @@ use std::fmt;
 /// Nanoseconds since the timeline's origin.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Time(pub i64);
+
+impl Time {
+    fn of_host(host: cclscope_capture::HostNanos, offset: i64) -> Time {
+        // The upper limit is 36 years, and keeps sums of times from overflowing.
+        Time(host.0.wrapping_add(offset).clamp(0, 1 << 60))
+    }
+}
 
 /// A rank in the whole job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -30,6 +43,11 @@ pub struct RankInfo {
     pub host: String,
     /// In words, or None if it used none.
     pub device: Option<String>,
+    /// Ranks that agree on this have one clock.
+    pub clock: String,
+    /// When its process was last known to be alive, if it was recording all the time.
+    pub last_alive: Option<Time>,
+    pub exited: bool,
 }
 
 /// Another rank of a communicator.
@@ -65,6 +83,10 @@ pub enum LaneKind {
     /// For chunks of the capture that are missing.
     Gaps,
     Thread,
+    /// A thread or a stream in another tool's trace.
+    Foreign {
+        number: u32,
+    },
     Block {
         stream: u32,
         block: u32,
@@ -96,7 +118,7 @@ pub enum LaneKind {
 impl LaneKind {
     /// Whether its spans nest. Otherwise none is part of another, and they may overlap in any way.
     pub fn nests(self) -> bool {
-        matches!(self, LaneKind::Thread | LaneKind::Block { .. } | LaneKind::Group { .. })
+        matches!(self, LaneKind::Thread | LaneKind::Foreign { .. } | LaneKind::Block { .. } | LaneKind::Group { .. })
     }
 }
 
@@ -116,6 +138,9 @@ pub enum Category {
     Net,
     /// All the network transfers of an operation on one connection.
     Proxy,
+    /// In another tool's trace: what ran on a GPU, and on the host.
+    Kernel,
+    Host,
     #[default]
     User,
     Loss,
@@ -172,6 +197,8 @@ pub struct Span<'a> {
     pub lost_events: Option<u64>,
     pub join: Option<Join>,
     pub evidence: Evidence,
+    /// A JSON object, in place of all the above that would be arguments.
+    pub arguments: Option<&'a str>,
 }
 
 impl Span<'_> {

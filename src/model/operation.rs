@@ -8,12 +8,14 @@ use cclscope_capture::{CommId, CommRank, Op, abi};
 pub struct Series {
     pub comm: CommId,
     /// The sender and the receiver.
-    pair: Option<(CommRank, CommRank)>,
+    pub(super) pair: Option<(CommRank, CommRank)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Operation {
     pub series: Series,
+    /// The rank whose part in it this is.
+    pub(super) member: CommRank,
     pub op: Op,
     pub seq: u64,
     /// For a call that was captured in a graph: which execution of it this is, from 0.
@@ -33,23 +35,23 @@ impl Operation {
     pub fn new(comm: CommId, rank: CommRank, op: Op, peer: Option<CommRank>, seq: u64) -> Operation {
         let sends = op.is(abi::CCLSCOPE_OP_SEND);
         let pair = peer.filter(|_| op.is_p2p()).map(|peer| if sends { (rank, peer) } else { (peer, rank) });
-        Operation { series: Series { comm, pair }, op, seq, replay: None }
+        Operation { series: Series { comm, pair }, member: rank, op, seq, replay: None }
     }
 
     pub fn key(&self) -> Key {
         Key { series: self.series, seq: self.seq, replay: self.replay }
     }
+}
 
-    /// What nccl-tests multiplies the algorithm's bandwidth by to get the bus bandwidth.
-    pub fn bus_factor(&self, ranks: u32) -> f64 {
-        let others = f64::from(ranks.saturating_sub(1)) / f64::from(ranks.max(1));
-        if self.op.is(abi::CCLSCOPE_OP_ALL_REDUCE) {
-            2.0 * others
-        } else if self.op.counts_per_rank() {
-            others
-        } else {
-            1.0
-        }
+/// What nccl-tests multiplies the algorithm's bandwidth by to get the bus bandwidth.
+pub fn bus_factor(op: Op, ranks: u32) -> f64 {
+    let others = f64::from(ranks.saturating_sub(1)) / f64::from(ranks.max(1));
+    if op.is(abi::CCLSCOPE_OP_ALL_REDUCE) {
+        2.0 * others
+    } else if op.counts_per_rank() {
+        others
+    } else {
+        1.0
     }
 }
 

@@ -1,8 +1,8 @@
 //! Gives each GPU of each process its global rank.
 
 use super::process::Process;
-use super::{Peer, Rank, RankInfo};
-use cclscope_capture::{Backend, CommId, CommRank, Device};
+use super::{Peer, Rank, RankInfo, Time};
+use cclscope_capture::{Backend, CommId, CommRank, Device, HostNanos};
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
@@ -110,7 +110,8 @@ impl Ranks {
         self.comm_numbers.get(&comm).map_or_else(|| format!("comm {comm}"), |number| format!("comm{number}"))
     }
 
-    pub fn describe(&self, processes: &[Process]) -> Vec<RankInfo> {
+    /// `time` is a host's on the timeline.
+    pub fn describe(&self, processes: &[Process], time: impl Fn(&Process, HostNanos) -> Time) -> Vec<RankInfo> {
         let words = |device: &Device| match device.backend {
             Backend::Host => "host back end: CPU threads, no GPU".to_owned(),
             _ => format!("GPU {}: {}", device.ordinal, device.name),
@@ -119,8 +120,20 @@ impl Ranks {
         for (&(index, gpu), &rank) in &self.units {
             let process = &processes[index];
             let device = process.devices.values().find(|device| gpu_of(process, device.id) == gpu).map(words);
-            let info =
-                infos.entry(rank).or_insert_with(|| RankInfo { rank, host: process.info.host.clone(), device: None });
+            let (host, clock) = (process.info.host.clone(), format!("{} {}", process.info.host, process.info.clock));
+            let info = infos.entry(rank).or_insert(RankInfo {
+                rank,
+                host,
+                device: None,
+                clock,
+                last_alive: None,
+                exited: false,
+            });
+            // A rank's helpers, such as data loaders, say nothing about it.
+            if !process.comms.is_empty() {
+                info.last_alive = (!process.was_paused).then(|| time(process, process.last_alive()));
+                info.exited = process.exited;
+            }
             info.device = info.device.take().or(device);
         }
         infos.into_values().collect()

@@ -5,10 +5,10 @@ use super::numbering::{Numbering, Survey};
 use super::process::{Process, infer_sizes};
 use super::ranks::Ranks;
 use super::replay::{Output, Replay, Tally};
-use super::{RankInfo, Sink};
+use super::{Peer, RankInfo, Sink, Time};
 use anyhow::{Result, ensure};
 use cclscope_capture::read::Stream;
-use cclscope_capture::{Detail, EventMask};
+use cclscope_capture::{CommId, CommRank, Detail, EventMask};
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap, HashMap};
 
@@ -18,6 +18,9 @@ const NOTABLE_CLOCK_ERROR_NANOS: f64 = 1_000_000.0;
 pub struct Timeline {
     processes: Vec<Process>,
     ranks: Ranks,
+    /// By host and clock, from its time to the timeline's. A host's processes share one, so that a step of the wall
+    /// clock can't part them.
+    offsets: HashMap<(String, String), i64>,
     warnings: Vec<String>,
 }
 
@@ -32,6 +35,7 @@ pub struct Library {
 }
 
 /// What a replay found beside the spans.
+#[derive(Default)]
 pub struct Summary {
     pub lost_events: u64,
     /// For each rank with a GPU: how far its times may be from its host's, in nanoseconds, if that is known.
@@ -56,11 +60,29 @@ impl Timeline {
         }
         let mut processes = attempts.swap_remove(chosen - 1).processes;
         infer_sizes(&mut processes);
-        Ok(Timeline { ranks: Ranks::new(&processes), processes, warnings })
+        let mut offsets = HashMap::new();
+        for Process { info, .. } in &processes {
+            let own = info.started_wall.wrapping_sub(processes[0].info.started_wall).wrapping_sub(info.started.0);
+            offsets.entry((info.host.clone(), info.clock.clone())).or_insert(own);
+        }
+        Ok(Timeline { ranks: Ranks::new(&processes), offsets, processes, warnings })
+    }
+
+    fn offset(&self, process: &Process) -> i64 {
+        self.offsets[&(process.info.host.clone(), process.info.clock.clone())]
+    }
+
+    /// Once for each of its ranks.
+    pub fn comms(&self) -> impl Iterator<Item = &cclscope_capture::Comm> {
+        self.processes.iter().flat_map(|process| process.comms.values())
+    }
+
+    pub fn peer(&self, comm: CommId, rank: CommRank) -> Peer {
+        self.ranks.peer(comm, rank)
     }
 
     pub fn ranks(&self) -> Vec<RankInfo> {
-        self.ranks.describe(&self.processes)
+        self.ranks.describe(&self.processes, |process, host| Time::of_host(host, self.offset(process)))
     }
 
     pub fn libraries(&self) -> BTreeSet<Library> {
@@ -73,7 +95,7 @@ impl Timeline {
             };
             Library { name: comm.library.clone(), path: comm.path.clone(), through }
         };
-        self.processes.iter().flat_map(|process| process.comms.values()).map(describe).collect()
+        self.comms().map(describe).collect()
     }
 
     /// As the chunks' headers count them.
@@ -91,7 +113,7 @@ impl Timeline {
 
     /// Time 0, in nanoseconds since 1970.
     pub fn origin(&self) -> i64 {
-        self.processes[0].info.started_wall
+        self.processes[0].info.started_wall.clamp(0, 1 << 62)
     }
 
     fn survey(&self) -> Option<Survey> {
@@ -122,13 +144,9 @@ impl Timeline {
         sink: &mut dyn Sink,
         progress: &mut dyn FnMut(u64),
     ) -> std::io::Result<Tally> {
-        // A host's processes share one offset, so that a step of the wall clock can't part them.
-        let mut offsets = HashMap::new();
         let mut replays: Vec<Replay> = Vec::new();
         for (index, process) in self.processes.iter().enumerate() {
-            let own = process.info.started_wall.wrapping_sub(self.origin()).wrapping_sub(process.info.started.0);
-            let offset = *offsets.entry((&process.info.host, &process.info.clock)).or_insert(own);
-            replays.push(Replay::new(index, &self.processes, &self.ranks, numbering, offset));
+            replays.push(Replay::new(index, &self.processes, &self.ranks, numbering, self.offset(process)));
         }
         let mut output = Output::new(sink);
         let next = |index: usize, replay: &Replay| replay.next_time().map(|time| Reverse((time, index)));
@@ -214,13 +232,7 @@ impl Timeline {
     }
 
     fn notes(&self, tally: &Tally) -> Vec<String> {
-        let hosts: BTreeSet<&str> = self.processes.iter().map(|process| process.info.host.as_str()).collect();
-        let mut notes = vec![match hosts.len() {
-            1 => "Hosts are placed by their wall clocks. Here there is one, so all ranks share a clock.".to_owned(),
-            count => format!(
-                "The {count} hosts are placed by their wall clocks, so times on different hosts are as far apart as those."
-            ),
-        }];
+        let mut notes = Vec::new();
         if self
             .processes
             .iter()

@@ -162,6 +162,13 @@ impl Job {
         self.path("capture")
     }
 
+    /// Writes a file beside the capture's.
+    pub fn put(&self, name: &str, content: impl AsRef<[u8]>) {
+        let path = self.capture().join(name);
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        std::fs::write(path, content).unwrap();
+    }
+
     pub fn files(&self) -> Vec<PathBuf> {
         let mut files: Vec<_> = std::fs::read_dir(self.capture()).unwrap().map(|entry| entry.unwrap().path()).collect();
         files.sort();

@@ -5,6 +5,7 @@ use crate::harness::{
 };
 use crate::stock::assert_job;
 use std::fs;
+use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 
 /// The job's program is yet to be added.
@@ -93,7 +94,11 @@ fn it_passes_on_signals() {
         let script = format!(
             "trap 'exit 42' {signal} 2>/dev/null; echo $$ >pid.new; mv pid.new pid; while :; do sleep 0.01; done"
         );
-        let mut child = shell(&job, &script).stderr(Stdio::null()).spawn().unwrap();
+        let mut command = shell(&job, &script);
+        // Tests that run in the background or under nohup inherit an ignored signal, which no shell can trap.
+        // SAFETY: signal may be called between fork and exec.
+        unsafe { command.pre_exec(move || Ok(_ = libc::signal(signal, libc::SIG_DFL))) };
+        let mut child = command.stderr(Stdio::null()).spawn().unwrap();
         wait_until(|| job.path("pid").exists());
         // SAFETY: the child is ours, and has not been waited for.
         unsafe { libc::kill(child.id() as i32, signal) };

@@ -71,12 +71,16 @@ impl Writer {
 
     /// A call of 4000 bytes on one channel, whose tag is its `seq`.
     pub fn plan(&mut self, op: u32, seq: u32, peer: Option<u32>) -> &mut Writer {
+        self.plan_as(seq, op, seq, peer)
+    }
+
+    pub fn plan_as(&mut self, tag: u32, op: u32, seq: u32, peer: Option<u32>) -> &mut Writer {
         let call =
             Call { comm: 1, op: Op(op as u8), datatype: 7, seq: seq.into(), bytes: 4000, peer: peer.map(CommRank) };
         let shares = vec![Share { first_channel: 0, channels: 1, bytes: Some(4000) }];
         let work = Work {
             call,
-            tag: seq,
+            tag,
             algorithm: 1,
             protocol: 2,
             peer: None,
@@ -112,7 +116,6 @@ impl Writer {
     }
 
     pub fn save(&self, job: &Job) {
-        std::fs::create_dir_all(job.capture()).unwrap();
-        std::fs::write(job.capture().join(format!("{}.ccls", self.stream)), &self.bytes).unwrap();
+        job.put(&format!("{}.ccls", self.stream), &self.bytes);
     }
 }

@@ -33,7 +33,7 @@ fn nanoseconds_survive_a_week_after_1_7e15_microseconds() {
 }
 
 #[test]
-fn hosts_are_placed_by_their_wall_clocks_and_arrows_follow_arrival() {
+fn hosts_whose_wall_clocks_agree_keep_them_and_arrows_follow_arrival() {
     let job = Job::new();
     for (rank, host, start) in [(0, "a", 0), (1, "b\"\n", 500), (2, "b\"\n", 200)] {
         Writer::new(host, start, Some(10 + rank), "", Some((1, rank, 3)))
@@ -42,7 +42,7 @@ fn hosts_are_placed_by_their_wall_clocks_and_arrows_follow_arrival() {
             .save(&job);
     }
     let timeline = job.timeline();
-    assert!(timeline.has_note("The 2 hosts are placed by their wall clocks"));
+    assert!(timeline.has_note("clocks agree"));
     assert_eq!(
         timeline.perfetto(
             "select a.ts, b.ts from flow join slice a on slice_out = a.id join slice b on slice_in = b.id order by 1"
@@ -232,7 +232,7 @@ fn bad_input_is_named_and_the_old_output_stays() {
     fs::write(job.path("newer.ccls"), &writer.bytes).unwrap();
     for (input, output, code, message) in [
         ("missing", "old.json", 1, "can't read missing: No such file"),
-        ("empty", "old.json", 1, "empty holds no capture. A job writes one there if CCLSCOPE_DIR"),
+        ("empty", "old.json", 1, "empty holds no capture, nor a PyTorch trace"),
         ("notes.txt", "old.json", 1, "notes.txt is not a cclscope capture"),
         ("nothing.ccls", "old.json", 1, "nothing.ccls is not a cclscope capture"),
         ("newer.ccls", "old.json", 1, "newer.ccls: it has format version 2"),

@@ -167,6 +167,18 @@ static const std::map<std::string, void (*)(Rank&)> kCases = {
      r.all_reduce(comm);
      r.expect_sum();
    }},
+  {"steps",
+   [](Rank& r) {
+     const auto is = [&](const char* variable) { return getenv(variable) && atoi(getenv(variable)) == r.rank; };
+     ncclComm_t comm = r.join();
+     for (int step = 0; step < 12; step++) {
+       usleep(is("LATE_RANK") ? 120000 : 20000);
+       if (step == 5 && is("SKIPPING_RANK")) continue;
+       r.all_reduce(comm);
+       if (step < 11 || !getenv("SKIPPING_RANK")) r.expect_sum();
+     }
+     if (getenv("SKIPPING_RANK")) meet(r, "end"), _exit(0);
+   }},
   {"abort",
    [](Rank& r) {
      ncclComm_t comm = r.join();

@@ -94,8 +94,7 @@ struct Context<'a> {
 
 impl<'a> Context<'a> {
     fn time(&self, host: HostNanos) -> Time {
-        // The upper limit is 36 years, and keeps sums of times from overflowing.
-        Time(host.0.wrapping_add(self.offset).clamp(0, 1 << 60))
+        Time::of_host(host, self.offset)
     }
 
     fn device_rank(&self, device: u32) -> Rank {

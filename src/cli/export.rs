@@ -1,0 +1,56 @@
+//! `cclscope export`.
+
+use super::Inputs;
+use crate::export::kineto;
+use crate::model::collect::Depth;
+use crate::output;
+use anyhow::{Context, Result, ensure};
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    inputs: Inputs,
+    /// The folder for rank0_trace.json and the others
+    #[arg(short, long, value_name = "DIR")]
+    output: PathBuf,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let loaded = args.inputs.load(Depth::Operations)?;
+    let (job, path) = (&loaded.job, |rank: u32| args.output.join(format!("rank{rank}_trace.json")));
+    job.warnings.iter().for_each(|warning| super::warn(warning));
+    let has_kernels = job.entries.iter().any(|entry| entry.gpu.is_some())
+        || job.ranks.values().flat_map(|data| &data.events).any(|event| event.activity.is_some());
+    ensure!(has_kernels, "the input has no kernel with a start and an end");
+    for path in job.ranks.keys().map(|&rank| path(rank)) {
+        ensure!(
+            !path.exists() || kineto::is_ours(&path),
+            "{} is there already, and is no export of cclscope's",
+            path.display()
+        );
+    }
+    let mut operations: BTreeMap<u32, Vec<_>> = BTreeMap::new();
+    for instance in &loaded.instances {
+        instance
+            .entries
+            .iter()
+            .map(|&index| &job.entries[index])
+            .for_each(|entry| operations.entry(entry.rank).or_default().push((entry, instance.seq)));
+    }
+    std::fs::create_dir_all(&args.output).with_context(|| format!("can't make {}", args.output.display()))?;
+    let mut count = 0;
+    for &rank in job.ranks.keys() {
+        count += output::write(&path(rank), |out| {
+            kineto::write(job, rank, &operations.remove(&rank).unwrap_or_default(), out)
+        })?;
+    }
+    super::say(&format!(
+        "Wrote {} traces with {count} kernels of operations to {}, {} events lost.",
+        job.ranks.len(),
+        args.output.display(),
+        job.lost_events
+    ));
+    Ok(())
+}

@@ -1,0 +1,39 @@
+//! The arguments of every command that reads a job.
+
+use crate::load::{Loaded, load};
+use crate::model::collect::Depth;
+use anyhow::{Result, ensure};
+use std::path::{Path, PathBuf};
+
+#[derive(clap::Args)]
+pub struct Inputs {
+    /// Captures, PyTorch traces, Flight Recorder dumps, Inspector logs or tt-metal profiles, or folders with them
+    #[arg(required = true, value_name = "INPUT")]
+    inputs: Vec<PathBuf>,
+    /// Which attempt of a job that ran more than once, from 1 for the oldest [default: the newest]
+    #[arg(long, value_name = "N")]
+    attempt: Option<usize>,
+}
+
+impl Inputs {
+    pub fn of(path: &Path) -> Inputs {
+        Inputs { inputs: vec![path.to_owned()], attempt: None }
+    }
+
+    pub fn load(&self, depth: Depth) -> Result<Loaded> {
+        load(&self.inputs, self.attempt, depth)
+    }
+
+    /// Fails if writing there would destroy an input.
+    pub fn protect(&self, output: &Path) -> Result<()> {
+        let Some(target) = output.canonicalize().ok().filter(|target| target.is_file()) else { return Ok(()) };
+        let is_among =
+            self.inputs.iter().filter_map(|input| input.canonicalize().ok()).any(|input| target.starts_with(input));
+        ensure!(
+            !is_among || !crate::import::detect(&target).is_ok_and(|format| format.is_some()),
+            "{} is one of the inputs, and would be overwritten",
+            output.display()
+        );
+        Ok(())
+    }
+}

@@ -1,0 +1,72 @@
+//! The files of other tools, each told by its content.
+
+mod flight_recorder;
+mod inspector;
+mod kineto;
+mod merge;
+pub mod text;
+mod tt_metal;
+pub mod words;
+
+pub use merge::merge;
+
+use crate::model::job::Job;
+use anyhow::{Context, Result};
+use std::path::{Path, PathBuf};
+
+pub const KNOWN: &str = "a PyTorch trace, a Flight Recorder dump, an Inspector log or a tt-metal profile";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Format {
+    PyTorch,
+    FlightRecorder,
+    Inspector,
+    TtMetal,
+}
+
+/// None if it is none of them. A file that says nothing of itself at its start is read further.
+pub fn detect(path: &Path) -> Result<Option<Format>> {
+    let head = text::read(path, Some(4 << 20))?;
+    let has = |word: &str| memchr::memmem::find(&head.bytes, word.as_bytes()).is_some();
+    let first = head.bytes.trim_ascii_start().first();
+    let is_dump = || has("pg_config") && (has("pg_status") || has("entries")) || has("collective_seq_id");
+    Ok(match first {
+        Some(0x80) if is_dump() => Some(Format::FlightRecorder),
+        // Our own timelines and reports are no input.
+        Some(b'{')
+            if head
+                .bytes
+                .starts_with(b"{\"displayTimeUnit\":\"ns\",\"traceEvents\":[\n{\"args\":{\"name\":\"rank ") =>
+        {
+            None
+        }
+        Some(b'{') if has("\"traceEvents\"") => Some(Format::PyTorch),
+        Some(b'{' | b'[') if has("\"coll_perf\"") || has("\"p2p_perf\"") => Some(Format::Inspector),
+        Some(b'{') if is_dump() => Some(Format::FlightRecorder),
+        Some(b'{') if has("\"schemaVersion\"") && has("\"deviceProperties\"") => Some(Format::PyTorch),
+        Some(b'[') if has("\"ph\"") => Some(Format::PyTorch),
+        _ if tt_metal::header(&head.bytes).is_some() => Some(Format::TtMetal),
+        _ => None,
+    })
+}
+
+/// Adds what the files hold. The capture's ranks are in the job already.
+pub fn read(mut files: Vec<(Format, PathBuf)>, job: &mut Job) -> Result<()> {
+    files.sort();
+    let (mut traces, mut logs) = (kineto::Traces::default(), inspector::Logs::default());
+    for (format, path) in &files {
+        let mut read = || {
+            let content = text::read(path, None)?;
+            match format {
+                Format::PyTorch => traces.add(path, &content, job),
+                Format::FlightRecorder => flight_recorder::add(path, &content.bytes, job),
+                Format::Inspector => logs.add(path, &content.bytes, job),
+                Format::TtMetal => tt_metal::add(path, &content.bytes, job),
+            }
+        };
+        read().with_context(|| format!("can't read {}", path.display()))?;
+    }
+    traces.finish(job);
+    logs.finish(job);
+    Ok(())
+}
