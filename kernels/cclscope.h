@@ -73,18 +73,45 @@ class Probe {
 
 namespace detail {
 
+CCLSCOPE_INLINE uint32_t end_code(uint64_t bytes) {
+  return CCLSCOPE_CODE_SPAN_END | (uint32_t(bytes >> 32) & (CCLSCOPE_CODE_SPAN_END - 1));
+}
+
 class Span {
  public:
   CCLSCOPE_INLINE Span(Probe& probe, uint32_t key, uint64_t bytes) : probe_(probe), bytes_(bytes) {
     probe.record_(CCLSCOPE_CODE_SPAN_BEGIN, key);
   }
   CCLSCOPE_INLINE ~Span() {
-    probe_.record_(CCLSCOPE_CODE_SPAN_END | (uint32_t(bytes_ >> 32) & (CCLSCOPE_CODE_SPAN_END - 1)), uint32_t(bytes_));
+    probe_.record_(end_code(bytes_), uint32_t(bytes_));
   }
   Span(const Span&) = delete;
 
  private:
   Probe& probe_;
+  uint64_t bytes_;
+};
+
+// For a library's own kernels, which have no `Probe` to pass on. Each record takes an atomic in device memory.
+class LoneSpan {
+ public:
+  CCLSCOPE_INLINE LoneSpan(cclscope_ring* ring, uint32_t key, uint64_t bytes) : ring_(ring), bytes_(bytes) {
+    record(CCLSCOPE_CODE_SPAN_BEGIN, key);
+  }
+  CCLSCOPE_INLINE ~LoneSpan() { record(end_code(bytes_), uint32_t(bytes_)); }
+  LoneSpan(const LoneSpan&) = delete;
+
+  // Null if this block has none, or users' events are off.
+  static CCLSCOPE_INLINE cclscope_ring* ring(const Recorder& recorder, unsigned block) {
+    return block < recorder.blocks && (recorder.events & CCLSCOPE_EVENTS_USER) ? recorder.rings + block : nullptr;
+  }
+
+ private:
+  CCLSCOPE_INLINE void record(uint32_t code, uint32_t payload) {
+    if (ring_) write({ring_->base, fetch_add(&ring_->cursor, CCLSCOPE_RECORD_BYTES), ring_->mask}, code, payload);
+  }
+
+  cclscope_ring* ring_;
   uint64_t bytes_;
 };
 
@@ -121,6 +148,8 @@ inline void host_mark(uint32_t key) {
 #define CCLSCOPE_UNIQUE_(number) CCLSCOPE_PASTE_(cclscope_span_, number)
 #define CCLSCOPE_SPAN_(probe, name, bytes, ...) \
   ::cclscope::detail::Span CCLSCOPE_UNIQUE_(__COUNTER__)(probe, CCLSCOPE_KEY_(name), bytes)
+#define CCLSCOPE_LONE_SPAN_(ring, name, bytes, ...) \
+  ::cclscope::detail::LoneSpan CCLSCOPE_UNIQUE_(__COUNTER__)(ring, CCLSCOPE_KEY_(name), bytes)
 #define CCLSCOPE_HOST_SPAN_(name, bytes, ...) \
   ::cclscope::detail::HostSpan CCLSCOPE_UNIQUE_(__COUNTER__)(CCLSCOPE_KEY_(name), bytes)
 #endif

@@ -9,7 +9,7 @@ use crate::{import, input};
 use anyhow::{Result, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 /// A smaller capture is done before a progress bar could be read.
 const LONG_WORK_BYTES: u64 = 2 << 20;
@@ -17,6 +17,7 @@ const LONG_WORK_BYTES: u64 = 2 << 20;
 pub struct Loaded {
     /// If any input is a capture.
     pub timeline: Option<Timeline>,
+    pub dump: Option<import::npkit::Dump>,
     pub job: Job,
     pub instances: Vec<Instance>,
     pub corrections: Corrections,
@@ -36,7 +37,7 @@ pub fn with_progress<T>(timeline: &Timeline, work: impl FnOnce(&dyn Fn(u64)) -> 
 }
 
 /// With `Depth::Ranks` a capture's operations are read only if its clocks or other inputs call for that.
-pub fn load(inputs: &[PathBuf], attempt: Option<usize>, depth: Depth) -> Result<Loaded> {
+pub fn load(inputs: &[PathBuf], attempt: Option<usize>, npkit_header: Option<&Path>, depth: Depth) -> Result<Loaded> {
     let input::Found { streams, foreign, warnings } = input::find(inputs)?;
     let mut job = Job::default();
     let timeline = if streams.is_empty() && !foreign.is_empty() {
@@ -50,11 +51,13 @@ pub fn load(inputs: &[PathBuf], attempt: Option<usize>, depth: Depth) -> Result<
         with_progress(&timeline, |progress| collect::collect(&timeline, &mut job, depth, progress));
         Some(timeline)
     };
-    if !foreign.is_empty() {
-        import::read(foreign, &mut job)?;
+    let is_mixed = !foreign.is_empty();
+    let dump = import::read(foreign, npkit_header, &mut job)?;
+    dump.iter().for_each(|dump| dump.collect(&mut job, depth));
+    if is_mixed {
         import::merge(&mut job);
     }
     let instances = matching::instances(&mut job);
     let corrections = align(&mut job, &instances);
-    Ok(Loaded { timeline, job, instances, corrections })
+    Ok(Loaded { timeline, dump, job, instances, corrections })
 }

@@ -47,6 +47,9 @@ enum cclscope_algorithm {
   CCLSCOPE_ALGORITHM_NVLS,
   CCLSCOPE_ALGORITHM_NVLS_TREE,
   CCLSCOPE_ALGORITHM_PAT,
+  /* These have no number in NCCL. */
+  CCLSCOPE_ALGORITHM_SYMMETRIC = 32,
+  CCLSCOPE_ALGORITHM_MSCCL,
   /* The two halves of a transfer between two ranks. */
   CCLSCOPE_ALGORITHM_SEND = 64,
   CCLSCOPE_ALGORITHM_RECV
@@ -85,7 +88,7 @@ enum cclscope_code {
   CCLSCOPE_CODE_MARK,
   /* These three have the key of a name in their low 8 bits, and bytes in the payload. A primitive lasts until the
    * next one or the group's end, and a phase until the next phase or primitive: one record serves as both ends.
-   * A phase whose payload is UINT32_MAX has the bytes of its primitive. */
+   * A phase whose payload is UINT32_MAX has the bytes of its primitive, and such a primitive has none that are known. */
   CCLSCOPE_CODE_PRIMITIVE = 0x100,
   CCLSCOPE_CODE_WAITING_PRIMITIVE = 0x200, /* also begins the phase CCLSCOPE_NAME_WAIT */
   CCLSCOPE_CODE_PHASE = 0x300,

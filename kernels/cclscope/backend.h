@@ -61,7 +61,7 @@ CCLSCOPE_INLINE void store(uint64_t address, uint32_t a, uint32_t b, uint32_t c,
 #endif
 }
 
-// On a GPU, for shared memory only. It orders nothing.
+// On a GPU, not for host memory. It orders nothing.
 CCLSCOPE_INLINE uint32_t fetch_add(uint32_t* counter, uint32_t amount) {
 #if CCLSCOPE_ON_GPU
   return atomicAdd(counter, amount);

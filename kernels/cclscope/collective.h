@@ -17,6 +17,16 @@
   X(RecvReduceCopy, 0xd, "recvReduceCopy")       \
   X(RecvReduceSend, 0x7, "recvReduceSend")       \
   X(RecvReduceCopySend, 0xf, "recvReduceCopySend") \
+  X(Gather, 0x29, "gather")                      \
+  X(Scatter, 0x26, "scatter")                    \
+  X(ProcessRecv, 0x31, "process")                \
+  X(ProcessSend, 0x32, "process")                \
+  X(Process, 0x33, "process")                    \
+  X(PatReduce, 0x40, "patReduce")                \
+  X(PatCopy, 0x44, "patCopy")                    \
+  X(Reduce, 0x50, "reduce")                      \
+  X(LocalCopy, 0x54, "localCopy")                \
+  X(Dependency, 0x58, "wait for block")          \
   X(Wait, CCLSCOPE_NAME_WAIT, "wait for peer")   \
   X(ReduceCopy, 17, "reduce-copy")
 

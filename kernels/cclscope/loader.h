@@ -27,8 +27,8 @@ inline void* open_runtime() {
 }
 
 inline const cclscope_api* load_api() {
-  const char* folder = getenv("CCLSCOPE_DIR");
-  if (!folder || !*folder) return nullptr;
+  const auto is_set = [](const char* name) { return getenv(name) && *getenv(name); };
+  if (!is_set("CCLSCOPE_DIR") && !is_set("NPKIT_DUMP_DIR") && !is_set("MSCCLPP_NPKIT_DUMP_DIR")) return nullptr;
   const auto get_api = reinterpret_cast<decltype(&cclscope_get_api)>(open_runtime());
   const char* why = dlerror();
   const cclscope_api* api = get_api ? get_api(CCLSCOPE_ABI_VERSION) : nullptr;

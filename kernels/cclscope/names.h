@@ -10,17 +10,21 @@ namespace detail {
 
 // Eight characters of a literal, so that it can be passed as template arguments.
 template <unsigned N>
-CCLSCOPE_INLINE constexpr uint64_t pack(const char (&text)[N], unsigned first) {
+CCLSCOPE_INLINE constexpr uint64_t pack(const char (&text)[N], unsigned first, unsigned count = 8) {
   static_assert(N <= 65, "cclscope: a name has at most 64 bytes");
-  uint64_t word = 0;
-  for (unsigned i = 0; i < 8 && first + i < N; i++) word |= uint64_t(uint8_t(text[first + i])) << 8 * i;
-  return word;
+  return count == 0 || first >= N ? 0 : uint8_t(text[first]) | pack(text, first + 1, count - 1) << 8;
 }
 
 CCLSCOPE_INLINE constexpr uint64_t mix(uint64_t hash) { return hash; }
 template <typename... Rest>
 CCLSCOPE_INLINE constexpr uint64_t mix(uint64_t hash, uint64_t word, Rest... rest) {
   return mix((hash ^ hash >> 29 ^ word) * 0x9e3779b97f4a7c15u + 1, rest...);
+}
+
+// Whether this program or library has a probe with a name.
+inline bool& has_names() {
+  static bool has = false;
+  return has;
 }
 
 template <const bool*>
@@ -33,7 +37,7 @@ struct Name {
   static bool announce() {
     const uint64_t text[] = {Words..., 0};
     if (api()) api()->name(key, reinterpret_cast<const char*>(text));
-    return true;
+    return has_names() = true;
   }
   // Whoever needs this class complete also gets the initialiser of `announced`.
   static const bool announced;
@@ -42,11 +46,14 @@ struct Name {
 template <uint64_t... Words>
 const bool Name<Words...>::announced = Name<Words...>::announce();
 
-#if defined(__NVCC__)
-// nvcc's host pass never sees the body of a device function. It does register the device variables that the body
-// mentions, and for that it needs their types complete.
+// nvcc's host pass never sees the body of a device function. It does register the device variables and the kernels
+// that the body mentions, and for that it needs their types complete. NCCL before 2.27 is C++11.
+#if defined(__NVCC__) && __cplusplus >= 201402L
 template <uint64_t... Words>
 __device__ Name<Words...> anchor;
+#elif defined(__NVCC__)
+template <uint64_t... Words>
+__global__ void anchor(Name<Words...>) {}
 #endif
 
 template <uint64_t... Words>

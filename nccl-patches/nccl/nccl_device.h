@@ -2,17 +2,13 @@
 #ifndef CCLSCOPE_NCCL_DEVICE_H
 #define CCLSCOPE_NCCL_DEVICE_H
 
-#include "runtime_path.h"
-
-#include "collective.h"
+#include "nccl_types.h"
 
 namespace cclscope {
 namespace nccl {
 using namespace detail;
 
 static_assert(NCCL_MAX_GROUPS <= CCLSCOPE_GROUPS, "cclscope: more groups than rings");
-static_assert(NCCL_MAX_DEV_WORK_BATCH_COLLS <= CCLSCOPE_GROUPS && 2 * NCCL_MAX_DEV_WORK_P2P_PER_BATCH <= CCLSCOPE_GROUPS,
-              "cclscope: more works in a batch than counters");
 
 // A group keeps its events in spare bits of a word that it has in a register anyway. Only its first thread has any.
 constexpr int kEventsShift = 24;
@@ -21,17 +17,17 @@ constexpr int kPhases = CCLSCOPE_EVENTS_PHASE << kEventsShift;
 
 __device__ __forceinline__ bool first_lane() { return threadIdx.x % WARP_SIZE == 0; }
 
-__device__ __forceinline__ cclscope_channel& home() {
-  return reinterpret_cast<ncclKernelCommAndChannels*>(ncclShmem.args.comm)->cclscope[ncclShmem.channelId];
-}
-
 // The last warp does this, while the first two load NCCL's own state: the loads overlap.
-__device__ __forceinline__ void load_channel() {
+__device__ __forceinline__ void load_channel(void* comm, unsigned channel) {
   auto& block = ncclShmem.cclscope;
+  auto& home = static_cast<CCLSCOPE_DEVICE_COMM*>(comm)->cclscope;
   const unsigned index = blockDim.x - 1 - threadIdx.x;
   if (index < sizeof(cclscope_channel) / sizeof(uint4)) {
-    reinterpret_cast<uint4*>(&block.channel)[index] = reinterpret_cast<const uint4*>(&home())[index];
+    reinterpret_cast<uint4*>(&block.channel)[index] = reinterpret_cast<const uint4*>(&home.channels[channel])[index];
     block.finished[index % CCLSCOPE_GROUPS] = block.exited = 0;
+    block.home = &home;
+    block.index = channel;
+    block.events[0] = 0;
   }
 }
 
@@ -42,7 +38,7 @@ __device__ __forceinline__ void save_channel() {
   __threadfence_block();
   if (fetch_add(&block.exited, 1) != (blockDim.x - 1) / WARP_SIZE) return;
   __threadfence_block();
-  cclscope_channel& saved = home();
+  cclscope_channel& saved = block.home->channels[block.index];
   saved.works.cursor = block.channel.works.cursor;
   if (!(block.channel.events & CCLSCOPE_EVENTS_PRIMITIVE)) return;
 #pragma unroll 1
@@ -54,7 +50,7 @@ __device__ __forceinline__ void enter(const uint64_t& work, int tid) {
   if (!first_lane()) return;
   auto& block = ncclShmem.cclscope;
   block.tags[threadIdx.x / WARP_SIZE] = work_tag(work);
-  block.events[threadIdx.x / WARP_SIZE] = begin_work(block.channel, ncclShmem.channelId, work, tid == 0);
+  block.events[threadIdx.x / WARP_SIZE] = begin_work(block.channel, block.index, work, tid == 0);
 }
 
 // A work ends with its last warp. Thread 0 would not do: in a tree's leaf it is done as soon as it has sent.
@@ -62,53 +58,7 @@ __device__ __forceinline__ void leave(const uint64_t& work, int counter, int thr
   auto& block = ncclShmem.cclscope;
   const unsigned last = threads / WARP_SIZE - 1;
   if (first_lane() && work && atomicInc(&block.finished[counter], last) == last) {
-    end_work(block.channel, ncclShmem.channelId, work);
-  }
-}
-
-inline __device__ __noinline__ void enter_out_of_line(uint64_t work, int tid) { enter(work, tid); }
-inline __device__ __noinline__ void leave_out_of_line(uint64_t work, int index, int threads) {
-  leave(work, index, threads);
-}
-
-// A call makes LL's and LL128's functions smaller than inlining does, and Simple's larger.
-template <int Protocol>
-__device__ __forceinline__ void enter_coll(const uint64_t& work, int tid) {
-  if (Protocol == NCCL_PROTO_SIMPLE) return enter(work, tid);
-  if (!first_lane()) return;
-  if (work) enter_out_of_line(work, tid);
-  else ncclShmem.cclscope.events[threadIdx.x / WARP_SIZE] = 0;
-}
-
-template <int Protocol>
-__device__ __forceinline__ void leave_coll(const uint64_t& work, int index, int threads) {
-  if (Protocol == NCCL_PROTO_SIMPLE) leave(work, index, threads);
-  else if (first_lane() && work) leave_out_of_line(work, index, threads);
-}
-
-// The two halves of a send/recv. A copy to oneself is both at once.
-__device__ __forceinline__ void enter_p2p(ncclDevWorkP2p* work, bool is_send, bool is_copy, int tid) {
-#pragma unroll 1
-  for (int half = is_send && !is_copy; half <= (is_send || is_copy); half++) enter(work->cclscope[half], tid);
-}
-
-__device__ __forceinline__ void leave_p2p(ncclDevWorkP2p* work, int index, bool is_send, bool is_copy, int threads) {
-#pragma unroll 1
-  for (int half = is_send && !is_copy; half <= (is_send || is_copy); half++) {
-    leave(work->cclscope[half], 2 * index + half, threads);
-  }
-}
-
-// Broadcasts from several roots take turns in one group, whose last act is a barrier. They begin and end together.
-__device__ __forceinline__ void broadcasts(bool begin) {
-  auto& block = ncclShmem.cclscope;
-  if (first_lane()) block.events[threadIdx.x / WARP_SIZE] = 0;
-  if (threadIdx.x != 0) return;
-#pragma unroll 1
-  for (int index = 0; index < ncclShmem.nWorks; index++) {
-    const uint64_t work = *reinterpret_cast<uint64_t*>(reinterpret_cast<ncclDevWorkBcast*>(ncclShmem.workStorage)[index].pad);
-    if (begin) begin_work(block.channel, ncclShmem.channelId, work, true);
-    else end_work(block.channel, ncclShmem.channelId, work);
+    end_work(block.channel, block.index, work);
   }
 }
 
@@ -123,7 +73,7 @@ __device__ __forceinline__ int begin_group(int tid, int group, const Fan& fan, c
   const int events = tid == 0 ? block.events[threadIdx.x / WARP_SIZE] << kEventsShift : 0;
   if (events & kPrimitives) {
     record(group, CCLSCOPE_CODE_GROUP_BEGIN, block.tags[threadIdx.x / WARP_SIZE]);
-    // Wider fans are NVLS's and CollNet's, whose primitives aren't recorded.
+    // Wider fans are NVLS's and CollNet's, whose peers are switches and so no ranks.
     constexpr bool narrow = Fan::MaxRecv <= NCCL_MAX_TREE_ARITY && Fan::MaxSend <= NCCL_MAX_TREE_ARITY;
 #pragma unroll
     for (int peer = 0; peer < narrow * Fan::MaxRecv; peer++) {
@@ -137,6 +87,16 @@ __device__ __forceinline__ int begin_group(int tid, int group, const Fan& fan, c
   return events;
 }
 
+// For a group whose peers change from step to step.
+__device__ __forceinline__ int begin_group(int tid, int group) {
+  struct Nobody {
+    enum { MaxRecv, MaxSend = MaxRecv };
+    __device__ int nrecv() const { return 0; }
+    __device__ int nsend() const { return 0; }
+  };
+  return begin_group(tid, group, Nobody(), nullptr, nullptr);
+}
+
 // It comes before the group's last barrier, after which another thread may lead a group of this number.
 __device__ __forceinline__ void end_group(int events, int group) {
   if (events & kPrimitives) record(group, CCLSCOPE_CODE_GROUP_END, 0);
@@ -145,6 +105,11 @@ __device__ __forceinline__ void end_group(int events, int group) {
 template <int Recv, int Send, int SrcBuf, int DstBuf>
 __device__ __forceinline__ void primitive(int events, int group, uint32_t bytes, uint32_t code = CCLSCOPE_CODE_PRIMITIVE) {
   if (events & kPrimitives) record(group, code | primitive_key(Recv, Send, SrcBuf != -1, DstBuf != -1), bytes);
+}
+
+// One that is named by its key, and that `waits` first.
+__device__ __forceinline__ void named_primitive(int events, int group, uint32_t key, uint32_t bytes, bool waits = false) {
+  if (events & kPrimitives) record(group, (waits ? CCLSCOPE_CODE_WAITING_PRIMITIVE : CCLSCOPE_CODE_PRIMITIVE) | key, bytes);
 }
 
 // LL and LL128 are short enough for each probe to count, and always wait first: one record begins both.
@@ -166,6 +131,28 @@ __device__ __forceinline__ void first_line(int events, int group, int offset) {
   if (offset == 0) reduce_copy(events, group, UINT32_MAX);
 }
 
+// For users' spans: the first thread's, while it is on a work that is recorded.
+__device__ __forceinline__ cclscope_ring* own_ring() {
+  auto& block = ncclShmem.cclscope;
+  return threadIdx.x == 0 && block.events[0] ? LoneSpan::ring(block.home->own, block.index) : nullptr;
+}
+
 }  // namespace nccl
 }  // namespace cclscope
+
+// CCLSCOPE_KERNEL_SPAN("name") or CCLSCOPE_KERNEL_SPAN("name", bytes), in an algorithm or a primitive.
+#define CCLSCOPE_KERNEL_SPAN(...) CCLSCOPE_LONE_SPAN_(::cclscope::nccl::own_ring(), __VA_ARGS__, 0, 0)
+
+// The word that has the events of a group of LL or LL128. Older releases take any bit of `abort` for an abort.
+#if NCCL_VERSION_CODE >= NCCL_VERSION(2, 26, 0)
+#define CCLSCOPE_LL_EVENTS abort
+#else
+#define CCLSCOPE_LL_EVENTS cclscopeEvents
+#endif
+
+#if CCLSCOPE_BATCHES
+#include "batches_device.h"
+#else
+#include "elements_device.h"
+#endif
 #endif

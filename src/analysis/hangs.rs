@@ -96,13 +96,23 @@ fn first_hang<'a>(
             .filter(|rank| is_watched(rank) && latest.get(rank).is_none_or(|&latest| latest < position))
             .collect();
         let is_timed = own().any(|entry| entry.gpu.is_some());
+        // Their records go on without it, and have no gaps.
+        let outlive = |entry: &Entry| {
+            job.lost_events == 0
+                && missing.iter().all(|rank| {
+                    job.ranks[rank]
+                        .last_alive
+                        .zip(entry.start())
+                        .is_some_and(|(alive, start)| alive - start > for_kernel / 2)
+                })
+        };
         let waited = |entry: &Entry| {
             let data = &job.ranks[&entry.rank];
             let needs_them = !missing.is_empty() && (waits_for_all(entry.op) || entry.op.is_p2p() && !entry.sends());
             match entry.state {
                 State::Pending => Some((entry.gpu.or(entry.call).map(|(start, end)| end - start), for_kernel)),
                 // An abort ends the kernel.
-                State::Done if data.aborted && needs_them => {
+                State::Done if needs_them && (data.aborted || outlive(entry)) => {
                     Some((entry.gpu.map(|(start, end)| end - start), for_kernel / 2))
                 }
                 State::Called if !is_timed && !missing.is_empty() && (data.aborted || !data.exited) => {

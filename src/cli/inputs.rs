@@ -7,21 +7,24 @@ use std::path::{Path, PathBuf};
 
 #[derive(clap::Args)]
 pub struct Inputs {
-    /// Captures, PyTorch traces, Flight Recorder dumps, Inspector logs or tt-metal profiles, or folders with them
+    /// Captures, PyTorch traces, NPKit or Flight Recorder dumps, Inspector logs or tt-metal profiles, or folders with them
     #[arg(required = true, value_name = "INPUT")]
     inputs: Vec<PathBuf>,
     /// Which attempt of a job that ran more than once, from 1 for the oldest [default: the newest]
     #[arg(long, value_name = "N")]
     attempt: Option<usize>,
+    /// The npkit_event.h of an NPKit dump from MSCCL++ or a fork
+    #[arg(long, value_name = "FILE", alias = "npkit_event_header_path")]
+    npkit_header: Option<PathBuf>,
 }
 
 impl Inputs {
     pub fn of(path: &Path) -> Inputs {
-        Inputs { inputs: vec![path.to_owned()], attempt: None }
+        Inputs { inputs: vec![path.to_owned()], attempt: None, npkit_header: None }
     }
 
     pub fn load(&self, depth: Depth) -> Result<Loaded> {
-        load(&self.inputs, self.attempt, depth)
+        load(&self.inputs, self.attempt, self.npkit_header.as_deref(), depth)
     }
 
     /// Fails if writing there would destroy an input.

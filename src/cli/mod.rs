@@ -7,6 +7,7 @@ mod doctor;
 mod export;
 mod inputs;
 mod install;
+mod npkit;
 mod outcome;
 mod patch;
 mod report;
@@ -33,7 +34,7 @@ enum Command {
     Stop(control::Args),
     /// Say which library, driver and GPUs are here, and what can be recorded with them
     Doctor(doctor::Args),
-    /// Put probes into NCCL's source tree
+    /// Put probes into the source tree of NCCL, RCCL, MSCCL or MSCCL++
     Patch(patch::Args),
     /// Put all ranks on one timeline, for Perfetto
     Trace(trace::Args),
@@ -47,14 +48,15 @@ enum Command {
 
 pub fn main() -> ExitCode {
     let mut status = 0;
-    let outcome = match Command::parse() {
+    let (arguments, folder) = npkit::translate(std::env::args_os().collect());
+    let outcome = match Command::parse_from(arguments) {
         Command::Run(args) => run::run(args).map(|of_job| status = of_job),
         Command::Start(args) => control::run(args, true),
         Command::Stop(args) => control::run(args, false),
         Command::Doctor(args) => doctor::run(args),
         Command::Demo(args) => demo::run(args),
         Command::Patch(args) => patch::run(args),
-        Command::Trace(args) => trace::run(args),
+        Command::Trace(args) => npkit::make(folder).and_then(|()| trace::run(args)),
         Command::Report(args) => report::run(args),
         Command::Diff(args) => diff::run(args).map(|verdict| status = verdict),
         Command::Export(args) => export::run(args),

@@ -8,8 +8,11 @@ use std::path::PathBuf;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The top of NCCL's source tree
+    /// The top of the source tree of NCCL, RCCL, MSCCL or MSCCL++
     tree: PathBuf,
+    /// A file with rules of your own, beside the built-in ones. It may be given more than once
+    #[arg(long, value_name = "FILE", conflicts_with = "revert")]
+    rules: Vec<PathBuf>,
     /// Only say whether the rules fit
     #[arg(long, group = "mode")]
     check: bool,
@@ -23,8 +26,14 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<()> {
     let runtime = install::find(install::RUNTIME).ok();
-    let plan =
-        Plan::new(&args.tree, if args.revert { Goal::Stock } else { Goal::Patched { runtime: runtime.as_deref() } })?;
+    let plan = Plan::new(
+        &args.tree,
+        if args.revert { Goal::Stock } else { Goal::Patched { runtime: runtime.as_deref(), own_rules: &args.rules } },
+    )?;
+    plan.novelty()
+        .filter(|_| !args.revert)
+        .iter()
+        .for_each(|why| super::warn(&format!("{why}. They fit, but check what it records")));
     if args.diff {
         return match plan.write_diff(io::BufWriter::new(io::stdout().lock())) {
             Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
@@ -39,7 +48,7 @@ pub fn run(args: Args) -> Result<()> {
         0 if args.revert => format!("{subject} has no probes."),
         0 => format!("{subject} is already patched."),
         _ if args.check => format!("The rules fit {subject}: {files} files would change."),
-        _ if args.revert => format!("Took the probes out of {subject}. Run `make clean` before you build it again."),
+        _ if args.revert => format!("Took the probes out of {subject}. Build it again from clean."),
         _ => format!("Patched {subject}: {files} files changed. Build it as usual, and set CCLSCOPE_DIR to record."),
     });
     Ok(())

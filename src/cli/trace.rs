@@ -14,6 +14,9 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 #[derive(clap::Args)]
+#[command(
+    after_help = "The flags of NPKit's converter work too: --npkit_dump_dir, --npkit_event_header_path and --output_dir."
+)]
 pub struct Args {
     #[command(flatten)]
     pub inputs: Inputs,
@@ -53,7 +56,7 @@ pub fn run(args: Args) -> Result<()> {
 }
 
 fn write<W: Write>(
-    Loaded { timeline, job, instances, corrections }: &Loaded,
+    Loaded { timeline, dump, job, instances, corrections }: &Loaded,
     out: W,
 ) -> io::Result<(W, (u64, Summary))> {
     let capture_origin = timeline.as_ref().map(|timeline| timeline.origin());
@@ -63,6 +66,7 @@ fn write<W: Write>(
         timeline.as_ref().map(|timeline| with_progress(timeline, |progress| timeline.replay(&mut drawing, progress)));
     let mut summary = replayed.transpose()?.unwrap_or_default();
     drawing.foreign(job, instances)?;
+    dump.iter().try_for_each(|dump| dump.draw(&mut drawing))?;
     for (known, more) in [(&mut summary.warnings, &job.warnings), (&mut summary.notes, &job.notes)] {
         known.extend(more.iter().filter(|line| !known.contains(line)).cloned().collect::<Vec<_>>());
     }

@@ -295,7 +295,9 @@ impl Text {
             self.raw("\"").key("op").string(operation.op.name()).key("seq").number(operation.seq);
             operation.replay.into_iter().for_each(|replay| _ = self.key("replay").number(replay));
         }
-        for (key, number) in [("bytes", span.bytes), ("lost_events", span.lost_events)] {
+        for (key, number) in
+            [("bytes", span.bytes), ("lost_events", span.lost_events), ("rsvd", span.reserved.map(u64::from))]
+        {
             number.into_iter().for_each(|number| _ = self.key(key).number(number));
         }
         if let Some(method) = span.method {

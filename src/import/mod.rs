@@ -4,6 +4,7 @@ mod flight_recorder;
 mod inspector;
 mod kineto;
 mod merge;
+pub mod npkit;
 pub mod text;
 mod tt_metal;
 pub mod words;
@@ -14,7 +15,7 @@ use crate::model::job::Job;
 use anyhow::{Context, Result};
 use std::path::{Path, PathBuf};
 
-pub const KNOWN: &str = "a PyTorch trace, a Flight Recorder dump, an Inspector log or a tt-metal profile";
+pub const KNOWN: &str = "a PyTorch trace, an NPKit or Flight Recorder dump, an Inspector log or a tt-metal profile";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Format {
@@ -22,15 +23,20 @@ pub enum Format {
     FlightRecorder,
     Inspector,
     TtMetal,
+    Npkit,
 }
 
 /// None if it is none of them. A file that says nothing of itself at its start is read further.
 pub fn detect(path: &Path) -> Result<Option<Format>> {
+    if npkit::is_part(path) {
+        return Ok(Some(Format::Npkit));
+    }
     let head = text::read(path, Some(4 << 20))?;
     let has = |word: &str| memchr::memmem::find(&head.bytes, word.as_bytes()).is_some();
     let first = head.bytes.trim_ascii_start().first();
     let is_dump = || has("pg_config") && (has("pg_status") || has("entries")) || has("collective_seq_id");
     Ok(match first {
+        _ if npkit::is_archive(&head.bytes) => Some(Format::Npkit),
         Some(0x80) if is_dump() => Some(Format::FlightRecorder),
         // Our own timelines and reports are no input.
         Some(b'{')
@@ -50,9 +56,14 @@ pub fn detect(path: &Path) -> Result<Option<Format>> {
     })
 }
 
-/// Adds what the files hold. The capture's ranks are in the job already.
-pub fn read(mut files: Vec<(Format, PathBuf)>, job: &mut Job) -> Result<()> {
+/// Adds what the files hold, but for an NPKit dump. The capture's ranks are in the job already.
+pub fn read(
+    mut files: Vec<(Format, PathBuf)>,
+    npkit_header: Option<&Path>,
+    job: &mut Job,
+) -> Result<Option<npkit::Dump>> {
     files.sort();
+    let parts: Vec<_> = files.extract_if(.., |(format, _)| *format == Format::Npkit).map(|(_, path)| path).collect();
     let (mut traces, mut logs) = (kineto::Traces::default(), inspector::Logs::default());
     for (format, path) in &files {
         let mut read = || {
@@ -61,6 +72,7 @@ pub fn read(mut files: Vec<(Format, PathBuf)>, job: &mut Job) -> Result<()> {
                 Format::PyTorch => traces.add(path, &content, job),
                 Format::FlightRecorder => flight_recorder::add(path, &content.bytes, job),
                 Format::Inspector => logs.add(path, &content.bytes, job),
+                Format::Npkit => unreachable!("its files are read together"),
                 Format::TtMetal => tt_metal::add(path, &content.bytes, job),
             }
         };
@@ -68,5 +80,5 @@ pub fn read(mut files: Vec<(Format, PathBuf)>, job: &mut Job) -> Result<()> {
     }
     traces.finish(job);
     logs.finish(job);
-    Ok(())
+    (!parts.is_empty()).then(|| npkit::Dump::read(&parts, npkit_header, job)).transpose()
 }

@@ -1,7 +1,7 @@
 //! All inputs on one timeline: a capture's spans as they are replayed, and those of foreign inputs from the job.
 
 use super::align::{Corrections, corrected};
-use super::job::{Event, Job, Source, State};
+use super::job::{Event, Job, State};
 use super::matching::Instance;
 use super::offset::Correction;
 use super::{Category, Cut, Evidence, Join, Lane, LaneId, LaneKind, Method, Operation, Peer, Rank, Sink, Span, Time};
@@ -49,7 +49,7 @@ pub fn origin(job: &Job, capture_origin: Option<i64>, corrections: &Corrections)
         .keys()
         .filter_map(|&rank| first_start(rank))
         .chain(entries)
-        .chain(capture_origin.map(|origin| origin + back))
+        .chain([capture_origin, job.earliest].into_iter().flatten().map(|origin| origin + back))
         .min()
         .unwrap_or(0)
 }
@@ -64,7 +64,13 @@ impl<'a> Drawing<'a> {
         self.sink.span(lane, &Span { start: time(start), end: time(end), ..span });
     }
 
-    fn new_lane(&mut self, rank: u32, name: String, kind: LaneKind) -> LaneId {
+    /// A span at its times on its rank's own clock.
+    pub fn own(&mut self, lane: LaneId, interval: (i64, i64), span: Span) -> io::Result<()> {
+        self.draw(lane, self.lanes[lane.0].map_or(interval, |correction| corrected(correction, interval)), span);
+        self.sink.checkpoint()
+    }
+
+    pub fn new_lane(&mut self, rank: u32, name: String, kind: LaneKind) -> LaneId {
         let id = LaneId(self.lanes.len());
         self.lane(id, &Lane { rank: Rank(rank), name, kind });
         id
@@ -107,7 +113,7 @@ impl<'a> Drawing<'a> {
     pub fn foreign(&mut self, job: &Job, instances: &[Instance]) -> io::Result<()> {
         job.ranks.iter().try_for_each(|(&rank, data)| self.events(rank, &data.events))?;
         let mut lanes = BTreeMap::new();
-        for instance in instances.iter().filter(|instance| job.comms[instance.series.comm].source != Source::Capture) {
+        for instance in instances.iter().filter(|instance| job.comms[instance.series.comm].source.draws_operations()) {
             let (index, comm) = (instance.series.comm, &job.comms[instance.series.comm]);
             let id = CommId(u64::from_str_radix(comm.name.trim_start_matches("0x"), 16).unwrap_or(index as u64));
             let drawn =

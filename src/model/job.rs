@@ -17,9 +17,17 @@ pub enum Source {
     #[default]
     Capture,
     PyTorch,
+    Npkit,
     Inspector,
     TtMetal,
     FlightRecorder,
+}
+
+impl Source {
+    /// Otherwise its operations are among its own spans.
+    pub fn draws_operations(self) -> bool {
+        !matches!(self, Source::Capture | Source::Npkit)
+    }
 }
 
 #[derive(Default)]
@@ -30,6 +38,8 @@ pub struct Job {
     /// Nanoseconds of each wait and each copy, by primitive and channel.
     pub phases: BTreeMap<(String, u32), [Vec<i64>; 2]>,
     pub links: BTreeMap<LinkId, Link>,
+    /// The first time of the spans that are drawn and not kept here.
+    pub earliest: Option<i64>,
     pub lost_events: u64,
     pub warnings: Vec<String>,
     pub notes: Vec<String>,

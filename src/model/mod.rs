@@ -195,6 +195,8 @@ pub struct Span<'a> {
     pub queued: Option<i64>,
     /// For a loss, if the number is known.
     pub lost_events: Option<u64>,
+    /// What an NPKit event has in its spare bytes.
+    pub reserved: Option<u32>,
     pub join: Option<Join>,
     pub evidence: Evidence,
     /// A JSON object, in place of all the above that would be arguments.

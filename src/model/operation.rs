@@ -97,7 +97,11 @@ impl Method {
         Method {
             ranks,
             datatype: word(&DATATYPES, datatype),
-            algorithm: algorithm_and_protocol.and_then(|(algorithm, _)| word(&ALGORITHMS, algorithm)),
+            algorithm: algorithm_and_protocol.and_then(|(algorithm, _)| match algorithm.into() {
+                abi::CCLSCOPE_ALGORITHM_SYMMETRIC => Some("Symmetric"),
+                abi::CCLSCOPE_ALGORITHM_MSCCL => Some("MSCCL"),
+                _ => word(&ALGORITHMS, algorithm),
+            }),
             protocol: algorithm_and_protocol.and_then(|(_, protocol)| word(&PROTOCOLS, protocol)),
         }
     }

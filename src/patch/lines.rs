@@ -5,25 +5,29 @@ use super::rule::Rule;
 use super::tokens::Source;
 use anyhow::{Context, Result};
 
-const MARKER: &str = "  // cclscope rule: ";
+/// After `  //`, or in a CMake file `  #`.
+const MARKER: &str = " cclscope rule: ";
 
 fn is_ours(line: &[u8]) -> bool {
     let line = line.trim_ascii_end();
-    let name = line.iter().rev().take_while(|&&byte| byte.is_ascii_alphanumeric() || byte == b'-').count();
+    let name = line.iter().rev().take_while(|&&byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte)).count();
     // A formatter may have changed the spaces before the comment.
-    line[..line.len() - name].ends_with(MARKER.trim_start().as_bytes())
+    line[..line.len() - name]
+        .strip_suffix(MARKER.as_bytes())
+        .is_some_and(|code| code.ends_with(b"//") || code.ends_with(b"#"))
 }
 
 pub fn remove(text: &[u8]) -> Vec<u8> {
-    text.split_inclusive(|&byte| byte == b'\n').filter(|line| !is_ours(line)).flatten().copied().collect()
+    text.split_inclusive(|&byte| byte == b'\n').filter(|line| !is_ours(line)).collect::<Vec<_>>().concat()
 }
 
-/// `text` must have none of our lines in it.
-pub fn insert<'a>(text: &[u8], rules: impl IntoIterator<Item = &'a Rule>) -> Result<Vec<u8>> {
+/// `text` must have none of our lines in it. Returns the new one, and how many lines each rule put in.
+pub fn insert(text: &[u8], rules: &[&Rule], comment: &str) -> Result<(Vec<u8>, Vec<usize>)> {
     let source = Source::new(text);
-    let mut lines = Vec::new();
+    let (mut lines, mut counts) = (Vec::new(), Vec::new());
     for rule in rules {
         let places = rule.places(&source).with_context(|| format!("rule `{}` doesn't fit", rule.name))?;
+        counts.push(places.len());
         lines.extend(places.into_iter().map(|place| (place, rule)));
     }
     lines.sort_by_key(|(place, _)| place.offset);
@@ -34,10 +38,10 @@ pub fn insert<'a>(text: &[u8], rules: impl IntoIterator<Item = &'a Rule>) -> Res
         copied = place.offset;
         let line_break = if text[..copied].ends_with(b"\r\n") { "\r\n" } else { "\n" };
         patched.extend_from_slice(place.indent);
-        patched.extend_from_slice(format!("{}{MARKER}{}{line_break}", rule.insert, rule.name).as_bytes());
+        patched.extend_from_slice(format!("{}  {comment}{MARKER}{}{line_break}", place.text, rule.name).as_bytes());
     }
     patched.extend_from_slice(&text[copied..]);
-    Ok(patched)
+    Ok((patched, counts))
 }
 
 #[cfg(test)]
@@ -47,9 +51,9 @@ mod tests {
     /// Applies a rule that inserts `P;`, and shows the result without markers.
     fn apply(fields: &str, text: &str) -> Result<String> {
         let rule: Rule = toml::from_str(&format!("name = 'r'\nfile = 'f'\ninsert = 'P;'\n{fields}")).unwrap();
-        let patched = insert(text.as_bytes(), [&rule])?;
+        let (patched, _) = insert(text.as_bytes(), &[&rule], "//")?;
         assert_eq!(remove(&patched), text.as_bytes());
-        Ok(String::from_utf8(patched).unwrap().replace(&format!("{MARKER}r"), ""))
+        Ok(String::from_utf8(patched).unwrap().replace(&format!("  //{MARKER}r"), ""))
     }
 
     /// `expected` is the source with our lines in it.
@@ -108,6 +112,31 @@ void pump(int n) const {
         };
         check("in = ['f']\nat = 'before'\nanchor = 's->go'", &text("  P;\n", ""));
         check("in = ['f']\nat = 'after'\nanchor = 's->go'", &text("", "  P;\n"));
+    }
+
+    #[test]
+    fn overloads_and_families_of_names_can_be_chosen() {
+        let text = |first, second, other| {
+            format!(
+                "void put(int size);\nvoid put(int size) {{\n{first}  a();\n}}\nvoid put(int at, int size) {{\n{second}  b();\n}}\n\
+                 void put() {{ c(); }}\nvoid putAll() {{\n{other}  if (d) {{\n    put();\n  }}\n}}\n"
+            )
+        };
+        check("in = ['put']\nat = 'start'\nsignature = 'int at'", &text("", "  P;\n", ""));
+        check("in = ['put']\nat = 'start'\nmatches = 'some'", &text("  P;\n", "  P;\n", ""));
+        check("in = ['p*|!put']\nat = 'start'", &text("", "", "  P;\n"));
+        check("at = 'before'\nanchor = ['z()', 'b()', 'a()']", &text("", "  P;\n", ""));
+        check("in = ['get']\nat = 'start'\nmatches = 'any'", &text("", "", ""));
+        assert!(error("at = 'after'\nanchor = 'z'\nmatches = 'some'", &text("", "", "")).contains("found nowhere"));
+        check("in = ['S']\nat = 'end'", "struct __attribute__((aligned(16))) S {\n  int a;\n  P;\n};\n");
+    }
+
+    #[test]
+    fn a_function_that_each_branch_of_a_condition_opens_is_one() {
+        check(
+            "in = ['S', 'f']\nat = 'start'",
+            "struct S {\n#if A\nvoid f() {\n#else\nint f() {\n#endif\n  P;\n  g();\n}\n};\n",
+        );
     }
 
     #[test]

@@ -3,23 +3,27 @@
 mod library;
 mod lines;
 mod rule;
+mod syntax;
 mod tokens;
+mod tree;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use library::Library;
-use std::collections::BTreeSet;
+use rule::Rule;
+use std::collections::BTreeMap;
 use std::fs;
 use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
 /// How each header that we add begins. A file that begins otherwise is the user's.
 const HEADER_MARK: &str = "// Added by `cclscope patch`, which may replace or remove it.";
-const RUNTIME_PATH_HEADER: &str = "runtime_path.h";
 
 pub enum Goal<'a> {
     /// The patched library looks for the runtime at this path, if it finds it nowhere else.
     Patched {
         runtime: Option<&'a Path>,
+        /// Files with the user's.
+        own_rules: &'a [PathBuf],
     },
     Stock,
 }
@@ -27,8 +31,7 @@ pub enum Goal<'a> {
 /// What has to change in a tree to reach a goal.
 pub struct Plan {
     tree: PathBuf,
-    library: &'static Library,
-    version: String,
+    library: Library,
     changes: Vec<Change>,
 }
 
@@ -41,20 +44,21 @@ struct Change {
 
 impl Plan {
     pub fn new(tree: &Path, goal: Goal) -> Result<Plan> {
-        let (library, version) = Library::detect(tree)?;
-        let mut plan = Plan { tree: tree.to_owned(), library, version, changes: Vec::new() };
-        plan.sources(&goal).with_context(|| match plan.version == library.known_version {
-            true => format!("{} is left as it was", tree.display()),
-            false => format!(
-                "{} is left as it was: it is {}, and the rules are for {}",
-                tree.display(),
-                plan.subject(),
-                library.known_version
-            ),
+        let mut plan = Plan { tree: tree.to_owned(), library: Library::detect(tree)?, changes: Vec::new() };
+        plan.sources(&goal).with_context(|| {
+            let why = plan.novelty().map_or(String::new(), |why| format!(": {why}"));
+            format!("{} is left as it was{why}", tree.display())
         })?;
         plan.headers(&goal)?;
         plan.changes.retain(|change| change.old != change.new);
         Ok(plan)
+    }
+
+    /// If the rules were written for other releases.
+    pub fn novelty(&self) -> Option<String> {
+        let [oldest, newest] = self.library.known();
+        (!(oldest..=newest).contains(&self.library.version))
+            .then(|| format!("it is {}, and the rules are for {oldest} to {newest}", self.subject()))
     }
 
     fn read(&self, file: &str) -> Result<Option<Vec<u8>>> {
@@ -65,29 +69,53 @@ impl Plan {
         }
     }
 
-    fn sources(&mut self, goal: &Goal) -> Result<()> {
-        let rules = self.library.rules();
-        for file in rules.iter().map(|rule| &rule.file).collect::<BTreeSet<_>>() {
-            let old = self.read(file)?;
-            let mut new = old.as_deref().map(lines::remove);
-            if let Goal::Patched { .. } = goal {
-                let rules: Vec<_> = rules.iter().filter(|rule| &rule.file == file).collect();
-                let stock = new
-                    .with_context(|| format!("{file}: rule `{}` doesn't fit: there is no such file", rules[0].name))?;
-                new = Some(lines::insert(&stock, rules).context(file.clone())?);
-            }
-            self.changes.push(Change { file: file.clone(), old, new });
+    fn rules(&self, goal: &Goal) -> Result<Vec<Rule>> {
+        let Goal::Patched { own_rules, .. } = goal else { return Ok(Vec::new()) };
+        let mut rules = self.library.rules()?;
+        for path in *own_rules {
+            let own = fs::read_to_string(path).map_err(Into::into).and_then(|text| rule::parse(&text));
+            rules.extend(own.with_context(|| format!("can't read {}", path.display()))?);
         }
-        Ok(())
+        rules.retain(|rule| rule.applies_to(self.library.version));
+        Ok(rules)
+    }
+
+    /// Any file may have lines from an earlier patch, with other rules.
+    fn sources(&mut self, goal: &Goal) -> Result<()> {
+        let (rules, mut files) = (self.rules(goal)?, tree::sources(&self.tree)?);
+        files.retain(|file| !Path::new(file).starts_with(self.library.header_folder()));
+        let mut by_file: BTreeMap<&String, Vec<usize>> = BTreeMap::new();
+        for (index, rule) in rules.iter().enumerate() {
+            rule.files(&files)?.into_iter().for_each(|file| by_file.entry(file).or_default().push(index));
+        }
+        let mut counts = vec![0; rules.len()];
+        for file in &files {
+            let Some(old) = self.read(file)? else { continue };
+            let mut new = lines::remove(&old);
+            if let Some(indices) = by_file.get(file) {
+                let (own, comment): (Vec<_>, _) = (
+                    indices.iter().map(|&index| &rules[index]).collect(),
+                    if file.ends_with(".txt") { "#" } else { "//" },
+                );
+                let (patched, found) = lines::insert(&new, &own, comment).context(file.clone())?;
+                indices.iter().zip(found).for_each(|(&index, count)| counts[index] += count);
+                new = patched;
+            }
+            self.changes.extend((old != new).then(|| Change { file: file.clone(), old: Some(old), new: Some(new) }));
+        }
+        match rules.iter().zip(counts).find(|(rule, count)| *count == 0 && !rule.is_optional()) {
+            Some((rule, _)) => bail!("rule `{}` doesn't fit: it finds no place in any of its files", rule.name),
+            None => Ok(()),
+        }
     }
 
     fn headers(&mut self, goal: &Goal) -> Result<()> {
-        let runtime_path = match goal {
-            Goal::Patched { runtime: Some(path) } => format!("#define CCLSCOPE_RUNTIME_PATH {}\n", c_string(path)),
+        let settings = match goal {
+            Goal::Patched { runtime: Some(path), .. } => format!("#define CCLSCOPE_RUNTIME_PATH {}\n", c_string(path)),
             _ => String::new(),
         };
-        for (name, text) in self.library.headers.iter().chain(&[(RUNTIME_PATH_HEADER, runtime_path.as_str())]) {
-            let file = format!("{}/{name}", self.library.header_folder);
+        for (name, text) in self.library.headers(&settings) {
+            let file = format!("{}/{name}", self.library.header_folder());
             let old = self.read(&file)?;
             let is_ours = old.as_ref().is_none_or(|old| old.starts_with(HEADER_MARK.as_bytes()));
             ensure!(is_ours, "{} was not written by cclscope: move it away", self.tree.join(&file).display());
@@ -99,7 +127,7 @@ impl Plan {
 
     /// The library and its version.
     pub fn subject(&self) -> String {
-        format!("{} {}", self.library.name, self.version)
+        format!("{} {}", self.library.name(), self.library.version)
     }
 
     pub fn changed_files(&self) -> usize {
@@ -125,7 +153,7 @@ impl Plan {
     /// Writes every new file beside its place first, so that a full disk or a folder that is read-only stops the
     /// patch before anything has changed.
     pub fn apply(&self) -> Result<()> {
-        let header_folder = self.tree.join(self.library.header_folder);
+        let header_folder = self.tree.join(self.library.header_folder());
         let outcome = self.stage(&header_folder).and_then(|staged| {
             staged.into_iter().try_for_each(|(path, file)| match file {
                 Some(file) => file.finish(),

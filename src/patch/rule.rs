@@ -1,32 +1,54 @@
 //! A rule, and the places in a file that it names.
 
+use super::library::Version;
+use super::syntax::{Definition, definitions, statement_end, statement_start};
 use super::tokens::Source;
 use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
-use std::ops::Range;
+use std::collections::BTreeSet;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Rule {
     pub name: String,
-    pub file: String,
-    /// Definitions of classes or functions, outermost first. `a|b` is either.
+    /// `a|b` is the first that is there, and `*` is any text.
+    file: String,
+    since: Option<Version>,
+    below: Option<Version>,
+    /// Definitions of classes or functions, outermost first. `a|b` is either, `*` is any text, and `!c` is not that.
     #[serde(default, rename = "in")]
     scope: Vec<String>,
+    /// Tokens that the innermost one has before its body.
+    signature: Option<String>,
     at: Position,
-    /// Tokens to look for, with `before` and `after`.
-    anchor: Option<String>,
-    #[serde(default = "once")]
-    matches: usize,
-    pub insert: String,
+    /// Tokens to look for, with `before` and `after`. Of several, the first that is found counts.
+    anchor: Option<Anchors>,
+    #[serde(default)]
+    matches: Matches,
+    insert: String,
 }
 
-fn once() -> usize {
-    1
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "a string or an array of strings")]
+enum Anchors {
+    One(String),
+    Several(Vec<String>),
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Matches {
+    #[default]
+    One,
+    /// One or more. With these two, a body on one line is passed over.
+    Some,
+    Any,
+    #[serde(untagged)]
+    Exactly(usize),
 }
 
 #[derive(Clone, Copy, PartialEq, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[serde(rename_all = "kebab-case")]
 enum Position {
     /// After the file's first `#include`.
     Includes,
@@ -36,44 +58,133 @@ enum Position {
     /// Beside the statement that has the anchor in it.
     Before,
     After,
+    /// After the first line that starts with the anchor, in a file that isn't C++.
+    AfterLine,
 }
 
-/// Where a line goes.
+/// A line, and where it goes.
 pub struct Place<'a> {
     pub offset: usize,
     pub indent: &'a [u8],
+    pub text: String,
+}
+
+pub fn parse(text: &str) -> Result<Vec<Rule>> {
+    #[derive(Deserialize)]
+    #[serde(deny_unknown_fields)]
+    struct File {
+        rule: Vec<Rule>,
+    }
+    let rules = toml::from_str::<File>(text.trim_start_matches('\u{feff}'))?.rule;
+    for Rule { name, insert, .. } in &rules {
+        let is_plain =
+            !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
+        ensure!(is_plain, "the name {name:?} is not one of letters, digits, - and _");
+        ensure!(!insert.contains(['\n', '\r']), "rule `{name}` inserts more than one line");
+    }
+    Ok(rules)
+}
+
+/// Where these tokens start.
+fn find(source: &Source, within: std::ops::Range<usize>, words: &str) -> Vec<usize> {
+    let tokens = Source::new(words.as_bytes()).tokens;
+    within
+        .filter(|&at| !tokens.is_empty() && tokens.iter().enumerate().all(|(n, token)| source.at(at + n) == token.text))
+        .collect()
 }
 
 impl Rule {
+    pub fn applies_to(&self, version: Version) -> bool {
+        self.since.is_none_or(|since| since <= version) && self.below.is_none_or(|below| version < below)
+    }
+
+    pub fn is_optional(&self) -> bool {
+        self.matches == Matches::Any
+    }
+
+    /// Those among a tree's that it is for.
+    pub fn files<'a>(&self, all: &'a BTreeSet<String>) -> Result<Vec<&'a String>> {
+        let fitting = |pattern: &str| {
+            all.iter().filter(|file| super::tree::fits(pattern.trim_start_matches("./"), file)).collect::<Vec<_>>()
+        };
+        let found =
+            self.file.split('|').map(fitting).find(|files| !files.is_empty()).or(self.is_optional().then(Vec::new));
+        found.with_context(|| format!("{}: rule `{}` doesn't fit: there is no such file", self.file, self.name))
+    }
+
+    fn anchors(&self) -> &[String] {
+        match &self.anchor {
+            Some(Anchors::One(anchor)) => std::slice::from_ref(anchor),
+            Some(Anchors::Several(anchors)) => anchors,
+            None => &[],
+        }
+    }
+
+    /// In one of several files it need find nothing.
     pub fn places<'a>(&self, source: &Source<'a>) -> Result<Vec<Place<'a>>> {
+        let bare = |offset| Ok(vec![Place { offset, indent: b"", text: self.insert.clone() }]);
         if self.at == Position::Includes {
-            return Ok(vec![Place { offset: source.after_include.context("the file has no #include")?, indent: b"" }]);
+            return bare(source.after_include.context("the file has no #include")?);
+        } else if let (Position::AfterLine, [anchor]) = (self.at, self.anchors()) {
+            let lines: Vec<_> = source.text.split_inclusive(|&byte| byte == b'\n').collect();
+            let index = lines.iter().position(|line| line.starts_with(anchor.as_bytes()) && line.ends_with(b"\n"));
+            return bare(
+                lines[..=index.with_context(|| format!("no line starts with `{anchor}`"))?]
+                    .iter()
+                    .map(|line| line.len())
+                    .sum(),
+            );
         }
-        let whole_file = 0..source.tokens.len();
-        let mut bodies = vec![whole_file];
+        let may_miss = self.is_optional() || self.file.contains('*');
+        let mut scopes = vec![Definition { name: usize::MAX, body: 0..source.tokens.len() }];
         for names in &self.scope {
-            bodies = bodies.into_iter().flat_map(|body| definitions(source, body, names)).collect();
-            ensure!(!bodies.is_empty(), "there is no definition of `{names}`");
+            scopes = scopes.into_iter().flat_map(|outer| definitions(source, outer.body, names)).collect();
+            ensure!(!scopes.is_empty() || may_miss, "there is no definition of `{names}`");
         }
+        scopes.retain(|scope| {
+            self.signature.as_ref().is_none_or(|words| !find(source, scope.name..scope.body.start, words).is_empty())
+        });
         // Each line goes before one of these tokens.
-        let followers: Vec<usize> = match (self.at, &self.anchor) {
-            (Position::Start, None) => bodies.iter().map(|body| body.start).collect(),
-            (Position::End, None) => bodies.iter().map(|body| body.end).collect(),
-            (Position::Before | Position::After, Some(anchor)) => {
-                let anchor = Source::new(anchor.as_bytes()).tokens;
-                let is_anchor =
-                    |&at: &usize| anchor.iter().enumerate().all(|(n, token)| source.at(at + n) == token.text);
+        let followers: Vec<(usize, &Definition)> = match (self.at, self.anchors()) {
+            (Position::Start | Position::End, []) if self.scope.is_empty() => bail!("`start` and `end` need `in`"),
+            (Position::Start, []) => scopes.iter().map(|scope| (scope.body.start, scope)).collect(),
+            (Position::End, []) => scopes.iter().map(|scope| (scope.body.end, scope)).collect(),
+            (Position::Before | Position::After, anchors @ [_, ..]) => {
                 let beside = if self.at == Position::Before { statement_start } else { statement_end };
-                bodies.into_iter().flatten().filter(is_anchor).map(|at| beside(source, at)).collect::<Result<_>>()?
+                let all = |anchor| {
+                    scopes
+                        .iter()
+                        .flat_map(|scope| {
+                            find(source, scope.body.clone(), anchor).into_iter().map(move |at| (at, scope))
+                        })
+                        .collect::<Vec<_>>()
+                };
+                let found =
+                    anchors.iter().map(|anchor| all(anchor)).find(|found| !found.is_empty()).unwrap_or_default();
+                found.into_iter().map(|(at, scope)| Ok((beside(source, at)?, scope))).collect::<Result<_>>()?
             }
             _ => bail!("an anchor goes with `before` and `after`, and only with those"),
         };
-        let what = self.anchor.as_ref().or(self.scope.last()).unwrap_or(&self.file);
-        ensure!(followers.len() == self.matches, "`{what}` is found {} times, not {}", followers.len(), self.matches);
-        followers.into_iter().map(|follower| self.place(source, follower)).collect()
+        let (what, count) = (self.anchors().first().or(self.scope.last()).unwrap_or(&self.file), followers.len());
+        let place = |(follower, scope): (usize, &Definition)| {
+            let text = self.insert.replace("{name}", &String::from_utf8_lossy(source.at(scope.name)));
+            self.place(source, follower).map(|(offset, indent)| Place { offset, indent, text })
+        };
+        let expected = if let Matches::Exactly(expected) = self.matches { expected } else { 1 };
+        if matches!(self.matches, Matches::One | Matches::Exactly(_)) {
+            ensure!(count == expected || (count == 0 && may_miss), "`{what}` is found {count} times, not {expected}");
+            return followers.into_iter().map(place).collect();
+        }
+        let places: Vec<_> = followers
+            .into_iter()
+            .map(place)
+            .filter(|place| place.is_ok() || self.at != Position::Start)
+            .collect::<Result<_>>()?;
+        ensure!(!places.is_empty() || may_miss, "`{what}` is found nowhere that a line can go");
+        Ok(places)
     }
 
-    fn place<'a>(&self, source: &Source<'a>, follower: usize) -> Result<Place<'a>> {
+    fn place<'a>(&self, source: &Source<'a>, follower: usize) -> Result<(usize, &'a [u8])> {
         let previous = follower.saturating_sub(1);
         let after = source.tokens.get(previous).context("the file has no code")?.start;
         let before = source.tokens.get(follower).map_or(source.text.len(), |token| token.start);
@@ -90,96 +201,6 @@ impl Rule {
         };
         let upto = &source.text[..source.tokens[model.min(source.tokens.len() - 1)].start];
         let line = upto.rsplit(|&byte| byte == b'\n').next().unwrap_or_default();
-        Ok(Place { offset, indent: &line[..line.iter().take_while(|byte| b" \t".contains(byte)).count()] })
+        Ok((offset, &line[..line.iter().take_while(|byte| b" \t".contains(byte)).count()]))
     }
-}
-
-/// The bodies, without their braces, of the classes and functions that are defined in `within` under one of `names`.
-fn definitions(source: &Source, within: Range<usize>, names: &str) -> Vec<Range<usize>> {
-    let mut bodies = Vec::new();
-    let mut at = within.start;
-    while at < within.end {
-        let is_destructor = at > 0 && source.at(at - 1) == b"~";
-        let named = |name: &str| {
-            name.starts_with('~') == is_destructor && name.trim_start_matches('~').as_bytes() == source.at(at)
-        };
-        let open = names.split('|').any(named).then(|| body_after(source, at)).flatten();
-        if let Some((open, close)) = open.and_then(|open| Some((open, source.closing(open)?))) {
-            bodies.push(open + 1..close);
-            at = close;
-        }
-        at += 1;
-    }
-    bodies
-}
-
-/// The brace that opens the body, if the name at `name` is being defined, and not declared, called or used.
-fn body_after(source: &Source, name: usize) -> Option<usize> {
-    let before = |count: usize| name.checked_sub(count).map_or(&b""[..], |index| source.at(index));
-    let mut next = name + 1;
-    if source.at(next) == b"<" {
-        next = source.closing(next)? + 1;
-    }
-    if source.at(next) == b"(" {
-        let initialises_member = before(1) == b"," || (before(1) == b":" && before(2) == b")");
-        if initialises_member {
-            return None;
-        }
-        next = source.closing(next)? + 1;
-    } else {
-        let keyword = if before(1) == b")" && before(4) == b"alignas" { before(5) } else { before(1) };
-        if !matches!(keyword, b"struct" | b"class" | b"union") {
-            return None;
-        }
-    }
-    while matches!(source.at(next), b"const" | b"noexcept" | b"override" | b"final") {
-        next += 1;
-    }
-    if source.at(next) == b":" {
-        // Base classes or initialisers. A brace straight after a name initialises a member.
-        let is_function = source.at(next - 1) == b")";
-        while source.at(next) != b"{" || (is_function && !matches!(source.at(next - 1), b")" | b"}")) {
-            if matches!(source.at(next), b"" | b";") {
-                return None;
-            }
-            next = if matches!(source.at(next), b"(" | b"{") { source.closing(next)? + 1 } else { next + 1 };
-        }
-    }
-    (source.at(next) == b"{").then_some(next)
-}
-
-/// The first token of the statement around `at`. An `if` or a loop without braces is one statement with its body.
-fn statement_start(source: &Source, at: usize) -> Result<usize> {
-    let mut start = at;
-    let mut depth = 0;
-    while start > 0 {
-        match source.at(start - 1) {
-            b")" => depth += 1,
-            b"(" if depth > 0 => depth -= 1,
-            b";" | b"{" | b"}" if depth == 0 => break,
-            _ => {}
-        }
-        start -= 1;
-    }
-    let mut open = 0;
-    let leaves_parentheses = (start..source.tokens.len()).take_while(|&index| source.at(index) != b"{").any(|index| {
-        open += i32::from(source.at(index) == b"(") - i32::from(source.at(index) == b")");
-        open < 0
-    });
-    if source.at(start) == b"else" || leaves_parentheses {
-        bail!("on line {}, no statement can go beside that of the anchor", source.line_of(at));
-    }
-    Ok(start)
-}
-
-/// The token after the statement around `at`, which must have no block in it.
-fn statement_end(source: &Source, at: usize) -> Result<usize> {
-    let mut end = statement_start(source, at)?;
-    while !matches!(source.at(end), b";" | b"{" | b"}" | b"") {
-        end = if source.at(end) == b"(" { source.closing(end).unwrap_or(end) } else { end } + 1;
-    }
-    if source.at(end) != b";" || source.at(end + 1) == b"else" {
-        bail!("on line {}, the anchor's statement is not a simple one", source.line_of(at));
-    }
-    Ok(end + 1)
 }

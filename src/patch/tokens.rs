@@ -16,6 +16,13 @@ pub struct Token<'a> {
     pub start: usize,
 }
 
+/// An `#if` that is open.
+struct Condition {
+    start: usize,
+    first_token: usize,
+    first_branch_end: Option<usize>,
+}
+
 fn in_word(byte: u8) -> bool {
     byte.is_ascii_alphanumeric() || byte == b'_'
 }
@@ -25,6 +32,7 @@ impl<'a> Source<'a> {
         let mut source = Source { text, tokens: Vec::new(), free_lines: Vec::new(), after_include: None };
         // The words of the directive that we are in, if we are in one.
         let mut directive: Option<Vec<&[u8]>> = None;
+        let mut conditions: Vec<Condition> = Vec::new();
         let mut at = if text.starts_with(b"\xef\xbb\xbf") { 3 } else { 0 };
         while at < text.len() {
             let start = at;
@@ -32,8 +40,19 @@ impl<'a> Source<'a> {
             match &text[start..at] {
                 b"\n" => {
                     source.free_lines.push(at);
-                    if directive.take().is_some_and(|words| words.first() == Some(&&b"include"[..])) {
-                        source.after_include.get_or_insert(at);
+                    match directive.take().and_then(|words| words.first().copied()).unwrap_or_default() {
+                        b"include" => _ = source.after_include.get_or_insert(at),
+                        b"if" | b"ifdef" | b"ifndef" => conditions.push(Condition {
+                            start: at,
+                            first_token: source.tokens.len(),
+                            first_branch_end: None,
+                        }),
+                        b"else" | b"elif" => conditions
+                            .last_mut()
+                            .into_iter()
+                            .for_each(|open| _ = open.first_branch_end.get_or_insert(source.tokens.len())),
+                        b"endif" => conditions.pop().into_iter().for_each(|condition| source.close(condition, at)),
+                        _ => {}
                     }
                 }
                 [b'/', b'/' | b'*', ..] | [b'\\', .., b'\n'] | [0..=b' '] => {}
@@ -45,6 +64,18 @@ impl<'a> Source<'a> {
             }
         }
         source
+    }
+
+    /// Branches that each open the same function or call would never balance. Then only the first counts, and no line
+    /// can go into them.
+    fn close(&mut self, Condition { start, first_token, first_branch_end }: Condition, end: usize) {
+        let Some(branch_end) = first_branch_end else { return };
+        let depth =
+            |token: &Token| i32::from(matches!(token.text, b"{" | b"(")) - i32::from(matches!(token.text, b"}" | b")"));
+        if self.tokens[first_token..branch_end].iter().map(depth).sum::<i32>() != 0 {
+            self.tokens.truncate(branch_end);
+            self.free_lines.retain(|line| !(start..end).contains(line));
+        }
     }
 
     /// The text of a token, or nothing if there is no such token.

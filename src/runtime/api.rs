@@ -99,7 +99,7 @@ unsafe extern "C" fn comm_open(info: *const abi::cclscope_comm_info, channels: *
                 std::slice::from_raw_parts_mut(channels, info.channels as usize)
             };
             let (library, path) = (text(info.library), runtime.plugin.yield_to_probes());
-            if path.is_some() || library.starts_with("NCCL ") || library.starts_with("RCCL ") {
+            if path.is_some() || ["NCCL ", "RCCL ", "MSCCL "].iter().any(|name| library.starts_with(name)) {
                 runtime.watchlist.found_probes();
             }
             let device = runtime.device(backend(info.backend)?)?;

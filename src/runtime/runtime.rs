@@ -91,7 +91,9 @@ extern "C" fn at_exit() {
 
 impl Runtime {
     fn start() -> Option<&'static Runtime> {
-        let folder = std::env::var_os("CCLSCOPE_DIR").filter(|folder| !folder.is_empty())?;
+        // Scripts that were written for NPKit name the folder its way.
+        let names = ["CCLSCOPE_DIR", "NPKIT_DUMP_DIR", "MSCCLPP_NPKIT_DUMP_DIR"];
+        let folder = names.into_iter().filter_map(std::env::var_os).find(|folder| !folder.is_empty())?;
         // The job may change its working folder.
         let folder = std::path::absolute(&folder).unwrap_or_else(|_| folder.into());
         let (settings, complaints) = Settings::new(folder, identity::variable);

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::process::Command;
 
-const RANKS: u64 = 4;
+pub const RANKS: u64 = 4;
 const SIZE: u64 = 6 << 20;
 const PROTOCOLS: [&str; 3] = ["Simple", "LL", "LL128"];
 
@@ -20,7 +20,7 @@ macro_rules! library {
 }
 
 /// One call of each size, whose every element the sample checks.
-fn sweep(job: &Job, nccl: &Path, sockets: bool, ops: &str, size: u64) -> Command {
+pub fn sweep(job: &Job, nccl: &Path, sockets: bool, ops: &str, size: u64) -> Command {
     let mut command = job.command(Backend::Cuda, Some(nccl));
     command
         .arg(built("samples/nccl_sweep-cuda"))
@@ -30,7 +30,7 @@ fn sweep(job: &Job, nccl: &Path, sockets: bool, ops: &str, size: u64) -> Command
     command
 }
 
-fn case(job: &Job, nccl: &Path, name: &str, ranks: u64) -> Command {
+pub fn case(job: &Job, nccl: &Path, name: &str, ranks: u64) -> Command {
     let mut command = job.command(Backend::Cuda, Some(nccl));
     command.arg(program("nccl_cases.cc", Backend::Cuda)).args([name, &ranks.to_string()]);
     command
@@ -53,7 +53,7 @@ fn totals<'a>(slices: &[&'a Slice]) -> BTreeMap<&'a str, (u64, u64)> {
 }
 
 /// Every primitive waits once for each of its slices, and copies all its bytes.
-fn check_phases(timeline: &Timeline, slices_each: usize) {
+pub fn check_phases(timeline: &Timeline, slices_each: usize) {
     let (waits, copies) = (timeline.of("wait"), timeline.of("copy"));
     for primitive in timeline.of("primitive") {
         let own = |phases: &[&'_ Slice]| -> Vec<u64> {
@@ -76,7 +76,7 @@ fn check_phases(timeline: &Timeline, slices_each: usize) {
 }
 
 /// Over sockets, each slice that a primitive sends is one transfer, at both ends. Over P2P there is none.
-fn check_network(timeline: &Timeline, sockets: bool, protocol: &str) {
+pub fn check_network(timeline: &Timeline, sockets: bool, protocol: &str) {
     let on_the_wire = |bytes: u64| match protocol {
         "LL" => bytes.div_ceil(8) * 16,
         "LL128" => bytes.div_ceil(1920) * 2048,
@@ -258,6 +258,23 @@ fn the_other_collectives_have_their_bytes_and_one_sequence() {
             }
         }
     }
+}
+
+#[test]
+fn pat_has_its_steps() {
+    let (nccl, job, size) = (library!(), Job::new(), 1 << 18);
+    let mut command = sweep(&job, &nccl, true, "all_gather,reduce_scatter", size);
+    let timeline = job.whole_timeline(command.env("NCCL_PAT_ENABLE", "1").env("NCCL_ALGO", "PAT"));
+    assert!(timeline.of("collective").iter().all(|slice| slice.args["algorithm"] == "PAT"));
+    for rank in 0..RANKS {
+        let moved: Vec<_> =
+            totals(&timeline.of_rank(rank, "primitive")).into_iter().map(|(name, total)| (name, total.1)).collect();
+        assert!(
+            matches!(moved[..], [("patCopy", copied), ("patReduce", reduced)] if copied.min(reduced) >= size),
+            "{moved:?}"
+        );
+    }
+    assert_eq!(bytes(&timeline.named("net send")), 2 * (RANKS - 1) * size);
 }
 
 #[test]

@@ -1,5 +1,5 @@
 //! `cclscope patch`. The project holds none of NCCL's source, so the tree here is made from the rules themselves; the
-//! engine's own tests are in src/patch. The last test takes a real tree.
+//! engine's own tests are in src/patch. The last test takes real trees.
 
 use crate::harness::{Job, Ran, by_hand, cclscope, repository, run, succeed};
 use std::collections::BTreeMap;
@@ -25,25 +25,43 @@ impl Scope {
 fn make_tree(line_break: &str) -> Job {
     let rules: serde_json::Value =
         toml::from_str(&fs::read_to_string(repository("nccl-patches/nccl/rules.toml")).unwrap()).unwrap();
-    let mut files: BTreeMap<&str, Scope> = BTreeMap::new();
-    for rule in rules["rule"].as_array().unwrap() {
-        let mut scope = files.entry(rule["file"].as_str().unwrap()).or_default();
-        for names in rule["in"].as_array().into_iter().flatten() {
-            let names: Vec<_> = names.as_str().unwrap().split('|').collect();
-            names.iter().for_each(|name| _ = scope.inner.entry(name.to_string()).or_default());
-            scope = scope.inner.get_mut(names[0]).unwrap();
-        }
-        scope.anchors.extend(
-            rule["anchor"].as_str().map(|anchor| (anchor.to_owned(), rule["matches"].as_u64().unwrap_or(1) as usize)),
+    let mut files: BTreeMap<String, Scope> = BTreeMap::new();
+    let choices = |pattern: &serde_json::Value| -> Vec<String> {
+        pattern
+            .as_str()
+            .unwrap()
+            .split('|')
+            .filter(|name| !name.starts_with('!'))
+            .map(|name| name.replace('*', "x"))
+            .collect()
+    };
+    for rule in
+        rules["rule"].as_array().unwrap().iter().filter(|rule| rule["below"].is_null() && rule["matches"] != "any")
+    {
+        let (mut scope, count) = (
+            files.entry(choices(&rule["file"]).remove(0)).or_default(),
+            rule["matches"].as_u64().unwrap_or(1) as usize,
         );
+        let path = rule["in"].as_array().map_or(&[][..], Vec::as_slice);
+        let anchor = rule["anchor"].as_str().or(rule["anchor"][0].as_str());
+        for names in path.iter().map(choices) {
+            // A rule for two definitions has its matches there.
+            if names.len() == count && (anchor.is_none() || scope.inner.contains_key(&names[1 % count])) {
+                names.iter().for_each(|name| _ = scope.inner.entry(name.clone()).or_default());
+            }
+            scope = scope.inner.entry(names[0].clone()).or_default();
+        }
+        scope.anchors.extend(anchor.map(|anchor| {
+            (anchor.to_owned() + &")".repeat(anchor.matches('(').count() - anchor.matches(')').count()), count)
+        }));
     }
     let job = Job::new();
     let version = "NCCL_MAJOR := 2\nNCCL_MINOR := 30\nNCCL_PATCH := 7\n".to_owned();
     let sources = files.into_iter().map(|(file, scope)| (file, format!("#include <a>\n{}", scope.text())));
-    for (file, text) in sources.chain([("makefiles/version.mk", version)]) {
-        fs::create_dir_all(job.path(file).parent().unwrap()).unwrap();
+    for (file, text) in sources.chain([("makefiles/version.mk".to_owned(), version)]) {
+        fs::create_dir_all(job.path(&file).parent().unwrap()).unwrap();
         fs::write(
-            job.path(file),
+            job.path(&file),
             [text.replace('\n', line_break).as_bytes(), b"// Latin-1 in an open line: \xe9"].concat(),
         )
         .unwrap();
@@ -80,11 +98,11 @@ fn assert_says(ran: Ran, code: i32, words: &str) {
 
 fn check_round_trip(tree: &Path) {
     let stock = snapshot(tree);
-    assert_says(patch(tree, &["--check"]), 0, "The rules fit NCCL 2.30.7");
+    assert_says(patch(tree, &["--check"]), 0, "The rules fit ");
     let diff = cclscope([Path::new("patch"), tree, Path::new("--diff")]).output().unwrap().stdout;
     assert!(snapshot(tree) == stock);
 
-    assert_says(patch(tree, &[]), 0, "Patched NCCL 2.30.7");
+    assert_says(patch(tree, &[]), 0, "Patched ");
     let patched = snapshot(tree);
     assert!(patched != stock);
     assert_says(patch(tree, &[]), 0, "already patched");
@@ -130,9 +148,9 @@ fn a_rule_that_does_not_fit_names_itself_and_leaves_the_tree_untouched() {
             Some("#include <a>\n"),
             "src/transport/net.cc: rule `net-send-begin` doesn't fit: there is no definition of `sendProxyProgress`",
         ),
-        ("src/proxy.cc", None, "src/proxy.cc: rule `proxy-sub` doesn't fit: there is no such file"),
+        ("src/proxy.cc", None, "src/proxy.cc: rule `proxy-peer` doesn't fit: there is no such file"),
         ("src/include/cclscope/abi.h", Some("mine"), "abi.h was not written by cclscope"),
-        ("makefiles/version.mk", None, "is not the top of an NCCL source tree"),
+        ("makefiles/version.mk", None, "is not the top of an NCCL, RCCL, MSCCL or MSCCL++ source tree"),
     ];
     for (file, text, message) in cases {
         let tree = make_tree("\n");
@@ -148,10 +166,69 @@ fn a_rule_that_does_not_fit_names_itself_and_leaves_the_tree_untouched() {
 }
 
 #[test]
-fn nccls_own_tree_makes_the_round_trip() {
-    let Some(source) = by_hand("CCLSCOPE_TEST_NCCL_SOURCE") else { return };
-    let copy = Job::new();
-    succeed(Command::new("cp").arg("-a").args([source.join("src"), source.join("makefiles"), copy.path("")]));
-    patch(&copy.path(""), &["--revert"]);
-    check_round_trip(&copy.path(""));
+fn an_unknown_release_is_tried_and_one_that_is_too_old_is_refused() {
+    let tree = make_tree("\n");
+    let release = |minor| {
+        fs::write(
+            tree.path("makefiles/version.mk"),
+            format!("NCCL_MAJOR := 2\nNCCL_MINOR := {minor}\nNCCL_PATCH := 0\n"),
+        )
+        .unwrap()
+    };
+    release(16);
+    assert_says(patch(&tree.path(""), &[]), 1, "there are no rules for releases before 2.17.1");
+    release(99);
+    assert_says(patch(&tree.path(""), &["--check"]), 0, "warning: it is NCCL 2.99.0, and the rules are for 2.17.1 to");
+    fs::write(tree.path("src/proxy.cc"), "").unwrap();
+    assert_says(patch(&tree.path(""), &[]), 1, "rule `proxy-peer` doesn't fit");
+}
+
+#[test]
+fn the_tutorials_rules_go_in_and_come_out_without_their_file() {
+    let (tree, rules) = (make_tree("\n"), repository("samples/own_rules.toml"));
+    let (flags, file) = (["--rules", rules.to_str().unwrap()], tree.path("src/device/all_reduce.h"));
+    assert_says(patch(&tree.path(""), &flags), 1, "rule `my-ring` doesn't fit: there is no such file");
+    fs::write(&file, "void runRing() {\n  go();\n}\n").unwrap();
+    fs::write(
+        tree.path("src/enqueue.cc"),
+        [&fs::read(tree.path("src/enqueue.cc")).unwrap()[..], b"\nvoid ncclLaunchKernel() {\n}\n"].concat(),
+    )
+    .unwrap();
+    let stock = snapshot(&tree.path(""));
+    assert_says(patch(&tree.path(""), &flags), 0, "Patched");
+    assert!(fs::read_to_string(&file).unwrap().starts_with("void runRing() {\n  CCLSCOPE_KERNEL_SPAN(\"my ring\");"));
+    assert_says(patch(&tree.path(""), &["--revert"]), 0, "Took");
+    assert!(snapshot(&tree.path("")) == stock);
+    fs::write(tree.path("bad.toml"), "[[rule]]\nname = 'x'\nfiel = 'y'\n").unwrap();
+    assert_says(
+        patch(&tree.path(""), &["--rules", tree.path("bad.toml").to_str().unwrap()]),
+        1,
+        "bad.toml: TOML parse error at line 3",
+    );
+}
+
+#[test]
+fn the_libraries_own_trees_make_the_round_trip() {
+    for source in by_hand("CCLSCOPE_TEST_TREES").iter().flat_map(std::env::split_paths) {
+        println!("{}", source.display());
+        let copy = Job::new();
+        succeed(Command::new("cp").arg("-a").args([source.join("."), copy.path("")]));
+        patch(&copy.path(""), &["--revert"]);
+        check_round_trip(&copy.path(""));
+        let mut to_crlf = Command::new("find");
+        to_crlf.arg(copy.path("")).args([
+            "-type",
+            "f",
+            "-regex",
+            r".*\.\(h\|hpp\|cuh\|cc\|cu\|mk\|txt\)",
+            "-exec",
+            "sed",
+            "-i",
+            r"s/\r*$/\r/",
+            "{}",
+            "+",
+        ]);
+        succeed(&mut to_crlf);
+        check_round_trip(&copy.path(""));
+    }
 }

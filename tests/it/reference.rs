@@ -179,3 +179,25 @@ fn perfetto_has_every_slice_of_every_input() {
         Timeline::read(&job.path("trace.json")).assert_opens();
     }
 }
+
+#[test]
+fn npkits_dump_has_its_counts_sizes_and_durations() {
+    let job = Job::new();
+    job.put("dump.tar.gz", std::fs::read(data("npkit/dump.tar.gz")).unwrap());
+    let timeline = job.timeline();
+    timeline.assert_whole();
+    for (name, span) in expected("npkit")["spans"].as_object().unwrap() {
+        for (rank, theirs) in span["by_rank"].as_object().unwrap() {
+            let ours: Vec<_> =
+                timeline.named(name).into_iter().filter(|slice| slice.rank.to_string() == *rank).collect();
+            let found =
+                json!([ours.len(), crate::timeline::bytes(&ours), ours.iter().map(|slice| slice.nanos()).sum::<i64>()]);
+            assert_eq!(
+                found,
+                json!([theirs["pairs"], theirs["exit_size_sum"], theirs["duration_ns_sum"]]),
+                "{name} {rank}"
+            );
+        }
+    }
+    assert_eq!(job.report().numbers("collectives", "bytes"), [4_194_304.0; 5]);
+}

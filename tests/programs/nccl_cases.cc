@@ -118,6 +118,14 @@ static const std::map<std::string, void (*)(Rank&)> kCases = {
      r.expect(4000, 2);
      if (mixed) r.expect(20049, 3);
    }},
+  {"crowded",
+   [](Rank& r) {
+     ncclComm_t comm = r.join();
+     CHECK(ncclGroupStart());
+     for (int call = 0; call < 30; call++) CHECK(ncclAllReduce(r.in, r.out + 200 * call, 100 + call, ncclFloat, ncclSum, comm, r.stream));
+     CHECK(ncclGroupEnd());
+     for (int call = 0; call < 30; call++) r.expect(201 * call + 99, 3);
+   }},
   {"broadcasts",
    [](Rank& r) {
      ncclComm_t comm = r.join();

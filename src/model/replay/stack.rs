@@ -149,7 +149,7 @@ impl<'a> Stack<'a> {
                 let span = Span {
                     name: context.process.name(key),
                     category: Category::Primitive,
-                    bytes: Some(payload.into()),
+                    bytes: (payload != u32::MAX).then_some(payload.into()),
                     ..Span::default()
                 };
                 self.push(time, span, key);

@@ -52,7 +52,11 @@ impl Execution {
 
     fn add(&mut self, work: &Work) {
         self.parts = work.shares.iter().fold(self.parts, |parts, share| parts.saturating_add(share.channels));
-        self.detail = self.detail.max(work.detail);
+        // Older libraries have a work for each channel, and the settings choose only some channels.
+        self.detail = match (self.detail, work.detail) {
+            (Detail::NotChosen, other) | (other, Detail::NotChosen) => other,
+            (known, other) => known.max(other),
+        };
     }
 
     fn saw(&mut self, time: Time) {

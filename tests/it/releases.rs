@@ -1,0 +1,138 @@
+//! Other releases of NCCL, and MSCCL, patched with samples/own_rules.toml and built by hand. nccl.rs has the checks.
+
+use crate::harness::{Job, by_hand, succeed};
+use crate::nccl::{RANKS, case, check_network, check_phases, sweep};
+use crate::timeline::bytes;
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+fn each(check: impl Fn(&Path)) {
+    let list = by_hand("CCLSCOPE_TEST_NCCL_RELEASES");
+    for library in list.iter().flat_map(std::env::split_paths).collect::<Vec<PathBuf>>() {
+        println!("{}", library.display());
+        check(&library);
+    }
+}
+
+#[test]
+fn all_reduce_has_the_events_of_its_arithmetic() {
+    const SIZE: u64 = 1 << 20;
+    each(|nccl| {
+        for (algorithm, protocol) in ["Ring", "Tree"]
+            .into_iter()
+            .flat_map(|algorithm| ["Simple", "LL", "LL128"].map(|protocol| (algorithm, protocol)))
+        {
+            println!("{algorithm} {protocol}");
+            let job = Job::new();
+            let timeline = job.whole_timeline(
+                sweep(&job, nccl, true, "all_reduce", SIZE).env("NCCL_ALGO", algorithm).env("NCCL_PROTO", protocol),
+            );
+            let moved = |peers| {
+                timeline
+                    .of("primitive")
+                    .iter()
+                    .map(|slice| slice.number("bytes") * slice.peers(peers).len() as u64)
+                    .sum::<u64>()
+            };
+            // In a ring and in a tree, all the data crosses each of so many links twice.
+            assert_eq!([moved("send_peers"), moved("recv_peers")], [2 * (RANKS - 1) * SIZE; 2]);
+            assert_eq!((timeline.arrows as u64, bytes(&timeline.of("collective"))), (RANKS - 1, RANKS * SIZE));
+            assert!(
+                timeline
+                    .of("collective")
+                    .iter()
+                    .all(|slice| slice.args["algorithm"] == algorithm && slice.args["protocol"] == protocol)
+            );
+            check_phases(&timeline, if (algorithm, protocol) == ("Ring", "Simple") { 2 } else { 1 });
+            check_network(&timeline, true, protocol);
+            let rings = if algorithm == "Ring" { timeline.of("channel").len() } else { 0 };
+            assert_eq!(
+                [timeline.named("my ring").len(), timeline.named("my ncclLaunchKernel").len()],
+                [rings, RANKS as usize]
+            );
+        }
+    });
+}
+
+#[test]
+fn the_other_operations_have_their_bytes() {
+    each(|nccl| {
+        let (job, size) = (Job::new(), 1 << 20);
+        let timeline = job.whole_timeline(&mut sweep(
+            &job,
+            nccl,
+            false,
+            "all_gather,reduce_scatter,broadcast,reduce,send_recv",
+            size,
+        ));
+        for (rank, op) in (0..RANKS).flat_map(|rank| {
+            ["all_gather", "reduce_scatter", "broadcast", "reduce", "send", "recv"].map(|op| (rank, op))
+        }) {
+            for category in ["call", "collective", "primitive"] {
+                let slices = timeline.of_rank(rank, category);
+                assert_eq!(bytes(slices.iter().filter(|slice| slice.args["op"] == op)), size, "{op} {category}");
+            }
+        }
+        timeline.assert_opens();
+    });
+}
+
+#[test]
+fn many_calls_in_a_group_and_replays_of_a_graph_keep_their_numbers() {
+    each(|nccl| {
+        let job = Job::new();
+        let timeline = job.whole_timeline(&mut case(&job, nccl, "crowded", 2));
+        let seen: BTreeSet<_> = timeline
+            .of("collective")
+            .iter()
+            .map(|slice| (slice.rank, slice.number("seq"), slice.number("bytes")))
+            .collect();
+        assert_eq!(seen, (0..2).flat_map(|rank| (0..30).map(move |seq| (rank, seq, 400 + 4 * seq))).collect());
+        let job = Job::new();
+        let timeline = job.whole_timeline(case(&job, nccl, "graph", 2).env("AS_HOSTS", "1"));
+        assert_eq!((timeline.of("collective").len(), timeline.arrows), (2 * 3 * 102, 3 * 102));
+    });
+}
+
+#[test]
+fn a_hang_shows_its_peer_and_npkits_variable_is_enough() {
+    each(|nccl| {
+        let job = Job::new();
+        succeed(case(&job, nccl, "hang", 2).env_remove("CCLSCOPE_DIR").env("NPKIT_DUMP_DIR", job.capture()));
+        assert_eq!(job.timeline().named("wait for peer (unfinished)")[0].peers("recv_peers"), [1]);
+    });
+}
+
+#[test]
+fn without_the_runtime_the_results_are_right() {
+    each(|nccl| {
+        let job = Job::new();
+        succeed(case(&job, nccl, "crowded", 2).env_remove("CCLSCOPE_DIR"));
+        assert!(!job.capture().exists());
+    });
+}
+
+#[test]
+fn msccls_interpreter_has_each_operation() {
+    let Some(msccl) = by_hand("CCLSCOPE_TEST_MSCCL") else { return };
+    for protocol in ["Simple", "LL", "LL128"] {
+        let job = Job::new();
+        std::fs::create_dir(job.path("algorithms")).unwrap();
+        std::fs::write(
+            job.path("algorithms/pair.xml"),
+            include_str!("../programs/msccl_all_reduce.xml").replace("Simple", protocol),
+        )
+        .unwrap();
+        let timeline = job.whole_timeline(case(&job, &msccl, "once", 2).env("MSCCL_ALGO_DIR", job.path("algorithms")));
+        let expected: [&[_]; 2] =
+            [&["localCopy", "recv", "reduce", "send", "wait for block"], &["recvReduceCopy", "send"]];
+        for (rank, expected) in (0..).zip(expected) {
+            let mut names: Vec<_> =
+                timeline.of_rank(rank, "primitive").iter().map(|slice| slice.name.as_str()).collect();
+            names.sort();
+            assert_eq!(names, expected, "{protocol}");
+            let [collective] = timeline.of_rank(rank, "collective")[..] else { panic!() };
+            assert!(collective.args["algorithm"] == "MSCCL" && collective.number("bytes") == 1024);
+        }
+    }
+}
