@@ -229,4 +229,22 @@ pub struct cclscope_api {
             transfer: *const cclscope_transfer,
         ),
     >,
+    pub call_done: ::std::option::Option<
+        unsafe extern "C" fn(call: *const cclscope_call, started: u64, end: u32),
+    >,
+    pub span_tags: ::std::option::Option<
+        unsafe extern "C" fn(tags: *const ::std::os::raw::c_char),
+    >,
+    pub stream_begin: ::std::option::Option<
+        unsafe extern "C" fn(backend: u32, stream: *mut ::std::os::raw::c_void),
+    >,
+    pub stream_end: ::std::option::Option<unsafe extern "C" fn()>,
+    pub step: ::std::option::Option<unsafe extern "C" fn(number: u64)>,
+    pub rank_tags: ::std::option::Option<
+        unsafe extern "C" fn(tags: *const ::std::os::raw::c_char),
+    >,
+    pub role: ::std::option::Option<unsafe extern "C" fn(key: u32)>,
+    pub warn: ::std::option::Option<
+        unsafe extern "C" fn(text: *const ::std::os::raw::c_char),
+    >,
 }

@@ -1,18 +1,41 @@
 //! Writing a file so that a failure leaves the old one whole.
 
 use anyhow::{Context, Result};
+use rustix::fs::{AtFlags, CWD, linkat};
 use std::fs::{self, File, Permissions};
 use std::io::{self, BufWriter, Write};
-use std::os::unix::fs::PermissionsExt;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::mpsc::{Receiver, SyncSender, channel, sync_channel};
+use std::thread::JoinHandle;
 use tempfile::TempPath;
 
 /// A file that takes the place of another when it is finished, and vanishes if it is dropped before.
 pub struct Replacement {
     file: File,
-    /// None for a pipe or a device, which is written to and never replaced.
-    temporary: Option<TempPath>,
+    place: Place,
     path: PathBuf,
+}
+
+enum Place {
+    /// A pipe or a device, which is written to and never replaced.
+    Itself,
+    /// Nothing is left of it, however the process ends.
+    Unnamed,
+    /// On a file system that has no unnamed files, such as NFS.
+    Temporary(TempPath),
+}
+
+/// No input is taken for one of these.
+fn temporary() -> tempfile::Builder<'static, 'static> {
+    let mut builder = tempfile::Builder::new();
+    builder.prefix(".cclscope").suffix(".partial").permissions(Permissions::from_mode(0o666));
+    builder
+}
+
+fn link_of(file: &File) -> String {
+    format!("/proc/self/fd/{}", file.as_raw_fd())
 }
 
 impl Replacement {
@@ -25,7 +48,7 @@ impl Replacement {
         if old.as_ref().is_some_and(|old| !old.is_file()) {
             return Ok(Replacement {
                 file: File::options().write(true).open(path)?,
-                temporary: None,
+                place: Place::Itself,
                 path: path.to_owned(),
             });
         }
@@ -33,22 +56,30 @@ impl Replacement {
         let path = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
         let folder = path.parent().unwrap_or(&path);
         fs::metadata(folder)?;
-        let (file, temporary) = tempfile::Builder::new()
-            .prefix(".cclscope")
-            .permissions(Permissions::from_mode(0o666))
-            .tempfile_in(folder)?
-            .into_parts();
+        let (file, place) = match File::options().write(true).custom_flags(libc::O_TMPFILE).open(folder) {
+            Ok(file) if Path::new(&link_of(&file)).exists() => (file, Place::Unnamed),
+            _ => temporary()
+                .tempfile_in(folder)
+                .map(|named| named.into_parts())
+                .map(|(file, path)| (file, Place::Temporary(path)))?,
+        };
         if let Some(old) = old {
             file.set_permissions(old.permissions())?;
         }
-        Ok(Replacement { file, temporary: Some(temporary), path })
+        Ok(Replacement { file, place, path })
     }
 
     pub fn finish(self) -> Result<()> {
-        let Some(temporary) = self.temporary else { return Ok(()) };
-        temporary
-            .persist(&self.path)
-            .map_err(|failure| failure.error)
+        let link = |name: &Path| Ok(linkat(CWD, link_of(&self.file), CWD, name, AtFlags::SYMLINK_FOLLOW)?);
+        let named = match self.place {
+            Place::Itself => return Ok(()),
+            Place::Unnamed => {
+                temporary().make_in(self.path.with_file_name(""), link).map(|named| named.into_temp_path())
+            }
+            Place::Temporary(path) => Ok(path),
+        };
+        named
+            .and_then(|named| Ok(named.persist(&self.path)?))
             .with_context(|| format!("can't write {}", self.path.display()))
     }
 }
@@ -68,5 +99,56 @@ impl Write for Replacement {
 
     fn flush(&mut self) -> io::Result<()> {
         self.file.flush()
+    }
+}
+
+/// A file that a thread of its own encodes and writes, while the next bytes are made.
+pub struct Pipe {
+    full: SyncSender<Vec<u8>>,
+    empty: Receiver<Vec<u8>>,
+    writer: Option<JoinHandle<io::Result<Replacement>>>,
+}
+
+pub type Encode = fn(&[u8], &mut dyn Write) -> io::Result<()>;
+
+impl Pipe {
+    /// `encode` gets each buffer whole.
+    pub fn new(mut file: Replacement, encode: Encode) -> Pipe {
+        let ((full, filled), (emptied, empty)) = (sync_channel::<Vec<u8>>(4), channel());
+        let write = move || {
+            for mut buffer in filled {
+                encode(&buffer, &mut file)?;
+                buffer.clear();
+                let _ = emptied.send(buffer);
+            }
+            Ok(file)
+        };
+        Pipe { full, empty, writer: Some(std::thread::spawn(write)) }
+    }
+
+    fn join(&mut self) -> io::Result<Replacement> {
+        // Hanging up ends its loop.
+        self.full = sync_channel(0).0;
+        self.writer
+            .take()
+            .and_then(|writer| writer.join().ok())
+            .unwrap_or_else(|| Err(io::Error::other("its writer has stopped")))
+    }
+
+    /// Leaves `buffer` empty.
+    pub fn send(&mut self, buffer: &mut Vec<u8>) -> io::Result<()> {
+        self.full
+            .send(std::mem::replace(buffer, self.empty.try_recv().unwrap_or_default()))
+            .or_else(|_| self.join().map(drop))
+    }
+
+    pub fn finish(mut self) -> io::Result<Replacement> {
+        self.join()
+    }
+}
+
+impl Drop for Pipe {
+    fn drop(&mut self) {
+        let _ = self.join();
     }
 }

@@ -212,6 +212,21 @@ typedef struct cclscope_api {
   void (*call_end)(const cclscope_call* call);
   uint64_t (*work)(const cclscope_call* call, const cclscope_work_info* info);
   void (*transfer)(const cclscope_call* call, const cclscope_transfer* transfer);
+  /* For a library without kernels: the call, begun at `started` on CLOCK_MONOTONIC, ended by now (`end` is 0),
+     just now (1), or at a time that nobody will learn (2). */
+  void (*call_done)(const cclscope_call* call, uint64_t started, uint32_t end);
+
+  /* For frameworks. Tags are a JSON object. These three are about the thread's innermost span, which `stream_begin` and
+   * `stream_end` also time on a stream of the device. */
+  void (*span_tags)(const char* tags);
+  void (*stream_begin)(uint32_t backend, void* stream);
+  void (*stream_end)(void);
+  /* Begins a training step of the process. */
+  void (*step)(uint64_t number);
+  void (*rank_tags)(const char* tags);
+  /* Names what the communicators that this thread calls are for, until it is given 0. */
+  void (*role)(uint32_t key);
+  void (*warn)(const char* text);
 } cclscope_api;
 
 /* Null if the runtime doesn't have that version. */

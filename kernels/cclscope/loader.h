@@ -3,6 +3,7 @@
 #define CCLSCOPE_LOADER_H
 
 #include <dlfcn.h>
+#include <stddef.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -32,7 +33,7 @@ inline const cclscope_api* load_api() {
   const auto get_api = reinterpret_cast<decltype(&cclscope_get_api)>(open_runtime());
   const char* why = dlerror();
   const cclscope_api* api = get_api ? get_api(CCLSCOPE_ABI_VERSION) : nullptr;
-  if (api && api->size >= sizeof *api) return api;
+  if (api && api->size >= offsetof(cclscope_api, call_done)) return api;
   fprintf(stderr, "cclscope: not recording: %s. Set CCLSCOPE_LIB to the path of libcclscope.so.\n",
           get_api || !why ? "the runtime is older than this program" : why);
   return nullptr;

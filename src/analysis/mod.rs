@@ -2,20 +2,24 @@
 
 mod blame;
 pub mod diff;
+mod dimensions;
 mod hangs;
 mod links;
 mod operations;
+mod operators;
 mod performance;
 mod pipelines;
 mod ranks;
 mod summary;
 pub mod table;
+mod training;
 mod waits;
 
 use crate::model::job::Job;
 use crate::model::matching::Instance;
 use serde::Serialize;
 use table::Table;
+use training::Training;
 
 #[derive(Clone, Copy, Default)]
 pub struct Options {
@@ -54,39 +58,77 @@ pub struct Report {
     pub notes: Vec<String>,
 }
 
-pub const TABLES: [&str; 9] =
-    ["hangs", "mismatches", "performance", "stragglers", "ranks", "primitives", "links", "collectives", "transfers"];
+pub const TABLES: [&str; 19] = [
+    "hangs",
+    "mismatches",
+    "stages",
+    "dimensions",
+    "performance",
+    "stragglers",
+    "ranks",
+    "primitives",
+    "links",
+    "steps",
+    "spans",
+    "gpu_timeline",
+    "launchers",
+    "launcher_inputs",
+    "gemm",
+    "attention",
+    "elementwise",
+    "collectives",
+    "transfers",
+];
 
 impl Report {
     pub fn new(job: &Job, instances: &[Instance], options: Options) -> Report {
-        let operations = operations::measure(job, instances, options.warmup);
+        let operations = operations::measure(job, instances, options.warmup, &training::pauses(job));
         let (hangs, waits) = (hangs::find(job, instances, options.hang_timeout), waits::follow(job, &operations));
         let (stragglers, blamed) = blame::judge(job, &operations, &waits);
         let (links, slow) = links::compare(job, &operations, &blamed);
         let (shares, groups) = (ranks::shares(job), performance::groups(job, &operations));
-        let findings: Vec<_> =
-            [hangs.findings, blamed, slow, performance::slow_comms(job, &groups)].into_iter().flatten().collect();
+        let (training, (dimensions, exposed)) = (Training::new(job), dimensions::table(job));
+        let ([launchers, launcher_inputs], [gemm, attention, elementwise]) =
+            (operators::launchers(job), operators::sheets(job));
+        let findings: Vec<_> = [hangs.findings, training.findings, blamed, slow, performance::slow_comms(job, &groups)]
+            .into_iter()
+            .flatten()
+            .collect();
         let tables = vec![
             hangs.table,
             hangs.mismatches,
+            training.stages,
+            dimensions,
             performance::table(job, &groups),
             stragglers,
             ranks::table(job, &shares),
             performance::primitives(job),
             links,
+            training.steps,
+            training::spans(job),
+            ranks::gpu_timeline(&shares),
+            launchers,
+            launcher_inputs,
+            gemm,
+            attention,
+            elementwise,
             operations::collectives(job, &operations),
             operations::transfers(job, &operations),
         ];
         debug_assert!(tables.iter().map(|table| table.key).eq(TABLES));
         Report {
-            summary: summary::sentences(job, &groups, &waits, &shares, findings.is_empty()),
+            summary: summary::sentences(job, &groups, &waits, &shares, findings.is_empty())
+                .into_iter()
+                .chain(training.sentences)
+                .chain(exposed)
+                .collect(),
             findings,
             tables,
             skews: operations::skews(job, &operations),
             stalled_ranks: hangs.stalled,
             lost_events: job.lost_events,
             warnings: job.warnings.clone(),
-            notes: job.notes.iter().cloned().chain(ranks::note(job, &shares)).collect(),
+            notes: job.notes.iter().cloned().chain(ranks::note(job, &shares)).chain(operators::note(job)).collect(),
         }
     }
 

@@ -3,7 +3,7 @@
 use super::SkewMap;
 use super::table::{Table, micros, rounded, row};
 use crate::model::bus_factor;
-use crate::model::job::{Entry, Job, UNKNOWN_OP};
+use crate::model::job::{Entry, Interval, Job, UNKNOWN_OP};
 use crate::model::matching::Instance;
 use cclscope_capture::{Op, abi};
 use rustc_hash::FxHashMap;
@@ -84,7 +84,8 @@ fn one<'a>(job: &'a Job, instance: &'a Instance) -> Measured<'a> {
     }
 }
 
-pub fn measure<'a>(job: &'a Job, instances: &'a [Instance], warmup: usize) -> Vec<Measured<'a>> {
+/// What meets one of our own `pauses` counts as warm-up.
+pub fn measure<'a>(job: &'a Job, instances: &'a [Instance], warmup: usize, pauses: &[Interval]) -> Vec<Measured<'a>> {
     let mut operations: Vec<_> = instances.iter().map(|instance| one(job, instance)).collect();
     for series in operations.chunk_by_mut(|a, b| a.instance.series == b.instance.series) {
         let (mut methods, mut sizes) = (FxHashMap::default(), FxHashMap::default());
@@ -92,6 +93,9 @@ pub fn measure<'a>(job: &'a Job, instances: &'a [Instance], warmup: usize) -> Ve
             each.is_first = methods.insert((each.op, each.algorithm, each.protocol), ()).is_none();
             let before: &mut usize = sizes.entry((each.op, each.bytes, each.datatype)).or_default();
             each.is_warmup = std::mem::replace(before, *before + 1) < warmup;
+            each.is_warmup |= each
+                .arrivals
+                .is_some_and(|(first, last, _)| super::ranks::clipped([(first, last + 1)], pauses).next().is_some());
         }
     }
     operations

@@ -20,13 +20,13 @@ fn of_gpus(shares: &BTreeMap<u32, Shares>) -> String {
         let (compute, exposed, idle) =
             (share(|rest| rest.compute), share(|rest| rest.exposed), share(|rest| rest.idle));
         format!(
-            "Of {} on the mean GPU, {compute} is compute, {exposed} exposed communication and {idle} idle.",
+            "Of {} on the mean rank, {compute} is compute, {exposed} exposed communication and {idle} idle.",
             time(span / known().count() as i64)
         )
     } else if timed().next().is_some() {
         let span = total(timed().map(|(span, _)| span));
         format!(
-            "Of {} on the mean GPU, {} is in timed operations.",
+            "Of {} on the mean rank, {} is in timed operations.",
             time(span / timed().count() as i64),
             percent(total(timed().map(|each| each.1)), span)
         )

@@ -88,6 +88,29 @@ pub enum HostEvent {
         name: u32,
     },
     Stock(StockEvent),
+    /// A JSON object, for the thread's innermost span.
+    Tags(String),
+    /// That span also lies between the two records with this tag in a ring of stamps.
+    OnStream {
+        tag: u32,
+        stream: u64,
+    },
+    /// The thread works for another, whose open spans have these names, and in which its next call is.
+    Within(Vec<u32>),
+    /// A call of a library without kernels is complete, or will not be heard of again.
+    Done {
+        call: Call,
+        started: HostNanos,
+        end: End,
+    },
+}
+
+/// What is known of when such a call ended.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum End {
+    ByNow,
+    Now,
+    Unknown,
 }
 
 /// A ring's record, less its lap.

@@ -11,14 +11,16 @@ mod chunk;
 pub mod control;
 mod events;
 mod meta;
+mod numbers;
 #[cfg(feature = "read")]
 pub mod read;
 pub mod stock;
 mod units;
 
 pub use chunk::{ChunkKind, ChunkWriter, Header};
-pub use events::{Batch, Call, DataChunk, Detail, HostEvent, Record, Records, Share, Transfer, Work};
+pub use events::{Batch, Call, DataChunk, Detail, End, HostEvent, Record, Records, Share, Transfer, Work};
 pub use meta::{Backend, ClockSample, Comm, Device, Meta, Owner, Process, Rings};
+pub use numbers::Numbers;
 pub use units::{CommId, CommRank, EventMask, HostNanos, Op, Ticks};
 
 pub const EXTENSION: &str = "ccls";

@@ -23,6 +23,20 @@ pub enum Meta {
     GraphWork(Work),
     Captured(Captured),
     Clock(ClockSample),
+    /// A training step begins.
+    Step {
+        number: u64,
+        time: HostNanos,
+    },
+    /// A JSON object that says what the process is in the job.
+    RankTags {
+        tags: String,
+    },
+    /// What a communicator is for, as the key of a name.
+    Role {
+        comm: u32,
+        name: u32,
+    },
     /// The settings or the user paused or resumed the recording.
     Recording {
         time: HostNanos,

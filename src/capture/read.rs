@@ -3,15 +3,21 @@
 use crate::chunk::{MAGIC, VERSION};
 use crate::{ChunkKind, Header, Meta};
 use memmap2::Mmap;
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io;
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+/// Linux allows a process 65,530 mappings by default, and its memory needs some of them.
+const MOST_MAPPED: usize = 40_000;
+
 struct Mapped {
     path: PathBuf,
-    bytes: Mmap,
+    /// Without them, the file is opened for each chunk.
+    bytes: Option<Arc<Mmap>>,
 }
 
 #[derive(Clone)]
@@ -23,9 +29,17 @@ pub struct Chunk {
 
 impl Chunk {
     /// An error names the damage.
-    pub fn payload(&self) -> Result<&[u8], String> {
-        let payload = &self.file.bytes[self.offset + Header::SIZE..][..self.header.payload_size as usize];
-        (crc32fast::hash(payload) == self.header.payload_checksum).then_some(payload).ok_or_else(|| self.damage())
+    pub fn payload(&self) -> Result<Cow<'_, [u8]>, String> {
+        let (start, size) = (self.offset + Header::SIZE, self.header.payload_size as usize);
+        let payload = match &self.file.bytes {
+            Some(bytes) => Cow::from(&bytes[start..][..size]),
+            None => {
+                let mut bytes = vec![0; size];
+                let read = File::open(&self.file.path).and_then(|file| file.read_exact_at(&mut bytes, start as u64));
+                read.map(|()| bytes.into()).map_err(|error| format!("{}: {error}", self.file.path.display()))?
+            }
+        };
+        (crc32fast::hash(&payload) == self.header.payload_checksum).then_some(payload).ok_or_else(|| self.damage())
     }
 
     pub fn damage(&self) -> String {
@@ -48,14 +62,18 @@ pub struct Stream {
 pub struct Reader {
     streams: BTreeMap<u64, Stream>,
     damage: Vec<String>,
+    files: usize,
 }
 
 impl Reader {
     /// Returns whether the file has any chunk in it.
     pub fn add(&mut self, path: &Path) -> io::Result<bool> {
         // SAFETY: the runtime only appends to its files and deletes them, and neither disturbs a mapping.
-        let file = Arc::new(Mapped { path: path.to_owned(), bytes: unsafe { Mmap::map(&File::open(path)?) }? });
-        let bytes = &file.bytes[..];
+        let mapping = Arc::new(unsafe { Mmap::map(&File::open(path)?) }?);
+        self.files += 1;
+        let file =
+            Arc::new(Mapped { path: path.to_owned(), bytes: (self.files <= MOST_MAPPED).then(|| mapping.clone()) });
+        let bytes = &mapping[..];
         let (mut offset, mut any) = (0, false);
         let mut damage = Vec::new();
         while offset < bytes.len() {
@@ -92,7 +110,7 @@ impl Reader {
         if chunk.header.kind == ChunkKind::Data as u16 {
             stream.chunks.push(chunk);
         } else {
-            stream.meta.extend(serde_json::from_slice::<Vec<Meta>>(chunk.payload()?).map_err(|_| chunk.damage())?);
+            stream.meta.extend(serde_json::from_slice::<Vec<Meta>>(&chunk.payload()?).map_err(|_| chunk.damage())?);
         }
         Ok(())
     }

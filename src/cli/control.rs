@@ -8,6 +8,7 @@ use std::path::PathBuf;
 use std::time::SystemTime;
 
 #[derive(clap::Args)]
+#[command(after_help = "Example:\n  cclscope start capture; sleep 60; cclscope stop capture")]
 pub struct Args {
     /// The folder that the job records into
     #[arg(value_name = "DIR")]

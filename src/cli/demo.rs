@@ -7,6 +7,7 @@ use std::process::{Command, Stdio};
 use std::time::SystemTime;
 
 #[derive(clap::Args)]
+#[command(after_help = "Examples:\n  cclscope demo -o demo\n  cclscope demo -o demo --delay-rank 2")]
 pub struct Args {
     /// The folder for the capture, trace.json and report.html
     #[arg(short, long, value_name = "DIR")]
@@ -51,7 +52,11 @@ pub fn run(args: Args) -> Result<()> {
         job.env("CCLSCOPE_DIR", &capture).env("CCLSCOPE_LIB", runtime).env("CCLSCOPE_ATTEMPT", attempt).status();
     let status = status.with_context(|| format!("can't run {}", sample.display()))?;
     ensure!(status.success(), "{} failed: {status}", sample.display());
-    trace::run(trace::Args { inputs: Inputs::of(&capture), output: args.output.join("trace.json") })?;
+    trace::run(trace::Args {
+        inputs: Inputs::of(&capture),
+        output: args.output.join("trace.json"),
+        part: Default::default(),
+    })?;
     let (found, page) = (report::build(&Inputs::of(&capture), Default::default())?, args.output.join("report.html"));
     report::save(&found, &page, None)?;
     super::say(&format!("{}\nWrote {}", crate::export::terminal::headline(&found), page.display()));

@@ -13,7 +13,7 @@ const WORSE: u8 = 3;
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "The exit status is 3 if B is worse: an operation is slower by more than the threshold, or only B hangs."
+    after_help = "The exit status is 3 if B is worse: an operation is slower by more than the threshold, or only B hangs.\n\nExample:\n  cclscope diff before after --threshold 5"
 )]
 pub struct Args {
     /// The run to compare with: an input of `report`, or a report's JSON

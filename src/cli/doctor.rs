@@ -7,6 +7,7 @@ use anyhow::Result;
 use std::path::PathBuf;
 
 #[derive(clap::Args)]
+#[command(after_help = "Example:\n  cclscope doctor --nccl /path/to/libnccl.so.2")]
 pub struct Args {
     /// Look at this library, instead of those that the loader and python3 find
     #[arg(long, value_name = "LIB")]

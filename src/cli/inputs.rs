@@ -1,7 +1,9 @@
 //! The arguments of every command that reads a job.
 
-use crate::load::{Loaded, load};
+use crate::load::{Loaded, Request, load};
+use crate::model::Timeline;
 use crate::model::collect::Depth;
+use crate::model::selection::Selection;
 use anyhow::{Result, ensure};
 use std::path::{Path, PathBuf};
 
@@ -24,7 +26,22 @@ impl Inputs {
     }
 
     pub fn load(&self, depth: Depth) -> Result<Loaded> {
-        load(&self.inputs, self.attempt, self.npkit_header.as_deref(), depth)
+        self.load_part(Selection::default(), depth)
+    }
+
+    pub fn load_part(&self, selection: Selection, depth: Depth) -> Result<Loaded> {
+        load(
+            &self.inputs,
+            &Request { attempt: self.attempt, npkit_header: self.npkit_header.as_deref(), selection },
+            depth,
+        )
+    }
+
+    /// The captures alone, on their hosts' own clocks.
+    pub fn timeline(&self) -> Result<Timeline> {
+        let found = crate::input::find(&self.inputs)?;
+        ensure!(!found.streams.is_empty(), "the input has no capture of cclscope's own");
+        Timeline::new(found.streams, self.attempt, found.warnings)
     }
 
     /// Fails if writing there would destroy an input.

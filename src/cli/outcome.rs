@@ -93,10 +93,8 @@ pub fn tell(folder: &Path, run: &str, command: &OsStr) -> Result<()> {
             (counts.transfers, "network step", "network steps"),
             (counts.own, "span of your own", "spans of your own"),
         ];
-        let mut parts = vec![
-            counted(counts.calls, "call", "calls"),
-            counted(counts.timed, "operation with GPU times", "operations with GPU times"),
-        ];
+        let mut parts =
+            vec![counted(counts.calls, "call", "calls"), counted(counts.timed, "timed operation", "timed operations")];
         parts.extend(
             further.into_iter().filter(|(count, ..)| *count > 0).map(|(count, one, many)| counted(count, one, many)),
         );

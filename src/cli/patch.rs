@@ -7,6 +7,7 @@ use std::io::{self, ErrorKind};
 use std::path::PathBuf;
 
 #[derive(clap::Args)]
+#[command(after_help = "Examples:\n  cclscope patch nccl --check\n  cclscope patch nccl")]
 pub struct Args {
     /// The top of the source tree of NCCL, RCCL, MSCCL or MSCCL++
     tree: PathBuf,

@@ -12,6 +12,7 @@ use std::path::{Path, PathBuf};
 const FORMATS: [&str; 4] = ["html", "xlsx", "csv", "json"];
 
 #[derive(clap::Args)]
+#[command(after_help = "Examples:\n  cclscope report capture\n  cclscope report capture pytorch-traces -o report.html")]
 pub struct Args {
     #[command(flatten)]
     pub inputs: Inputs,

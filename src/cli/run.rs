@@ -13,7 +13,8 @@ use std::process::Command;
 #[derive(clap::Args)]
 #[command(
     after_help = "Further settings are variables: CCLSCOPE_DELAY, CCLSCOPE_DURATION, CCLSCOPE_SAMPLE, CCLSCOPE_MAX_MB and \
-                        others, in docs/settings.md.\n\nExample:\n  cclscope run -o capture -- torchrun --nproc-per-node 8 train.py"
+                        others, in docs/settings.md.\n\nExamples:\n  cclscope run -o capture -- torchrun --nproc-per-node 8 train.py\n  \
+ cclscope run -o capture --megatron --compute-steps 10-12 -- torchrun ... pretrain_gpt.py"
 )]
 pub struct Args {
     /// The folder for the capture
@@ -25,6 +26,15 @@ pub struct Args {
     /// Make the job load this library, such as one built after `cclscope patch`
     #[arg(long, value_name = "LIB")]
     nccl: Option<PathBuf>,
+    /// Also record what Megatron, DeepSpeed and torch.distributed do, with no edit to the job
+    #[arg(long, visible_alias = "megatron")]
+    hooks: bool,
+    /// Trace the compute kernels of these training steps with torch.profiler, such as 10-12. It implies --hooks
+    #[arg(long, value_name = "LIST", value_parser = list)]
+    compute_steps: Option<String>,
+    /// Only on these ranks [default: all]
+    #[arg(long, value_name = "LIST", value_parser = list, requires = "compute_steps")]
+    compute_ranks: Option<String>,
     /// The job
     #[arg(required = true, trailing_var_arg = true, value_name = "CMD")]
     command: Vec<OsString>,
@@ -32,6 +42,17 @@ pub struct Args {
 
 fn events(text: &str) -> Result<String, String> {
     EventMask::parse(text).map(|_| text.to_owned()).ok_or_else(|| format!("it must be {}", EventMask::syntax()))
+}
+
+fn list(text: &str) -> Result<String, &'static str> {
+    super::numbers(text).map(|_| text.replace("all", "0-4294967295"))
+}
+
+/// With a `sitecustomize` that puts the hooks in.
+fn python_path() -> Result<OsString> {
+    let theirs = std::env::var_os("PYTHONPATH").filter(|list| !list.is_empty());
+    let ours = install::find("python/cclscope/_autoload")?;
+    Ok(std::env::join_paths([ours].into_iter().chain(theirs.iter().flat_map(std::env::split_paths)))?)
 }
 
 fn prepare(folder: &Path) -> std::io::Result<PathBuf> {
@@ -68,6 +89,11 @@ pub fn run(args: Args) -> Result<u8> {
         job.env("CCLSCOPE_NCCL", &chosen.path);
     }
     let folder = prepare(&args.output).with_context(|| format!("can't write to {}", args.output.display()))?;
+    if args.hooks || args.compute_steps.is_some() {
+        job.env("PYTHONPATH", python_path()?);
+    }
+    job.envs(args.compute_steps.map(|steps| ("CCLSCOPE_COMPUTE_STEPS", steps)))
+        .envs(args.compute_ranks.map(|ranks| ("CCLSCOPE_COMPUTE_RANKS", ranks)));
     // Other hosts' jobs may write to the same folder, and earlier ones have.
     let run = format!("r{:08x}", RandomState::new().hash_one(std::process::id()) as u32);
     job.env("CCLSCOPE_DIR", &folder)

@@ -1,7 +1,8 @@
 //! A rank's operations and kernels as PyTorch's profiler writes them, for HTA and TraceLens.
 
 use crate::import::words::torch_type;
-use crate::model::job::{Activity, Entry, Interval, Job, State};
+use crate::model::activity::Activity;
+use crate::model::job::{Entry, Interval, Job, State};
 use cclscope_capture::abi;
 use serde_json::{Value, json};
 use std::io::{self, Write};

@@ -4,8 +4,10 @@ pub mod csv;
 pub mod html;
 pub mod json;
 pub mod kineto;
+pub mod parquet;
+pub mod prometheus;
 pub mod terminal;
-pub mod trace_json;
+pub mod timeline;
 pub mod xlsx;
 
 use crate::model::job::rank_list;

@@ -6,6 +6,7 @@ use std::fmt::Write;
 
 const MOST_ROWS: usize = 16;
 const MOST_FINDINGS: usize = 10;
+const MOST_CELL: usize = 72;
 const WIDTH: usize = 120;
 
 /// Columns that don't fit continue below, after the first ones again.
@@ -13,6 +14,13 @@ pub fn table(table: &Table, most_rows: usize) -> String {
     let shown = &table.rows[..table.rows.len().min(most_rows)];
     let column = |index: usize| {
         let cells = shown.iter().map(|row| super::short(&row[index]).replace('\n', "\\n"));
+        let cells = cells.map(|cell| {
+            if most_rows == MOST_ROWS && cell.chars().count() > MOST_CELL {
+                cell.chars().take(MOST_CELL - 3).chain(['.'; 3]).collect()
+            } else {
+                cell
+            }
+        });
         let cells: Vec<String> = [table.columns[index].to_owned()].into_iter().chain(cells).collect();
         let width = cells.iter().map(|cell| cell.chars().count()).max().unwrap_or(0);
         let is_number = table.rows.iter().any(|row| row[index].is_number());
@@ -70,7 +78,9 @@ pub fn headline(report: &Report) -> String {
 }
 
 pub fn text(report: &Report) -> String {
-    let is_shown = |table: &&Table| !table.rows.is_empty() && !["collectives", "transfers"].contains(&table.key);
+    let is_shown = |table: &&Table| {
+        !table.rows.is_empty() && !["collectives", "transfers", "launcher_inputs"].contains(&table.key)
+    };
     let tables = report.tables.iter().filter(is_shown).map(|each| table(each, MOST_ROWS));
     let parts = [headline(report)].into_iter().chain(tables).chain([report.notes.join("\n")]);
     parts.filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n\n")

@@ -1,9 +1,10 @@
-//! The dumps of PyTorch's Flight Recorder. A pickle is only parsed: nothing that it names is looked up or run.
+//! The dumps of PyTorch's Flight Recorder.
 
 use super::text::rank_in_name;
 use super::words;
-use crate::model::job::{Entry, Event, Job, Series, Source, State};
-use anyhow::{Context, Result, anyhow};
+use crate::model::activity::Event;
+use crate::model::job::{Entry, Job, Kind, Series, Source, State};
+use anyhow::{Context, Result};
 use cclscope_capture::abi;
 use serde_json::Value;
 use std::path::Path;
@@ -18,8 +19,7 @@ fn bytes_of(record: &Value, sizes: &str, types: &str) -> Option<u64> {
 
 pub fn add(path: &Path, bytes: &[u8], job: &mut Job) -> Result<()> {
     let dump: Value = match bytes.first() {
-        Some(0x80) => serde_pickle::from_slice(bytes, serde_pickle::DeOptions::new())
-            .map_err(|error| anyhow!("it is no pickle of plain data: {error}"))?,
+        Some(0x80) => super::pickle::parse(bytes, "frames")?,
         _ => serde_json::from_str(&super::text::finite(&String::from_utf8_lossy(bytes)))?,
     };
     let rank = rank_in_name(path).context("a dump doesn't say its rank, so its name must, as in _dump_3")?;
@@ -51,10 +51,8 @@ pub fn add(path: &Path, bytes: &[u8], job: &mut Job) -> Result<()> {
         let duration = record["duration_ms"].as_f64().map(|millis| (millis.clamp(0.0, 1e10) * 1e6) as i64);
         // The end of a group of sends and receives has an entry of its own.
         if pair.is_some() || !is_p2p {
-            job.entries.push(Entry {
-                rank,
+            let kind = Kind {
                 series: Series { comm, pair, op: None },
-                seq: Some(seq.context("an entry has no sequence number")?),
                 op,
                 bytes: if op.is(abi::CCLSCOPE_OP_ALL_GATHER) {
                     bytes_of(record, "output_sizes", "output_dtypes")
@@ -63,19 +61,21 @@ pub fn add(path: &Path, bytes: &[u8], job: &mut Job) -> Result<()> {
                 },
                 datatype: record["input_dtypes"][0].as_str().and_then(words::datatype).map(|(name, _)| name),
                 peer,
-                state: if is_done { State::Done } else { State::Pending },
                 duration,
-                ..Entry::default()
-            });
+                ..Kind::default()
+            };
+            let (seq, state) =
+                (seq.context("an entry has no sequence number")?, if is_done { State::Done } else { State::Pending });
+            job.entries.push(Entry { state, ..Entry::new(rank, Some(seq), kind) });
         }
         let arguments =
             serde_json::json!({"seq": seq, "state": record["state"], "input_sizes": record["input_sizes"]}).to_string();
-        let lane = format!("calls of group {group}");
+        let lane = format!("calls of group {group}").into();
         events.extend(created.map(|time| Event {
             lane,
             on_gpu: false,
             activity: None,
-            name: name.to_owned(),
+            name: name.into(),
             interval: (time, time),
             arguments: Some(arguments.into()),
         }));

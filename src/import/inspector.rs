@@ -1,7 +1,8 @@
 //! The logs of NCCL's Inspector: a JSON object for each operation that it has timed.
 
 use super::words::{self, whole};
-use crate::model::job::{Entry, Event, Job, Series, Source};
+use crate::model::activity::Event;
+use crate::model::job::{Entry, Job, Kind, Series, Source};
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 use std::cmp::Reverse;
@@ -41,11 +42,9 @@ impl Logs {
         let channels = perf["event_trace_ts"]["kernel_events"].as_array();
         let start = channels.into_iter().flatten().filter_map(|channel| micros(&channel["kernel_start_ts"])).min();
         let peer = whole(Some(field("peer"))).map(|peer| peer as u32);
-        let entry = Entry {
-            rank,
+        let operation = Kind {
             // NCCL counts each function apart.
             series: Series { comm, pair: None, op: Some(op) },
-            seq: Some(whole(Some(field("sn")))?),
             op,
             bytes: whole(Some(field("msg_size_bytes")))?.checked_mul(if op.counts_per_rank() {
                 size.into()
@@ -55,8 +54,9 @@ impl Logs {
             peer,
             links: channels.map(|channels| channels.len() as u32),
             duration: Some(duration),
-            ..Entry::default()
+            ..Kind::default()
         };
+        let entry = Entry::new(rank, Some(whole(Some(field("sn")))?), operation);
         let process = (
             metadata["hostname"].as_str().unwrap_or_default().to_owned(),
             whole(Some(&metadata["pid"])).unwrap_or(rank.into()),
@@ -116,23 +116,19 @@ impl Logs {
             // Its times are those at which the host noticed or logged, and so only for drawing.
             let arguments = serde_json::json!({"seq": entry.seq, "bytes": entry.bytes}).to_string();
             let (lane, interval) =
-                (format!("comm {}", job.comms[comm].name), (start, start + entry.duration.unwrap_or(0)));
+                (format!("comm {}", job.comms[comm].name).into(), (start, start + entry.duration.unwrap_or(0)));
             data.events.push(Event {
                 lane,
                 on_gpu: true,
                 activity: None,
-                name: entry.op.name().to_owned(),
+                name: entry.op.name().into(),
                 interval,
                 arguments: Some(arguments.into()),
             });
             // It numbers a rank's sends for all peers together, so they can't be paired with their receives.
             let series = Series { pair: entry.op.is_p2p().then_some((rank, u32::MAX)), ..entry.series };
-            job.entries.push(Entry {
-                rank,
-                series,
-                peer: entry.peer.and_then(|peer| members.get(&(comm, peer)).copied()),
-                ..entry
-            });
+            let peer = entry.peer.and_then(|peer| members.get(&(comm, peer)).copied());
+            job.entries.push(Entry::new(rank, entry.seq, Kind { series, peer, ..Kind::clone(&entry) }));
         }
     }
 }

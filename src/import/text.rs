@@ -1,9 +1,9 @@
 //! Files as users keep them: compressed, with a byte-order mark, or in UTF-16.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use flate2::read::MultiGzDecoder;
 use std::fs::File;
-use std::io::{BufRead, BufReader, ErrorKind, Read};
+use std::io::{self, BufRead, BufReader, ErrorKind, Read, Seek};
 use std::path::Path;
 
 pub struct Content {
@@ -12,12 +12,32 @@ pub struct Content {
     pub is_cut: bool,
 }
 
+/// A compressed file may grow by this factor, and by this much more. Real ones grow by 10 to 60 times, and deflate allows 1,032.
+pub const MOST_GROWTH: u64 = 200;
+pub const FREE_GROWTH: u64 = 64 << 20;
+
+fn inflate(file: BufReader<File>, limit: u64, bytes: &mut Vec<u8>) -> io::Result<usize> {
+    let mut decoder = MultiGzDecoder::new(file);
+    while decoder.by_ref().take((limit - bytes.len() as u64).min(4 << 20)).read_to_end(bytes)? > 0 {
+        // A pipe can't say how far it has been read.
+        if decoder.get_mut().stream_position().is_ok_and(|read| bytes.len() as u64 > read * MOST_GROWTH + FREE_GROWTH) {
+            return Err(io::Error::other(format!(
+                "it grows by over {MOST_GROWTH} times as it is decompressed: if it is real, gunzip it first"
+            )));
+        }
+    }
+    Ok(bytes.len())
+}
+
 /// With a `limit`, only so many bytes from its start.
 pub fn read(path: &Path, limit: Option<u64>) -> Result<Content> {
     let mut file = BufReader::new(File::open(path)?);
     let (mut bytes, limit) = (Vec::new(), limit.unwrap_or(u64::MAX));
+    bytes
+        .try_reserve_exact(file.get_ref().metadata()?.len().min(limit) as usize + 1)
+        .context("it doesn't fit into memory")?;
     let outcome = match file.fill_buf()?.starts_with(&[0x1f, 0x8b]) {
-        true => MultiGzDecoder::new(file).take(limit).read_to_end(&mut bytes),
+        true => inflate(file, limit, &mut bytes),
         false => file.take(limit).read_to_end(&mut bytes),
     };
     let is_cut = matches!(&outcome, Err(error) if error.kind() == ErrorKind::UnexpectedEof);

@@ -1,7 +1,8 @@
 //! The op profiles of Tenstorrent's tt-metal: a CSV row for each operation on each device.
 
 use super::words::{self, letters};
-use crate::model::job::{Activity, Entry, Event, Job, Series, Source, UNKNOWN_OP, word};
+use crate::model::activity::{Activity, Event};
+use crate::model::job::{Entry, Job, Kind, Series, Source, UNKNOWN_OP, word};
 use anyhow::{Context, Result, bail};
 use cclscope_capture::abi;
 use std::collections::BTreeMap;
@@ -122,10 +123,10 @@ pub fn add(path: &Path, bytes: &[u8], job: &mut Job) -> Result<()> {
         data.device = Some(format!("device {rank}"));
         let activity = Some(if is_communication { Activity::Communication } else { Activity::Compute });
         data.events.push(Event {
-            lane: "device".to_owned(),
+            lane: "device".into(),
             on_gpu: true,
             activity,
-            name: name.clone(),
+            name: name.as_str().into(),
             interval: (start, *time),
             arguments: None,
         });
@@ -151,20 +152,20 @@ pub fn add(path: &Path, bytes: &[u8], job: &mut Job) -> Result<()> {
             .flatten()
             .collect::<Vec<_>>()
             .join(" ");
-        job.entries.push(Entry {
-            rank,
+        let seq = std::mem::replace(seq, *seq + 1);
+        let kind = Kind {
             series: Series { comm, pair: None, op: None },
-            seq: Some(std::mem::replace(seq, *seq + 1)),
             op,
             bytes: row.bytes(if op.is(abi::CCLSCOPE_OP_ALL_GATHER) { "OUTPUT_0" } else { "INPUT_0" }),
             datatype: Some(word(&row.text("INPUT_0_DATATYPE").to_lowercase())).filter(|name| !name.is_empty()),
             algorithm: Some(word(&words)).filter(|words| !words.is_empty()),
             links: row.attribute("num_links").and_then(|links| links.parse().ok()),
-            call: row.number("HOST DURATION [ns]")?.map(|host| (start, start + host.max(0))),
             duration: Some(duration),
             gap,
-            ..Entry::default()
-        });
+            ..Kind::default()
+        };
+        let call = row.number("HOST DURATION [ns]")?.map(|host| (start, start + host.max(0)));
+        job.entries.push(Entry { call, ..Entry::new(rank, Some(seq), kind) });
     }
     if devices.is_empty() {
         bail!("no row has a {DURATION}");

@@ -90,6 +90,28 @@ pub fn is_communication(name: &str) -> bool {
     is_library_kernel(name) || name.contains("mscclpp::") || WORDS.iter().any(|word| own.contains(word))
 }
 
+/// Of cuBLAS, CUTLASS or hipBLASLt.
+pub fn is_gemm(kernel: &str) -> bool {
+    ["gemm", "Gemm", "nvjet", "Cijk", "xmma", "cutlass"].iter().any(|word| kernel.contains(word))
+}
+
+/// What a process group is for, by Megatron's or a device mesh's description of it.
+pub fn role(description: &str) -> Option<String> {
+    const WORDS: [(&str, &str); 9] = [
+        ("TENSOR_AND", "mixed"),
+        ("DATA_PARALLEL", "dp"),
+        ("EXPERT_MODEL", "ep"),
+        ("PIPELINE_MODEL", "pp"),
+        ("CONTEXT", "cp"),
+        ("TENSOR_MODEL_PARALLEL", "tp"),
+        ("EMBEDDING", "embedding"),
+        ("MODEL_PARALLEL", "mp"),
+        ("default_pg", "world"),
+    ];
+    let known = WORDS.into_iter().find(|(word, _)| description.contains(word)).map(|(_, role)| role);
+    description.strip_prefix("mesh_").or(known).map(str::to_owned)
+}
+
 /// Also with a point, or in quotes.
 pub fn whole(value: Option<&Value>) -> Option<u64> {
     let value = value?;

@@ -3,6 +3,7 @@
 use super::job::{Entry, Job, State, rank_list, synchronises};
 use super::matching::Instance;
 use super::offset::{self, Correction, Observation};
+use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
 
@@ -13,7 +14,7 @@ const ROUNDING_NANOS: i64 = 2000;
 pub type Corrections = BTreeMap<u32, Correction>;
 
 /// By two clocks: what the second must add to read as the first.
-type Edges = BTreeMap<(usize, usize), Vec<Observation>>;
+pub type Edges = BTreeMap<(usize, usize), Vec<Observation>>;
 
 /// The latest start and the earliest end among an operation's ranks on one clock.
 struct Side {
@@ -23,7 +24,7 @@ struct Side {
     slack: i64,
 }
 
-fn observe(job: &Job, instances: &[Instance], clock_of: &BTreeMap<u32, usize>) -> Edges {
+fn observe(job: &Job, instances: &[Instance], clock_of: &FxHashMap<u32, usize>) -> Edges {
     let mut edges = Edges::new();
     for instance in instances {
         let mut sides: BTreeMap<usize, Side> = BTreeMap::new();
@@ -38,7 +39,7 @@ fn observe(job: &Job, instances: &[Instance], clock_of: &BTreeMap<u32, usize>) -
             // A send may end before its receive begins, and a receive begin before its send.
             let (start, sure_end) = (
                 Some(start).filter(|_| !entry.op.is_p2p() || entry.sends()),
-                Some(end).filter(|_| !entry.sends() && !entry.end_is_lower_bound),
+                Some(end).filter(|_| !entry.sends() && (!entry.end_is_unsure || entry.end_is_late)),
             );
             let side =
                 sides.entry(clock_of[&entry.rank]).or_insert(Side { start, end: sure_end, last_end: end, slack: 0 });
@@ -96,20 +97,21 @@ fn mend(edges: &Edges, corrections: &[Correction]) -> Vec<i64> {
     vec![0; corrections.len()]
 }
 
-/// Corrects the job's times, and gives each rank its bound.
-pub fn align(job: &mut Job, instances: &[Instance]) -> Corrections {
-    let mut names: BTreeMap<&str, usize> = BTreeMap::new();
-    let number = |(&rank, data): (&u32, &'_ super::job::RankData)| (rank, data.clock.clone());
-    let clocks: Vec<(u32, String)> = job.ranks.iter().map(number).collect();
-    let mut clock_of = BTreeMap::new();
-    for (rank, name) in &clocks {
-        let next = names.len();
-        clock_of.insert(*rank, *names.entry(name).or_insert(next));
-    }
-    let count = names.len();
-    let edges = observe(job, instances, &clock_of);
+/// Where one clock stands against the first.
+pub struct Placed {
+    pub correction: Correction,
+    /// None if nothing bounds it.
+    pub error: Option<i64>,
+    is_contradicted: bool,
+}
+
+fn is_off(correction: &Correction) -> bool {
+    correction.0.iter().any(|knot| knot.1 != 0)
+}
+
+pub fn place(edges: &Edges, count: usize) -> Vec<Placed> {
     let (mut neighbours, mut contradicted) = (vec![Vec::new(); count], vec![false; count]);
-    for (&(a, b), observations) in &edges {
+    for (&(a, b), observations) in edges {
         // In the order of the operations on the first clock, which a step of the second doesn't disturb.
         let mut forwards = observations.clone();
         forwards.sort_by_key(|each| each.time + each.guess);
@@ -147,23 +149,35 @@ pub fn align(job: &mut Job, instances: &[Instance]) -> Corrections {
             }
         }
     }
-    let is_off = |correction: &Correction| correction.0.iter().any(|knot| knot.1 != 0);
-    let shifts = if corrections.iter().any(is_off) { mend(&edges, &corrections) } else { vec![0; count] };
-    let mut applied = Corrections::new();
+    let shifts = if corrections.iter().any(is_off) { mend(edges, &corrections) } else { vec![0; count] };
+    let placed = |clock: usize| {
+        let shift = Correction(vec![(corrections[clock].0.first().map_or(0, |knot| knot.0), shifts[clock])]);
+        let error = errors[clock].filter(|&error| error < UNBOUNDED).map(|error| error + shifts[clock].abs());
+        Placed { correction: corrections[clock].then(&shift), error, is_contradicted: contradicted[clock] }
+    };
+    (0..count).map(placed).collect()
+}
+
+/// Corrects the job's times, and gives each rank its bound.
+pub fn align(job: &mut Job, instances: &[Instance]) -> Corrections {
+    let mut names: BTreeMap<&str, usize> = BTreeMap::new();
+    let number = |(&rank, data): (&u32, &'_ super::job::RankData)| (rank, data.clock.clone());
+    let clocks: Vec<(u32, String)> = job.ranks.iter().map(number).collect();
+    let mut clock_of = FxHashMap::default();
+    for (rank, name) in &clocks {
+        let next = names.len();
+        clock_of.insert(*rank, *names.entry(name).or_insert(next));
+    }
+    let count = names.len();
+    let edges = if count > 1 { observe(job, instances, &clock_of) } else { Edges::new() };
+    let (placed, mut applied) = (place(&edges, count), Corrections::new());
     for (&rank, data) in &mut job.ranks {
-        let clock = clock_of[&rank];
-        data.clock_error = errors[clock]
-            .filter(|&error| error < UNBOUNDED && !data.clock.is_empty())
-            .map(|error| error + shifts[clock].abs() + data.gpu_error);
-        let correction = corrections[clock].then(&Correction(Vec::from_iter(
-            corrections[clock].0.first().or(Some(&(0, 0))).map(|knot| (knot.0, shifts[clock])),
-        )));
-        if is_off(&correction) {
-            applied.insert(rank, correction);
-        }
+        let Placed { correction, error, .. } = &placed[clock_of[&rank]];
+        data.clock_error = error.filter(|_| !data.clock.is_empty()).map(|error| error + data.gpu_error);
+        applied.extend(is_off(correction).then(|| (rank, correction.clone())));
     }
     apply(job, &applied);
-    tell(job, count, &applied, |rank| contradicted[clock_of[&rank]]);
+    tell(job, count, &applied, |rank| placed[clock_of[&rank]].is_contradicted);
     applied
 }
 
@@ -184,7 +198,12 @@ fn apply(job: &mut Job, corrections: &Corrections) {
     for (rank, correction) in corrections {
         let Some(data) = job.ranks.get_mut(rank) else { continue };
         data.last_alive = data.last_alive.map(|time| time + correction.at(time));
-        data.events.iter_mut().for_each(|event| event.interval = corrected(correction, event.interval));
+        let (events, spans) = (
+            data.events.iter_mut().map(|event| &mut event.interval),
+            data.spans.iter_mut().map(|span| &mut span.interval),
+        );
+        let others = data.steps.iter_mut().map(|step| &mut step.1).chain(&mut data.traced);
+        events.chain(spans).chain(others).for_each(|interval| *interval = corrected(correction, *interval));
     }
 }
 

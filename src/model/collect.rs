@@ -1,16 +1,22 @@
 //! Gathers a capture's spans into a job.
 
-use super::job::{Entry, Job, LinkId, RankData, Series, Source, State};
-use super::operation::Key;
-use super::{Category, Cut, Lane, LaneId, LaneKind, Peer, Sink, Span, TimedBy, Timeline};
-use cclscope_capture::{CommId, CommRank};
-use rustc_hash::FxHashMap;
+use super::activity::OwnSpan;
+use super::job::{Entry, Job, Kind, LinkId, RankData, Series, Source, State, word};
+use super::{Category, Cut, Lane, LaneId, LaneKind, Operation, Peer, Sink, Span, Timeline};
+use cclscope_capture::{CommId, abi};
+use rustc_hash::{FxHashMap, FxHashSet};
+use std::sync::Arc;
+
+/// Aligning clocks takes no more entries than this.
+const MOST_FOR_CLOCKS: usize = 1 << 19;
 
 /// How much of a capture is needed.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Depth {
     /// This takes no replay.
     Ranks,
+    /// A sample of the operations, the same on all ranks.
+    Clocks,
     Operations,
     Everything,
 }
@@ -23,9 +29,24 @@ struct Collector<'a> {
     timeline: &'a Timeline,
     job: &'a mut Job,
     comms: FxHashMap<CommId, usize>,
-    /// Each with its rank, its channel, and the phases of the primitive that is yet to be told of.
-    lanes: Vec<(u32, Option<u32>, Vec<Phase>)>,
-    entries: FxHashMap<(Key, CommRank, bool), usize>,
+    /// Each with its rank, its kind, and the phases of the primitive that is yet to be told of.
+    lanes: Vec<(u32, LaneKind, Vec<Phase>)>,
+    /// By series, rank, and whether it sends: its entries in order of `seq`.
+    entries: FxHashMap<(Series, u32, bool), Vec<u32>>,
+    kinds: FxHashSet<Arc<Kind>>,
+    /// One operation in 2 to this power is kept.
+    thinning: u32,
+}
+
+fn is_kept(seq: u64, thinning: u32) -> bool {
+    seq.wrapping_mul(0x9e37_79b9_7f4a_7c15).leading_zeros() >= thinning
+}
+
+fn channel_of(kind: LaneKind) -> Option<u32> {
+    match kind {
+        LaneKind::Group { channel, .. } | LaneKind::Net { channel, .. } => Some(channel),
+        _ => None,
+    }
 }
 
 fn global(peer: &Peer) -> Option<u32> {
@@ -36,40 +57,70 @@ fn global(peer: &Peer) -> Option<u32> {
 }
 
 impl Collector<'_> {
-    fn entry(&mut self, span: &Span) -> Option<&mut Entry> {
-        let operation = span.operation?;
-        let (comm, rank) = (
-            *self.comms.get(&operation.series.comm)?,
-            global(&self.timeline.peer(operation.series.comm, operation.member))?,
-        );
-        let entries = &mut self.job.entries;
+    fn thin_out(&mut self) {
+        self.thinning += 1;
+        self.job.entries.retain(|entry| is_kept(entry.seq.unwrap_or(0), self.thinning));
+        self.job.entries.sort_by_key(|entry| entry.seq);
+        self.entries.clear();
+        for (index, entry) in (0..).zip(&self.job.entries) {
+            self.entries.entry((entry.series, entry.rank, entry.sends())).or_default().push(index);
+        }
+        self.kinds.retain(|kind| Arc::strong_count(kind) > 1);
+    }
+
+    /// Changes the entry of a span's operation, which is made if need be.
+    fn change(&mut self, span: &Span, change: impl FnOnce(&mut Kind)) -> Option<&mut Entry> {
+        if self.depth == Depth::Clocks && self.job.entries.len() >= MOST_FOR_CLOCKS && self.thinning < 32 {
+            self.thin_out();
+        }
+        let Operation { series, member, op, seq, .. } =
+            span.operation.filter(|operation| is_kept(operation.seq, self.thinning))?;
+        let (comm, rank) = (*self.comms.get(&series.comm)?, global(&self.timeline.peer(series.comm, member))?);
+        let series = Series { comm, pair: series.pair.map(|(from, to)| (from.0, to.0)), op: None };
         // A rank that sends to itself is in that operation twice.
-        let id = (operation.key(), operation.member, operation.op.is(cclscope_capture::abi::CCLSCOPE_OP_SEND));
-        let index = *self.entries.entry(id).or_insert_with(|| {
-            let series = Series { comm, pair: operation.series.pair.map(|(from, to)| (from.0, to.0)), op: None };
-            entries.push(Entry {
-                rank,
-                series,
-                seq: Some(operation.seq),
-                op: operation.op,
-                state: State::Called,
-                ..Entry::default()
-            });
-            entries.len() - 1
+        let (entries, own) =
+            (&mut self.job.entries, self.entries.entry((series, rank, op.is(abi::CCLSCOPE_OP_SEND))).or_default());
+        let order = |&index: &u32| entries[index as usize].seq.cmp(&Some(seq));
+        // It is nearly always one of the latest.
+        let recent = own.len().saturating_sub(8);
+        let from = if own.get(recent).is_some_and(|index| order(index).is_le()) { recent } else { 0 };
+        let place = own[from..].binary_search_by(order).map(|at| own[from + at] as usize);
+        let mut kind =
+            place.map_or_else(|_| Kind { series, op, ..Kind::default() }, |index| Kind::clone(&entries[index].kind));
+        change(&mut kind);
+        let kind = self.kinds.get(&kind).cloned().unwrap_or_else(|| {
+            let new = Arc::new(kind);
+            self.kinds.insert(new.clone());
+            new
         });
-        Some(&mut entries[index])
+        match place {
+            Ok(index) => entries[index].kind = kind,
+            Err(at) => {
+                own.insert(from + at, entries.len() as u32);
+                entries.push(Entry { state: State::Called, ..Entry::new(rank, Some(seq), kind) });
+            }
+        }
+        let last = entries.len() - 1;
+        Some(&mut entries[place.unwrap_or(last)])
+    }
+
+    fn interval(&self, span: &Span) -> (i64, i64) {
+        (self.timeline.origin() + span.start.0, self.timeline.origin() + span.end.0)
     }
 
     fn operation(&mut self, span: &Span) {
-        let interval = (self.timeline.origin() + span.start.0, self.timeline.origin() + span.end.0);
-        let Some(entry) = self.entry(span) else { return };
-        entry.bytes = span.bytes;
-        entry.peer = span.peer.as_ref().and_then(global).filter(|_| entry.op.is_p2p());
-        if let Some(method) = span.method {
-            entry.datatype = entry.datatype.or(method.datatype);
-            entry.algorithm = entry.algorithm.or(method.algorithm);
-            entry.protocol = entry.protocol.or(method.protocol);
-        }
+        let interval = self.interval(span);
+        let describe = |kind: &mut Kind| {
+            kind.bytes = span.bytes;
+            kind.peer = span.peer.as_ref().and_then(global).filter(|_| kind.op.is_p2p());
+            kind.within = kind.within.or_else(|| span.within.map(word));
+            if let Some(method) = span.method {
+                kind.datatype = kind.datatype.or(method.datatype);
+                kind.algorithm = kind.algorithm.or(method.algorithm);
+                kind.protocol = kind.protocol.or(method.protocol);
+            }
+        };
+        let Some(entry) = self.change(span, describe) else { return };
         if span.category == Category::Call {
             // A graph's call was made long before its replay.
             entry.call = Some(interval).filter(|_| span.operation.is_some_and(|operation| operation.replay.is_none()));
@@ -80,13 +131,30 @@ impl Collector<'_> {
         }
         (entry.gpu, entry.shared) = (Some(interval), span.evidence.shared);
         entry.state = if span.cut == Some(Cut::Unfinished) { State::Pending } else { State::Done };
-        entry.end_is_lower_bound = span.evidence.end_is_lower_bound
-            || span.cut == Some(Cut::Lost)
-            || span.evidence.timed_by == Some(TimedBy::Proxy);
+        (entry.end_is_unsure, entry.end_is_late) = (span.end_is_unsure(), span.evidence.end_is_upper_bound);
+    }
+
+    fn own_span(&mut self, lane: LaneId, span: &Span) {
+        let ((rank, kind, _), interval) = (&self.lanes[lane.0], self.interval(span));
+        match kind {
+            LaneKind::Thread | LaneKind::Stream { .. } => {
+                let own = OwnSpan {
+                    name: word(span.name),
+                    interval,
+                    step: span.step,
+                    on_stream: !matches!(kind, LaneKind::Thread),
+                };
+                self.job.ranks.entry(*rank).or_default().spans.push(own);
+            }
+            _ => match self.job.kernel_spans.get_mut(span.name) {
+                Some(known) => known.push(interval.1 - interval.0),
+                None => _ = self.job.kernel_spans.insert(span.name.to_owned(), vec![interval.1 - interval.0]),
+            },
+        }
     }
 
     fn link(&mut self, kind: &'static str, lane: LaneId, peers: &[Peer], span: &Span) {
-        let (from, channel, _) = self.lanes[lane.0];
+        let (from, channel) = (self.lanes[lane.0].0, channel_of(self.lanes[lane.0].1));
         if let (Some(bytes @ 1..), None) = (span.bytes, span.cut) {
             for to in peers.iter().filter_map(global) {
                 self.job
@@ -101,20 +169,21 @@ impl Collector<'_> {
 
 impl Sink for Collector<'_> {
     fn lane(&mut self, _: LaneId, lane: &Lane) {
-        let channel = match lane.kind {
-            LaneKind::Group { channel, .. } | LaneKind::Net { channel, .. } => Some(channel),
-            _ => None,
-        };
-        self.lanes.push((lane.rank.0, channel, Vec::new()));
+        self.lanes.push((lane.rank.0, lane.kind, Vec::new()));
     }
 
     fn span(&mut self, lane: LaneId, span: &Span) {
-        let (rank, channel, _) = self.lanes[lane.0];
+        let (rank, channel) = (self.lanes[lane.0].0, channel_of(self.lanes[lane.0].1));
         match span.category {
             Category::Call | Category::Collective => self.operation(span),
             Category::Library if span.name == "comm abort" => self.job.ranks.entry(rank).or_default().aborted = true,
             _ if self.depth < Depth::Everything => {}
-            Category::Channel => self.entry(span).into_iter().for_each(|entry| *entry.links.get_or_insert(0) += 1),
+            Category::User if span.cut.is_none() => self.own_span(lane, span),
+            Category::Step => {
+                let step = (span.step.unwrap_or(0), self.interval(span));
+                self.job.ranks.entry(rank).or_default().steps.push(step);
+            }
+            Category::Channel => _ = self.change(span, |kind| *kind.links.get_or_insert(0) += 1),
             // A send to a peer that isn't ready says nothing about the link.
             Category::Net
                 if span.name == "net send" && !span.operation.is_some_and(|operation| operation.op.is_p2p()) =>
@@ -136,7 +205,7 @@ impl Sink for Collector<'_> {
                     // One that receives is waiting for that, and one that only sends for room.
                     let peers = if span.recv_peers.is_empty() { span.send_peers } else { span.recv_peers };
                     let stuck_in = Box::new((span.name.to_owned(), Vec::from_iter(peers.iter().filter_map(global))));
-                    self.entry(span).into_iter().for_each(|entry| _ = entry.stuck_in.get_or_insert(stuck_in.clone()));
+                    self.change(span, |kind| _ = kind.stuck_in.get_or_insert(stuck_in));
                 }
             }
             _ => {}
@@ -148,8 +217,14 @@ impl Sink for Collector<'_> {
     }
 }
 
-pub fn collect(timeline: &Timeline, job: &mut Job, depth: Depth, progress: &dyn Fn(u64)) {
-    for info in timeline.ranks() {
+pub fn collect(
+    timeline: &Timeline,
+    job: &mut Job,
+    depth: Depth,
+    has_rank: impl Fn(u32) -> bool,
+    progress: &dyn Fn(u64),
+) {
+    for info in timeline.ranks().into_iter().filter(|info| has_rank(info.rank.0)) {
         let on_cpu =
             info.device.as_ref().is_some_and(|device| device.contains("CPU threads") || device.contains("virtual GPU"));
         let last_alive = info.last_alive.map(|time| timeline.origin() + time.0);
@@ -160,6 +235,7 @@ pub fn collect(timeline: &Timeline, job: &mut Job, depth: Depth, progress: &dyn 
             on_cpu,
             last_alive,
             exited: info.exited,
+            tags: info.tags,
             ..RankData::default()
         };
         job.ranks.insert(info.rank.0, data);
@@ -173,12 +249,16 @@ pub fn collect(timeline: &Timeline, job: &mut Job, depth: Depth, progress: &dyn 
         job.comms[index].size = Some(comm.size);
         job.comms[index].members.extend(global(&timeline.peer(comm.id, comm.rank)));
     }
-    let mut collector = Collector { depth, timeline, job, comms, lanes: Vec::new(), entries: FxHashMap::default() };
+    timeline.roles().for_each(|(comm, role)| _ = job.comms[comms[&comm]].role.get_or_insert_with(|| role.to_owned()));
+    let (lanes, entries, kinds) = Default::default();
+    let mut collector = Collector { depth, timeline, job, comms, lanes, entries, kinds, thinning: 0 };
     let summary = timeline.replay(&mut collector, progress).expect("collecting can't fail");
     for (rank, error) in summary.clock_errors {
         // Without samples, a GPU's times are placed by when they were drained.
         job.ranks.entry(rank.0).or_default().gpu_error = error.map_or(25_000_000, |nanos| nanos.min(1e15) as i64);
     }
+    job.entries.retain(|entry| has_rank(entry.rank));
+    job.ranks.retain(|&rank, _| has_rank(rank));
     job.lost_events = summary.lost_events;
     job.warnings.extend(summary.warnings);
     job.notes.extend(summary.notes);

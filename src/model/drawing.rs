@@ -1,11 +1,14 @@
 //! All inputs on one timeline: a capture's spans as they are replayed, and those of foreign inputs from the job.
 
+use super::activity::Event;
 use super::align::{Corrections, corrected};
-use super::job::{Event, Job, State};
+use super::job::{Job, State};
 use super::matching::Instance;
 use super::offset::Correction;
+use super::selection::Selection;
 use super::{Category, Cut, Evidence, Join, Lane, LaneId, LaneKind, Method, Operation, Peer, Rank, Sink, Span, Time};
 use cclscope_capture::{CommId, CommRank};
+use rustc_hash::FxHashSet;
 use std::collections::BTreeMap;
 use std::io;
 
@@ -16,20 +19,48 @@ pub struct Drawing<'a> {
     /// The wall clock's time at which the capture's times start, and that for the output's.
     capture_origin: i64,
     origin: i64,
-    lanes: Vec<Option<&'a Correction>>,
+    /// Each with whether it is shown.
+    lanes: Vec<(Option<&'a Correction>, bool)>,
+    filter: Filter,
+}
+
+/// A selection, in the terms of the output.
+pub struct Filter {
+    pub selection: Selection,
+    pub window: (i64, i64),
+    /// None: all.
+    pub comms: Option<FxHashSet<CommId>>,
+}
+
+impl Filter {
+    #[inline(always)]
+    fn shows(&self, span: &Span) -> bool {
+        let is_of_comm =
+            |comms: &FxHashSet<CommId>| span.operation.is_none_or(|operation| comms.contains(&operation.series.comm));
+        let (from, to) = self.window;
+        span.start.0 < to
+            && (span.end.0 > from || span.start.0 == from)
+            && self.selection.reaches(span)
+            && self.comms.as_ref().is_none_or(is_of_comm)
+    }
+}
+
+/// How a foreign communicator is known on the timeline.
+pub fn comm_id(job: &Job, index: usize) -> CommId {
+    CommId(u64::from_str_radix(job.comms[index].name.trim_start_matches("0x"), 16).unwrap_or(index as u64))
 }
 
 impl Sink for Drawing<'_> {
     fn lane(&mut self, id: LaneId, lane: &Lane) {
-        self.lanes.push(self.corrections.get(&lane.rank.0));
+        self.lanes.push((self.corrections.get(&lane.rank.0), self.filter.selection.has_rank(lane.rank.0)));
         self.sink.lane(id, lane);
     }
 
     fn span(&mut self, lane: LaneId, span: &Span) {
         let interval = (self.capture_origin + span.start.0, self.capture_origin + span.end.0);
         match self.lanes[lane.0] {
-            None if self.origin == self.capture_origin => self.sink.span(lane, span),
-            correction => {
+            (None, true) if self.origin == self.capture_origin && self.filter.shows(span) => self.sink.span(lane, span),
+            (correction, _) => {
                 self.draw(lane, correction.map_or(interval, |correction| corrected(correction, interval)), span.clone())
             }
         }
@@ -55,18 +86,29 @@ pub fn origin(job: &Job, capture_origin: Option<i64>, corrections: &Corrections)
 }
 
 impl<'a> Drawing<'a> {
-    pub fn new(sink: &'a mut dyn Sink, corrections: &'a Corrections, capture_origin: i64, origin: i64) -> Drawing<'a> {
-        Drawing { sink, corrections, capture_origin, origin, lanes: Vec::new() }
+    pub fn new(
+        sink: &'a mut dyn Sink,
+        corrections: &'a Corrections,
+        capture_origin: i64,
+        origin: i64,
+        filter: Filter,
+    ) -> Drawing<'a> {
+        Drawing { sink, corrections, capture_origin, origin, lanes: Vec::new(), filter }
     }
 
-    fn draw(&mut self, lane: LaneId, (start, end): (i64, i64), span: Span) {
+    #[inline(always)]
+    fn draw(&mut self, lane: LaneId, (start, end): (i64, i64), mut span: Span) {
         let time = |wall: i64| Time((wall - self.origin).max(0));
-        self.sink.span(lane, &Span { start: time(start), end: time(end), ..span });
+        (span.start, span.end) = (time(start), time(end));
+        if self.lanes[lane.0].1 && self.filter.shows(&span) {
+            self.sink.span(lane, &span);
+        }
     }
 
     /// A span at its times on its rank's own clock.
+    #[inline(always)]
     pub fn own(&mut self, lane: LaneId, interval: (i64, i64), span: Span) -> io::Result<()> {
-        self.draw(lane, self.lanes[lane.0].map_or(interval, |correction| corrected(correction, interval)), span);
+        self.draw(lane, self.lanes[lane.0].0.map_or(interval, |correction| corrected(correction, interval)), span);
         self.sink.checkpoint()
     }
 
@@ -93,7 +135,7 @@ impl<'a> Drawing<'a> {
                     .position(|(_, open)| open.last().is_none_or(|&outer| end <= outer))
                     .unwrap_or(rows.len());
                 if row == rows.len() {
-                    let name = if row == 0 { event.lane.clone() } else { format!("{} ({})", event.lane, row + 1) };
+                    let name = if row == 0 { event.lane.to_string() } else { format!("{} ({})", event.lane, row + 1) };
                     rows.push((self.new_lane(rank, name, LaneKind::Foreign { number }), Vec::new()));
                 }
                 rows[row].1.push(end);
@@ -115,7 +157,7 @@ impl<'a> Drawing<'a> {
         let mut lanes = BTreeMap::new();
         for instance in instances.iter().filter(|instance| job.comms[instance.series.comm].source.draws_operations()) {
             let (index, comm) = (instance.series.comm, &job.comms[instance.series.comm]);
-            let id = CommId(u64::from_str_radix(comm.name.trim_start_matches("0x"), 16).unwrap_or(index as u64));
+            let id = comm_id(job, index);
             let drawn =
                 instance.entries.iter().map(|&entry| &job.entries[entry]).filter_map(|entry| Some((entry, entry.gpu?)));
             for (entry, interval) in drawn.clone() {
@@ -143,7 +185,7 @@ impl<'a> Drawing<'a> {
                     }),
                     evidence: Evidence {
                         shared: entry.shared,
-                        end_is_lower_bound: entry.end_is_lower_bound,
+                        end_is_lower_bound: entry.end_is_unsure,
                         ..Evidence::default()
                     },
                     ..Span::default()

@@ -1,9 +1,12 @@
 //! A job as the analyses see it: each rank's part in each operation, whatever it was read from. Times are nanoseconds
 //! since 1970, on the rank's own clock until the job is aligned.
 
+use super::Tags;
+use super::activity::{Event, Launcher, Launches, OwnSpan};
 use cclscope_capture::{Op, abi};
+use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 
 /// An operation that the input doesn't name.
 pub const UNKNOWN_OP: Op = Op(u8::MAX);
@@ -12,7 +15,7 @@ pub const UNKNOWN_OP: Op = Op(u8::MAX);
 pub type Interval = (i64, i64);
 
 /// The kinds of input, from the one that says most about an operation.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Source {
     #[default]
     Capture,
@@ -38,6 +41,12 @@ pub struct Job {
     /// Nanoseconds of each wait and each copy, by primitive and channel.
     pub phases: BTreeMap<(String, u32), [Vec<i64>; 2]>,
     pub links: BTreeMap<LinkId, Link>,
+    /// Nanoseconds of the user's spans in kernels, by name.
+    pub kernel_spans: BTreeMap<String, Vec<i64>>,
+    /// From PyTorch's traces: the kernels' time by the innermost operator, and by the outermost whose work is known.
+    pub launchers: BTreeMap<Launcher, Launches>,
+    pub operators: BTreeMap<Launcher, Launches>,
+    comm_indices: FxHashMap<(Source, String), usize>,
     /// The first time of the spans that are drawn and not kept here.
     pub earliest: Option<i64>,
     pub lost_events: u64,
@@ -65,25 +74,12 @@ pub struct RankData {
     pub phases: Option<[i64; 2]>,
     /// The spans of foreign inputs.
     pub events: Vec<Event>,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Activity {
-    Compute,
-    Communication,
-    Memory,
-}
-
-/// A span of a foreign trace.
-pub struct Event {
-    pub lane: String,
-    pub on_gpu: bool,
-    /// For a kernel or a copy, in an input that has them all.
-    pub activity: Option<Activity>,
-    pub name: String,
-    pub interval: Interval,
-    /// A JSON object.
-    pub arguments: Option<Box<str>>,
+    /// The times for which those have all its kernels. None is as one, from the first kernel to the last.
+    pub traced: Vec<Interval>,
+    pub tags: Tags,
+    pub steps: Vec<(u64, Interval)>,
+    /// The user's spans on the host and on streams.
+    pub spans: Vec<OwnSpan>,
 }
 
 #[derive(Default)]
@@ -91,6 +87,8 @@ pub struct Comm {
     pub source: Source,
     pub name: String,
     pub description: Option<String>,
+    /// The dimension of parallelism that it serves, such as `tp`.
+    pub role: Option<String>,
     pub size: Option<u32>,
     /// Global ranks, as far as they are known.
     pub members: BTreeSet<u32>,
@@ -119,13 +117,27 @@ pub enum State {
     Pending,
 }
 
-/// One rank's part in one operation.
-#[derive(Clone, Default)]
+/// One rank's part in one operation. A job may have ten million, so what many have in common is in a shared `Kind`,
+/// whose fields read as the entry's own.
+#[derive(Clone)]
 pub struct Entry {
     pub rank: u32,
-    pub series: Series,
     /// The source's. Without one it is matched by order.
     pub seq: Option<u64>,
+    pub state: State,
+    pub call: Option<Interval>,
+    pub gpu: Option<Interval>,
+    pub shared: bool,
+    /// Its end is only a bound.
+    pub end_is_unsure: bool,
+    /// It is an upper one, which still bounds the clocks.
+    pub end_is_late: bool,
+    pub kind: Arc<Kind>,
+}
+
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
+pub struct Kind {
+    pub series: Series,
     pub op: Op,
     pub bytes: Option<u64>,
     pub datatype: Option<&'static str>,
@@ -135,17 +147,22 @@ pub struct Entry {
     pub peer: Option<u32>,
     /// Links or channels.
     pub links: Option<u32>,
-    pub state: State,
-    pub call: Option<Interval>,
-    pub gpu: Option<Interval>,
+    /// The user's spans that it was called in.
+    pub within: Option<&'static str>,
     /// For a source that has no start to compare with other ranks'.
     pub duration: Option<i64>,
     /// Since the rank's kernel before it ended, if the source says.
     pub gap: Option<i64>,
-    pub shared: bool,
-    pub end_is_lower_bound: bool,
     /// Where its kernel stands: the primitive, and the peers that it waits for.
     pub stuck_in: Option<Box<(String, Vec<u32>)>>,
+}
+
+impl std::ops::Deref for Entry {
+    type Target = Kind;
+
+    fn deref(&self) -> &Kind {
+        &self.kind
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -172,7 +189,7 @@ pub fn waits_for_all(op: Op) -> bool {
 
 /// A word from an input. There are few, and they are needed to the end.
 pub fn word(text: &str) -> &'static str {
-    static WORDS: Mutex<BTreeSet<&str>> = Mutex::new(BTreeSet::new());
+    static WORDS: LazyLock<Mutex<FxHashSet<&str>>> = LazyLock::new(Mutex::default);
     let mut words = WORDS.lock().unwrap_or_else(PoisonError::into_inner);
     let word = words.get(text).copied().unwrap_or_else(|| String::leak(text.to_owned()));
     words.insert(word);
@@ -186,10 +203,15 @@ pub fn has_one_size(op: Op) -> bool {
 }
 
 impl Entry {
+    pub fn new(rank: u32, seq: Option<u64>, kind: impl Into<Arc<Kind>>) -> Entry {
+        let (state, kind) = (State::Done, kind.into());
+        Entry { rank, seq, state, call: None, gpu: None, shared: false, end_is_unsure: false, end_is_late: false, kind }
+    }
+
     /// On the GPU, if it ended and its end is known.
     pub fn nanos(&self) -> Option<i64> {
         let nanos = self.gpu.map(|(start, end)| end - start).or(self.duration);
-        nanos.filter(|_| self.state == State::Done && !self.end_is_lower_bound)
+        nanos.filter(|_| self.state == State::Done && !self.end_is_unsure)
     }
 
     pub fn start(&self) -> Option<i64> {
@@ -201,10 +223,24 @@ impl Entry {
     }
 }
 
+impl RankData {
+    /// Its tags, such as `tp 1 pp 0`.
+    pub fn position(&self) -> Option<String> {
+        let mut tags = Vec::from_iter(&self.tags);
+        tags.sort_by_key(|(name, _)| {
+            ["tp", "pp", "dp", "cp", "ep"].iter().position(|known| known == name).unwrap_or(usize::MAX)
+        });
+        let words = |(name, value): &(&String, &serde_json::Value)| {
+            format!("{name} {}", value.as_str().map_or_else(|| value.to_string(), str::to_owned))
+        };
+        (!tags.is_empty()).then(|| tags.iter().map(words).collect::<Vec<_>>().join(" "))
+    }
+}
+
 impl Job {
     /// The index of the communicator of this name, which is made if need be.
     pub fn comm(&mut self, source: Source, name: &str) -> usize {
-        self.comms.iter().position(|comm| comm.source == source && comm.name == name).unwrap_or_else(|| {
+        *self.comm_indices.entry((source, name.to_owned())).or_insert_with(|| {
             self.comms.push(Comm { source, name: name.to_owned(), ..Comm::default() });
             self.comms.len() - 1
         })
@@ -213,7 +249,8 @@ impl Job {
     /// As findings name it.
     pub fn describe(&self, rank: u32) -> String {
         let known = self.ranks.get(&rank).into_iter().flat_map(|data| [&data.host, &data.device]).flatten();
-        let place = known.map(String::as_str).collect::<Vec<_>>().join(", ");
+        let place =
+            known.cloned().chain(self.ranks.get(&rank).and_then(RankData::position)).collect::<Vec<_>>().join(", ");
         if place.is_empty() { format!("rank {rank}") } else { format!("rank {rank} ({place})") }
     }
 

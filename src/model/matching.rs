@@ -165,7 +165,6 @@ pub fn instances(job: &mut Job) -> Vec<Instance> {
             instances.push(Instance { series, seq, entries: members });
         }
     }
-    report_gaps(job, &instances);
     instances
 }
 
@@ -180,7 +179,8 @@ impl Instance {
     }
 }
 
-fn report_gaps(job: &mut Job, instances: &[Instance]) {
+/// Warns of the operations and the ranks that are missing.
+pub fn report_gaps(job: &mut Job, instances: &[Instance]) {
     let mut lacking: BTreeMap<u32, u64> = BTreeMap::new();
     for instance in instances {
         let comm = &job.comms[instance.series.comm];

@@ -2,6 +2,7 @@
 //!
 //! A [`Timeline`] never holds its spans. It passes them to a [`Sink`], about in the order in which they ended.
 
+pub mod activity;
 pub mod align;
 mod attempt;
 mod clock;
@@ -10,12 +11,14 @@ pub mod drawing;
 pub mod job;
 pub mod matching;
 mod numbering;
-mod offset;
+pub mod offset;
 mod operation;
 mod process;
 mod ranks;
 mod replay;
+pub mod selection;
 mod timeline;
+pub mod work;
 
 pub use operation::{Key as JoinKey, Method, Operation, bus_factor};
 pub use timeline::{Library, Summary, Timeline};
@@ -48,7 +51,10 @@ pub struct RankInfo {
     /// When its process was last known to be alive, if it was recording all the time.
     pub last_alive: Option<Time>,
     pub exited: bool,
+    pub tags: Tags,
 }
+
+pub type Tags = serde_json::Map<String, serde_json::Value>;
 
 /// Another rank of a communicator.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -82,7 +88,12 @@ pub struct Lane {
 pub enum LaneKind {
     /// For chunks of the capture that are missing.
     Gaps,
+    Steps,
     Thread,
+    /// Users' spans, as one thread put them on one stream.
+    Stream {
+        number: u32,
+    },
     /// A thread or a stream in another tool's trace.
     Foreign {
         number: u32,
@@ -118,7 +129,14 @@ pub enum LaneKind {
 impl LaneKind {
     /// Whether its spans nest. Otherwise none is part of another, and they may overlap in any way.
     pub fn nests(self) -> bool {
-        matches!(self, LaneKind::Thread | LaneKind::Foreign { .. } | LaneKind::Block { .. } | LaneKind::Group { .. })
+        matches!(
+            self,
+            LaneKind::Thread
+                | LaneKind::Stream { .. }
+                | LaneKind::Foreign { .. }
+                | LaneKind::Block { .. }
+                | LaneKind::Group { .. }
+        )
     }
 }
 
@@ -143,7 +161,30 @@ pub enum Category {
     Host,
     #[default]
     User,
+    Step,
     Loss,
+}
+
+impl Category {
+    pub fn name(self) -> &'static str {
+        match self {
+            Category::Call => "call",
+            Category::Library => "library",
+            Category::Collective => "collective",
+            Category::Channel => "channel",
+            Category::Group => "group",
+            Category::Primitive => "primitive",
+            Category::Wait => "wait",
+            Category::Copy => "copy",
+            Category::Net => "net",
+            Category::Proxy => "proxy",
+            Category::Kernel => "kernel",
+            Category::Host => "host",
+            Category::User => "user",
+            Category::Step => "step",
+            Category::Loss => "loss",
+        }
+    }
 }
 
 /// Why a span's end is not its true one.
@@ -151,8 +192,14 @@ pub enum Category {
 pub enum Cut {
     /// It was still going on when the capture ended: a hang, a crash, or a job that is still running.
     Unfinished,
-    /// Records of it were lost.
+    /// Records of it were lost, or are outside the selection.
     Lost,
+}
+
+impl Cut {
+    pub fn name(self) -> &'static str {
+        if self == Cut::Lost { "incomplete" } else { "unfinished" }
+    }
 }
 
 /// Where the GPU times of a library without probes come from.
@@ -164,6 +211,8 @@ pub enum TimedBy {
     Plugin,
     /// The library's proxy thread, when it noticed.
     Proxy,
+    /// The job, when it had waited for a library without kernels.
+    Host,
 }
 
 /// How far a span of a library without probes can be taken at its word.
@@ -173,6 +222,7 @@ pub struct Evidence {
     /// Its times are those of a launch that had other operations too.
     pub shared: bool,
     pub end_is_lower_bound: bool,
+    pub end_is_upper_bound: bool,
     /// It is known from its call alone: the profiler plugin never reported it.
     pub bypassed_plugin: bool,
 }
@@ -197,6 +247,13 @@ pub struct Span<'a> {
     pub lost_events: Option<u64>,
     /// What an NPKit event has in its spare bytes.
     pub reserved: Option<u32>,
+    /// The names of the user's spans that an operation was called in, outermost first, with slashes between them.
+    pub within: Option<&'a str>,
+    pub step: Option<u64>,
+    /// A JSON object.
+    pub tags: Option<&'a str>,
+    /// The span around it begins at the same time, and is yet to come.
+    pub starts_with_outer: bool,
     pub join: Option<Join>,
     pub evidence: Evidence,
     /// A JSON object, in place of all the above that would be arguments.
@@ -204,10 +261,14 @@ pub struct Span<'a> {
 }
 
 impl Span<'_> {
+    pub fn end_is_unsure(&self) -> bool {
+        let Evidence { timed_by, end_is_lower_bound, end_is_upper_bound, .. } = self.evidence;
+        end_is_lower_bound || end_is_upper_bound || self.cut == Some(Cut::Lost) || timed_by == Some(TimedBy::Proxy)
+    }
+
     /// In 10^9 bytes a second, for a whole span that moves data.
     pub fn bandwidth(&self) -> Option<f64> {
-        let Evidence { timed_by, shared, end_is_lower_bound, .. } = self.evidence;
-        let has_own_times = !shared && !end_is_lower_bound && timed_by != Some(TimedBy::Proxy);
+        let has_own_times = !self.evidence.shared && !self.end_is_unsure();
         let moves_data = has_own_times
             && !matches!(self.category, Category::Call | Category::Group | Category::Wait | Category::Proxy);
         let bytes =

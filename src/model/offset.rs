@@ -8,11 +8,13 @@
 const MOST_DRIFT: f64 = 500e-6;
 /// End times agree so closely, and a smaller offset is no sign that the clocks don't.
 const NOISE_NANOS: f64 = 10_000.0;
+/// An arrow needs so long between its ends, with their rounding.
+const ARROW_NANOS: i64 = 8;
 /// Further than any bound.
 const FAR_NANOS: f64 = 1e13;
 
 /// What one operation says. `time` is on the clock that is to be corrected.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, serde::Deserialize)]
 pub struct Observation {
     pub time: i64,
     pub at_least: Option<i64>,
@@ -173,17 +175,22 @@ impl<'a> Stretch<'a> {
         if !is_clear && self.holds(none) {
             return none;
         }
-        let corners = self.polygon.len() as f64;
-        let middle = self
+        // At the edge of the slack, a receive would be drawn as ending before its send began.
+        let without_slack =
+            Vec::from_iter(self.observations.iter().map(|&each| Observation { slack: -ARROW_NANOS, ..each }));
+        let strict = Stretch::longest(&without_slack);
+        let bounds = if strict.observations.len() == count && strict.holds(strict.polygon[0]) { &strict } else { self };
+        let corners = bounds.polygon.len() as f64;
+        let middle = bounds
             .polygon
             .iter()
             .fold((0.0, 0.0), |sum, corner| (sum.0 + corner.0 / corners, sum.1 + corner.1 / corners));
         let towards =
             |share: f64| (guessed.0 + (middle.0 - guessed.0) * share, guessed.1 + (middle.1 - guessed.1) * share);
-        let (mut outside, mut inside) = (0.0, if self.holds(guessed) { 0.0 } else { 1.0 });
+        let (mut outside, mut inside) = (0.0, if bounds.holds(guessed) { 0.0 } else { 1.0 });
         for _ in 0..if inside > 0.0 { 48 } else { 0 } {
             let share = f64::midpoint(outside, inside);
-            *(if self.holds(towards(share)) { &mut inside } else { &mut outside }) = share;
+            *(if bounds.holds(towards(share)) { &mut inside } else { &mut outside }) = share;
         }
         towards(inside)
     }

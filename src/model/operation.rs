@@ -8,14 +8,14 @@ use cclscope_capture::{CommId, CommRank, Op, abi};
 pub struct Series {
     pub comm: CommId,
     /// The sender and the receiver.
-    pub(super) pair: Option<(CommRank, CommRank)>,
+    pub pair: Option<(CommRank, CommRank)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Operation {
     pub series: Series,
     /// The rank whose part in it this is.
-    pub(super) member: CommRank,
+    pub member: CommRank,
     pub op: Op,
     pub seq: u64,
     /// For a call that was captured in a graph: which execution of it this is, from 0.

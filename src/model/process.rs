@@ -1,6 +1,6 @@
 //! One process's stream, with its metadata in tables.
 
-use super::Operation;
+use super::{Operation, Tags};
 use cclscope_capture::read::{Chunk, Stream};
 use cclscope_capture::stock::Captured;
 use cclscope_capture::{self as capture, Call, ClockSample, Comm, CommRank, Device, HostNanos, Meta, Op, Rings, Work};
@@ -43,6 +43,11 @@ pub struct Process {
     pub captured: BTreeMap<CallId, Captured>,
     /// The communicators whose calls have the bytes of one rank.
     pub inferred_sizes: BTreeSet<u32>,
+    /// The key of each communicator's role.
+    pub roles: BTreeMap<u32, u32>,
+    pub tags: Tags,
+    /// When each began, in order.
+    pub steps: Vec<(HostNanos, u64)>,
     pub was_paused: bool,
     pub samples: Vec<ClockSample>,
     pub warnings: BTreeSet<String>,
@@ -68,6 +73,9 @@ impl Process {
                 Meta::Captured(captured) => process.add_captured(captured),
                 Meta::Recording { on, .. } => process.was_paused |= !on,
                 Meta::Clock(sample) => process.samples.push(sample),
+                Meta::Step { number, time } => process.steps.push((time, number)),
+                Meta::RankTags { tags } => process.tags.extend(serde_json::from_str::<Tags>(&tags).unwrap_or_default()),
+                Meta::Role { comm, name } => _ = process.roles.insert(comm, name),
                 Meta::Warning { text } => _ = process.warnings.insert(text),
                 Meta::Capped => process.capped = true,
                 Meta::Exit => process.exited = true,
@@ -77,6 +85,12 @@ impl Process {
         process.info = info.ok_or_else(|| {
             format!("{}: left out, since it doesn't say which process wrote it", stream.path.display())
         })?;
+        // A framework knows it even where no launcher has said.
+        let rank = process.tags.remove("rank").and_then(|rank| u32::try_from(rank.as_u64()?).ok());
+        process.info.rank = rank.or(process.info.rank);
+        process.steps.sort();
+        // Two who count the steps may both have begun this one.
+        process.steps.dedup_by_key(|(_, number)| *number);
         Ok(process)
     }
 
@@ -101,6 +115,14 @@ impl Process {
 
     pub fn name(&self, key: u32) -> &str {
         self.names.get(&key).map_or("unnamed", String::as_str)
+    }
+
+    pub fn role(&self, comm: u32) -> Option<&str> {
+        self.roles.get(&comm).map(|&key| self.name(key))
+    }
+
+    pub fn step_at(&self, time: HostNanos) -> Option<u64> {
+        self.steps.partition_point(|step| step.0 <= time).checked_sub(1).map(|index| self.steps[index].1)
     }
 
     /// With the call's own number.

@@ -1,8 +1,9 @@
 //! Gives each GPU of each process its global rank.
 
 use super::process::Process;
-use super::{Peer, Rank, RankInfo, Time};
+use super::{Peer, Rank, RankInfo, Tags, Time};
 use cclscope_capture::{Backend, CommId, CommRank, Device, HostNanos};
+use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
@@ -11,14 +12,19 @@ type Unit = (usize, Option<u32>);
 
 pub struct Ranks {
     units: BTreeMap<Unit, Rank>,
-    members: HashMap<(CommId, CommRank), Rank>,
+    members: FxHashMap<(CommId, CommRank), Rank>,
     /// Communicators are numbered for people, in order of their first appearance.
     comm_numbers: HashMap<CommId, usize>,
     pub from_launcher: bool,
 }
 
+/// What runs on the host beside a GPU, as gloo does beside NCCL, counts as that GPU's.
 fn gpu_of(process: &Process, device: u32) -> Option<u32> {
-    process.devices.get(&device).filter(|device| device.backend != Backend::Host).map(|device| device.ordinal)
+    let ordinal =
+        |id| process.devices.get(&id).filter(|device| device.backend != Backend::Host).map(|device| device.ordinal);
+    ordinal(device).or_else(|| {
+        process.comms.values().map(|comm| comm.device).chain(process.devices.keys().copied()).find_map(ordinal)
+    })
 }
 
 /// The launcher's ranks, if every process with communicators has one GPU for them and a rank of its own.
@@ -74,7 +80,7 @@ impl Ranks {
             });
             units.insert((index, process.devices.keys().find_map(|&device| gpu_of(process, device))), Rank(rank));
         }
-        let mut ranks = Ranks { units, members: HashMap::new(), comm_numbers, from_launcher };
+        let mut ranks = Ranks { units, members: FxHashMap::default(), comm_numbers, from_launcher };
         for (index, process) in processes.iter().enumerate() {
             for comm in process.comms.values() {
                 ranks.members.insert((comm.id, comm.rank), ranks.of_device(index, process, comm.device));
@@ -83,13 +89,13 @@ impl Ranks {
         ranks
     }
 
+    pub fn all_of(&self, index: usize) -> impl Iterator<Item = Rank> {
+        self.units.range((index, None)..(index + 1, None)).map(|(_, &rank)| rank)
+    }
+
     /// The rank that a process's threads are shown under: its lowest.
     pub fn of_process(&self, index: usize) -> Rank {
-        self.units
-            .range((index, None)..(index + 1, None))
-            .map(|(_, &rank)| rank)
-            .min()
-            .expect("every process has a unit")
+        self.all_of(index).min().expect("every process has a unit")
     }
 
     /// The rank whose GPU this is, if it is one's.
@@ -113,13 +119,14 @@ impl Ranks {
     /// `time` is a host's on the timeline.
     pub fn describe(&self, processes: &[Process], time: impl Fn(&Process, HostNanos) -> Time) -> Vec<RankInfo> {
         let words = |device: &Device| match device.backend {
-            Backend::Host => "host back end: CPU threads, no GPU".to_owned(),
+            Backend::Host => "CPU threads, no GPU".to_owned(),
             _ => format!("GPU {}: {}", device.ordinal, device.name),
         };
         let mut infos: BTreeMap<Rank, RankInfo> = BTreeMap::new();
         for (&(index, gpu), &rank) in &self.units {
             let process = &processes[index];
-            let device = process.devices.values().find(|device| gpu_of(process, device.id) == gpu).map(words);
+            let is_it = |device: &&Device| (device.backend != Backend::Host).then_some(device.ordinal) == gpu;
+            let device = process.devices.values().find(is_it).map(words);
             let (host, clock) = (process.info.host.clone(), format!("{} {}", process.info.host, process.info.clock));
             let info = infos.entry(rank).or_insert(RankInfo {
                 rank,
@@ -128,7 +135,9 @@ impl Ranks {
                 clock,
                 last_alive: None,
                 exited: false,
+                tags: Tags::new(),
             });
+            info.tags.extend(process.tags.clone());
             // A rank's helpers, such as data loaders, say nothing about it.
             if !process.comms.is_empty() {
                 info.last_alive = (!process.was_paused).then(|| time(process, process.last_alive()));

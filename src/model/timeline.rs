@@ -7,13 +7,17 @@ use super::ranks::Ranks;
 use super::replay::{Output, Replay, Tally};
 use super::{Peer, RankInfo, Sink, Time};
 use anyhow::{Result, ensure};
-use cclscope_capture::read::Stream;
+use cclscope_capture::read::{Chunk, Stream};
 use cclscope_capture::{CommId, CommRank, Detail, EventMask};
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap, HashMap};
+use std::ops::Range;
 
 /// A GPU clock that may be off by more is worth a warning.
 const NOTABLE_CLOCK_ERROR_NANOS: f64 = 1_000_000.0;
+
+/// So much is replayed on each side of a window, for the spans that reach into it and for clocks that are apart.
+const MARGIN_NANOS: i64 = 1_000_000_000;
 
 pub struct Timeline {
     processes: Vec<Process>,
@@ -21,6 +25,8 @@ pub struct Timeline {
     /// By host and clock, from its time to the timeline's. A host's processes share one, so that a step of the wall
     /// clock can't part them.
     offsets: HashMap<(String, String), i64>,
+    /// For each process, the chunks to replay. None: nothing of it.
+    chosen: Vec<Option<Range<usize>>>,
     warnings: Vec<String>,
 }
 
@@ -65,7 +71,59 @@ impl Timeline {
             let own = info.started_wall.wrapping_sub(processes[0].info.started_wall).wrapping_sub(info.started.0);
             offsets.entry((info.host.clone(), info.clock.clone())).or_insert(own);
         }
-        Ok(Timeline { ranks: Ranks::new(&processes), offsets, processes, warnings })
+        let chosen = processes.iter().map(|process| Some(0..process.chunks.len())).collect();
+        Ok(Timeline { ranks: Ranks::new(&processes), offsets, processes, chosen, warnings })
+    }
+
+    /// From the start of the first of these steps, on any rank, to the end of the last.
+    pub fn steps(&self, is_chosen: impl Fn(u64) -> bool) -> Option<(i64, i64)> {
+        let of_process = |process: &Process| {
+            let (first, last) = (
+                process.steps.iter().find(|step| is_chosen(step.1))?,
+                process.steps.iter().rposition(|step| is_chosen(step.1))?,
+            );
+            let end = process.steps.get(last + 1).map_or(process.last_alive(), |next| next.0);
+            Some((Time::of_host(first.0, self.offset(process)).0, Time::of_host(end, self.offset(process)).0))
+        };
+        self.processes.iter().filter_map(of_process).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)))
+    }
+
+    /// When any process last recorded anything.
+    pub fn last_event(&self) -> i64 {
+        let last = |process: &Process| {
+            process
+                .chunks
+                .iter()
+                .rfind(|chunk| chunk.header.events > 0)
+                .map(|chunk| Time::of_host(chunk.header.to, self.offset(process)).0)
+        };
+        self.processes.iter().filter_map(last).max().unwrap_or(0)
+    }
+
+    /// Leaves out the processes and the chunks that have nothing of these ranks and this time.
+    pub fn narrow(&mut self, has_rank: impl Fn(u32) -> bool, (from, to): (i64, i64)) {
+        for (index, process) in self.processes.iter().enumerate() {
+            let offset = self.offset(process);
+            let before =
+                |time: i64| process.chunks.partition_point(|chunk| Time::of_host(chunk.header.to, offset).0 < time);
+            // An idle process's last chunk says that it lives.
+            let first = before(from.saturating_sub(MARGIN_NANOS)).min(process.chunks.len().saturating_sub(1));
+            let last = (before(to.saturating_add(MARGIN_NANOS)) + 1).clamp(first, process.chunks.len());
+            self.chosen[index] = self.ranks.all_of(index).any(|rank| has_rank(rank.0)).then_some(first..last);
+        }
+    }
+
+    fn chunks(&self, index: usize) -> Option<&[Chunk]> {
+        self.chosen[index].clone().map(|range| &self.processes[index].chunks[range])
+    }
+
+    pub fn has_process(&self, pid: u32) -> bool {
+        self.processes.iter().any(|process| process.info.pid == pid)
+    }
+
+    /// Equal for two readings of one host's part of one attempt.
+    pub fn label(&self) -> String {
+        format!("{}.{}", self.processes[0].info.host, self.processes[0].info.started_wall)
     }
 
     fn offset(&self, process: &Process) -> i64 {
@@ -75,6 +133,18 @@ impl Timeline {
     /// Once for each of its ranks.
     pub fn comms(&self) -> impl Iterator<Item = &cclscope_capture::Comm> {
         self.processes.iter().flat_map(|process| process.comms.values())
+    }
+
+    /// With what the job has said that they are for.
+    pub fn roles(&self) -> impl Iterator<Item = (CommId, &str)> {
+        self.processes
+            .iter()
+            .flat_map(|process| process.comms.values().filter_map(|comm| Some((comm.id, process.role(comm.handle)?))))
+    }
+
+    /// As lanes call it.
+    pub fn comm_name(&self, comm: CommId) -> String {
+        self.ranks.comm_name(comm)
     }
 
     pub fn peer(&self, comm: CommId, rank: CommRank) -> Peer {
@@ -88,6 +158,7 @@ impl Timeline {
     pub fn libraries(&self) -> BTreeSet<Library> {
         let describe = |comm: &cclscope_capture::Comm| {
             let through = match (comm.interposed, comm.plugin) {
+                (false, None) if comm.library.starts_with("torch") => "the Python hooks".to_owned(),
                 (false, None) => "its probes".to_owned(),
                 (true, None) => "the interposers".to_owned(),
                 (false, Some(version)) => format!("the profiler plugin (v{version})"),
@@ -98,11 +169,11 @@ impl Timeline {
         self.comms().map(describe).collect()
     }
 
-    /// As the chunks' headers count them.
+    /// In the chunks to replay, as their headers count them.
     pub fn events(&self) -> u64 {
-        self.processes
-            .iter()
-            .flat_map(|process| &process.chunks)
+        (0..self.processes.len())
+            .filter_map(|index| self.chunks(index))
+            .flatten()
             .fold(0, |sum, chunk| sum.saturating_add(chunk.header.events))
     }
 
@@ -122,31 +193,35 @@ impl Timeline {
         )
     }
 
-    /// The bytes that a replay reads. A capture with graphs is read twice.
+    /// The bytes that a replay reads. A capture with graphs is first read whole, to number their replays.
     pub fn size(&self) -> u64 {
-        let chunks = self.processes.iter().flat_map(|process| &process.chunks);
-        chunks.map(|chunk| u64::from(chunk.header.payload_size)).sum::<u64>() << u8::from(self.survey().is_some())
+        let size = |chunks: &[Chunk]| chunks.iter().map(|chunk| u64::from(chunk.header.payload_size)).sum::<u64>();
+        let whole = self.survey().map_or(0, |_| self.processes.iter().map(|process| size(&process.chunks)).sum());
+        whole + (0..self.processes.len()).filter_map(|index| self.chunks(index)).map(size).sum::<u64>()
     }
 
     pub fn replay(&self, sink: &mut dyn Sink, mut progress: impl FnMut(u64)) -> std::io::Result<Summary> {
         let mut numbering = Numbering::default();
         if let Some(mut survey) = self.survey() {
-            self.pass(&numbering, &mut survey, &mut progress)?;
+            self.pass(&numbering, |index| Some(&self.processes[index].chunks), &mut survey, &mut progress)?;
             numbering = survey.finish();
         }
-        Ok(self.summarise(self.pass(&numbering, sink, &mut progress)?))
+        Ok(self.summarise(self.pass(&numbering, |index| self.chunks(index), sink, &mut progress)?))
     }
 
     /// Takes the processes' chunks in order of time, so that a sink need keep little to match ranks up.
-    fn pass(
-        &self,
+    fn pass<'a>(
+        &'a self,
         numbering: &Numbering,
+        chunks: impl Fn(usize) -> Option<&'a [Chunk]>,
         sink: &mut dyn Sink,
         progress: &mut dyn FnMut(u64),
     ) -> std::io::Result<Tally> {
         let mut replays: Vec<Replay> = Vec::new();
         for (index, process) in self.processes.iter().enumerate() {
-            replays.push(Replay::new(index, &self.processes, &self.ranks, numbering, self.offset(process)));
+            let replay =
+                |chunks| Replay::new(index, &self.processes, &self.ranks, numbering, self.offset(process), chunks);
+            replays.extend(chunks(index).map(replay));
         }
         let mut output = Output::new(sink);
         let next = |index: usize, replay: &Replay| replay.next_time().map(|time| Reverse((time, index)));
@@ -182,7 +257,9 @@ impl Timeline {
             without(Detail::TooLarge),
             "operations too large for their primitives to be recorded (raise CCLSCOPE_DETAIL_MB)",
         );
-        if tally.spans == 0 {
+        if tally.spans == 0
+            && self.chosen.iter().zip(&self.processes).all(|(chosen, process)| *chosen == Some(0..process.chunks.len()))
+        {
             warnings.push(format!("the capture is empty: {}", self.why_empty()));
         }
         for (rank, error) in &tally.clock_errors {
@@ -233,12 +310,10 @@ impl Timeline {
 
     fn notes(&self, tally: &Tally) -> Vec<String> {
         let mut notes = Vec::new();
-        if self
-            .processes
-            .iter()
-            .flat_map(|process| process.devices.values())
-            .any(|device| device.backend == cclscope_capture::Backend::Host)
-        {
+        let is_host = |process: &Process, device| {
+            process.devices.get(&device).is_some_and(|device| device.backend == cclscope_capture::Backend::Host)
+        };
+        if self.processes.iter().any(|process| process.rings.values().any(|rings| is_host(process, rings.device))) {
             notes.push(
                 "Kernels ran on the host back end: their blocks were CPU threads, and their times are not a GPU's."
                     .to_owned(),

@@ -1,24 +1,33 @@
 //! The C API. Pointers are valid or null, as kernels/cclscope/abi.h says; handles are looked up, never trusted.
 
 use crate::runtime::{self, Runtime};
-use crate::{Result, comms, host_queue, names};
-use cclscope_capture::{self as capture, Backend, CommId, CommRank, EventMask, HostEvent, Op, Transfer, abi};
-use std::cell::Cell;
+use crate::{Result, comm, comms, host_queue, names, os, spans};
+use cclscope_capture::{
+    self as capture, Backend, CommId, CommRank, End, EventMask, HostEvent, HostNanos, Meta, Op, Transfer, abi,
+};
 use std::ffi::{CStr, c_char, c_void};
 
 static API: abi::cclscope_api = abi::cclscope_api {
     size: size_of::<abi::cclscope_api>() as u64,
     name: Some(name),
     recorder: Some(recorder),
-    host_begin: Some(host_begin),
-    host_end: Some(host_end),
-    host_mark: Some(host_mark),
+    host_begin: Some(spans::begin),
+    host_end: Some(spans::end),
+    host_mark: Some(spans::mark),
     comm_open: Some(comm_open),
     comm_close: Some(comm_close),
     call_begin: Some(call_begin),
     call_end: Some(call_end),
     work: Some(work),
     transfer: Some(transfer),
+    call_done: Some(call_done),
+    span_tags: Some(span_tags),
+    stream_begin: Some(stream_begin),
+    stream_end: Some(spans::end_on_stream),
+    step: Some(step),
+    rank_tags: Some(rank_tags),
+    role: Some(role),
+    warn: Some(warn),
 };
 
 #[unsafe(no_mangle)]
@@ -62,32 +71,37 @@ unsafe extern "C" fn recorder(number: u32, stream: *mut c_void, blocks: u32, rec
     unsafe { answer(recorder, runtime::with(|runtime| runtime.recorder(backend(number)?, stream as usize, blocks))) };
 }
 
-thread_local! {
-    /// A bit for each open span of the thread's, innermost lowest: set if the recording was paused when it began.
-    static SKIPPED: Cell<u128> = const { Cell::new(0) };
+unsafe extern "C" fn span_tags(tags: *const c_char) {
+    spans::tags(unsafe { text(tags) });
 }
 
-/// Returns whether the event was left out for a pause. `paused` overrides what the runtime says of that.
-fn user_event(event: HostEvent, paused: Option<bool>) -> bool {
+extern "C" fn stream_begin(number: u32, stream: *mut c_void) {
+    runtime::with(|runtime| spans::begin_on_stream(runtime, backend(number)?, stream as usize));
+}
+
+extern "C" fn step(number: u64) {
     runtime::with(|runtime| {
-        let paused = paused.unwrap_or(!runtime.control.is_on());
-        if !paused && runtime.settings.events.has(abi::CCLSCOPE_EVENTS_USER) {
-            host_queue::record(runtime, event);
-        }
-        Ok(paused)
-    })
+        runtime.control.is_on().then(|| runtime.describe(Meta::Step { number, time: os::now() }));
+        Ok(())
+    });
 }
 
-extern "C" fn host_begin(name: u32) {
-    SKIPPED.set(SKIPPED.get() << 1 | u128::from(user_event(HostEvent::SpanBegin { name }, None)));
+unsafe extern "C" fn rank_tags(tags: *const c_char) {
+    runtime::with(|runtime| {
+        runtime.tag_rank(unsafe { text(tags) });
+        Ok(())
+    });
 }
 
-extern "C" fn host_end(bytes: u64) {
-    user_event(HostEvent::SpanEnd { bytes }, Some(SKIPPED.replace(SKIPPED.get() >> 1) & 1 != 0));
+extern "C" fn role(key: u32) {
+    spans::ROLE.set(key);
 }
 
-extern "C" fn host_mark(name: u32) {
-    user_event(HostEvent::Mark { name }, None);
+unsafe extern "C" fn warn(words: *const c_char) {
+    runtime::with(|runtime| {
+        runtime.tell(unsafe { text(words) });
+        Ok(())
+    });
 }
 
 unsafe extern "C" fn comm_open(info: *const abi::cclscope_comm_info, channels: *mut abi::cclscope_channel) -> u32 {
@@ -98,7 +112,8 @@ unsafe extern "C" fn comm_open(info: *const abi::cclscope_comm_info, channels: *
             } else {
                 std::slice::from_raw_parts_mut(channels, info.channels as usize)
             };
-            let (library, path) = (text(info.library), runtime.plugin.yield_to_probes());
+            let is_on_gpu = info.backend != abi::CCLSCOPE_BACKEND_HOST;
+            let (library, path) = (text(info.library), is_on_gpu.then(|| runtime.plugin.yield_to_probes()).flatten());
             if path.is_some() || ["NCCL ", "RCCL ", "MSCCL "].iter().any(|name| library.starts_with(name)) {
                 runtime.watchlist.found_probes();
             }
@@ -169,6 +184,20 @@ unsafe extern "C" fn transfer(call: *const abi::cclscope_call, transfer: *const 
                 is_end,
             }),
         );
+        Ok(())
+    };
+    unsafe { with_argument(call, record) };
+}
+
+unsafe extern "C" fn call_done(call: *const abi::cclscope_call, started: u64, end: u32) {
+    let end = [End::ByNow, End::Now].get(end as usize).copied().unwrap_or(End::Unknown);
+    let record = |runtime: &Runtime, call: &abi::cclscope_call| {
+        if EventMask(call.events).has(abi::CCLSCOPE_EVENTS_COLLECTIVE) {
+            host_queue::record(
+                runtime,
+                HostEvent::Done { call: comm::stored(call), started: HostNanos(started as i64), end },
+            );
+        }
         Ok(())
     };
     unsafe { with_argument(call, record) };

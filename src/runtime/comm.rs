@@ -4,7 +4,7 @@ use crate::detail::{Bursts, GRAPH_TAG, Room};
 use crate::device::Device;
 use crate::drain::{Command, Source};
 use crate::runtime::Runtime;
-use crate::{Result, host_queue, os};
+use crate::{Result, host_queue, os, spans};
 use cclscope_capture::{
     self as capture, Call, CommId, CommRank, Detail, EventMask, HostEvent, Meta, Op, Owner, Share, Work, abi,
 };
@@ -36,6 +36,7 @@ struct State {
     next_tag: u32,
     next_graph_tag: u32,
     bursts: Bursts,
+    has_role: bool,
 }
 
 impl State {
@@ -64,6 +65,17 @@ fn floor_power_of_two(size: usize) -> usize {
 
 fn rank_of(peer: i32) -> Option<CommRank> {
     u32::try_from(peer).ok().map(CommRank)
+}
+
+pub fn stored(call: &abi::cclscope_call) -> Call {
+    Call {
+        comm: call.comm,
+        op: Op(call.op),
+        datatype: call.datatype,
+        seq: call.seq,
+        bytes: call.bytes,
+        peer: rank_of(call.peer),
+    }
 }
 
 impl Comm {
@@ -148,6 +160,13 @@ impl Comm {
     ) -> (Call, EventMask) {
         runtime.control.saw_call();
         let mut state = os::lock(&self.state);
+        if !state.has_role && spans::ROLE.get() != 0 {
+            state.has_role = true;
+            runtime.describe(Meta::Role { comm: self.meta.handle, name: spans::ROLE.get() });
+        }
+        if runtime.control.is_on() {
+            spans::note_scope(runtime);
+        }
         let next_seq = state.next_seq(op, peer);
         let call = Call { comm: self.meta.handle, op, datatype, seq: *next_seq, bytes, peer };
         *next_seq += 1;
@@ -217,14 +236,7 @@ impl Comm {
             events = events.without(GROUP_EVENTS);
         }
         let work = Work {
-            call: Call {
-                comm: call.comm,
-                op: Op(call.op),
-                datatype: call.datatype,
-                seq: call.seq,
-                bytes: call.bytes,
-                peer: rank_of(call.peer),
-            },
+            call: stored(call),
             tag,
             algorithm: info.algorithm as u8,
             protocol: info.protocol as u8,

@@ -6,7 +6,7 @@ use crate::runtime::Runtime;
 use crate::stamps::Stamps;
 use crate::{Result, clock, os};
 use cclscope_capture::Backend;
-use std::sync::atomic::{AtomicI64, AtomicU32, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU32, AtomicU64, Ordering};
 use std::sync::{Mutex, OnceLock};
 
 /// 2 MiB, the least that a driver sets aside anyway. A work takes one for each of its channels.
@@ -24,6 +24,8 @@ pub struct Device {
     pub last_sampled: AtomicI64,
     /// Communicators and recorders. Without any, the job may be about to reset the device, and we leave it alone.
     pub users: AtomicU32,
+    /// Users' spans have been timed on it, and are one of its users for good.
+    pub has_spans: AtomicBool,
     /// None inside if they could not be set up.
     pub stamps: OnceLock<Option<Stamps>>,
     /// Freeing pinned memory can deadlock against a collective, so it is used again instead.
@@ -42,6 +44,7 @@ impl Device {
             sampler: Mutex::new(None),
             last_sampled: AtomicI64::new(0),
             users: AtomicU32::new(0),
+            has_spans: AtomicBool::new(false),
             stamps: OnceLock::new(),
             spare: Mutex::default(),
             replay_counters: Mutex::new(None),

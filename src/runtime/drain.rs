@@ -108,6 +108,8 @@ pub struct Drain {
     names_written: usize,
     data: DataChunk,
     waiting: Vec<Sender<()>>,
+    /// The communicators that the writer is yet to be told the end of.
+    closed: Vec<u32>,
     last_chunk: HostNanos,
     last_event: HostNanos,
 }
@@ -124,6 +126,7 @@ impl Drain {
             names_written: 0,
             data: DataChunk::default(),
             waiting: Vec::new(),
+            closed: Vec::new(),
             last_chunk: os::now(),
             last_event: os::now(),
         }
@@ -175,6 +178,7 @@ impl Drain {
                     let is_its =
                         |source: &&mut Source| source.comm.as_ref().is_some_and(|comm| comm.meta.handle == handle);
                     self.sources.iter_mut().filter(is_its).for_each(|source| source.retired = true);
+                    self.closed.push(handle);
                 }
                 Command::Flush(done) => self.waiting.push(done),
             }
@@ -203,6 +207,7 @@ impl Drain {
                     "the capture's file system doesn't keep up: dropping events, and counting them".to_owned(),
                 );
             }
+            self.closed.drain(..).for_each(|comm| self.writer.retire(comm));
         }
     }
 }

@@ -28,6 +28,7 @@ mod ring;
 mod runtime;
 mod settings;
 mod sightings;
+mod spans;
 mod stamps;
 mod writer;
 

@@ -27,8 +27,19 @@ impl Region {
     }
 }
 
-pub struct Ring {
-    words: &'static [AtomicU64],
+/// Half of a record. The model checker has atomics of its own.
+pub trait Word: 'static {
+    fn get(&self) -> u64;
+}
+
+impl Word for AtomicU64 {
+    fn get(&self) -> u64 {
+        self.load(Ordering::Acquire)
+    }
+}
+
+pub struct Ring<W: Word = AtomicU64> {
+    words: &'static [W],
     size: u32,
     /// The writer's cursor when it wrote the record that is to be read next.
     cursor: u32,
@@ -43,7 +54,9 @@ impl Ring {
         let writer = abi::cclscope_ring { base: region.device_address, cursor: size, mask: size - 1 };
         (Ring { words: region.words, size, cursor: size }, writer)
     }
+}
 
+impl<W: Word> Ring<W> {
     /// Passes on the new records as runs, each with the number that were overwritten just before it. That number is
     /// exact as long as the writer is less than 2^28 records, less two rings, ahead.
     pub fn drain(&mut self, run: &mut Vec<Record>, mut pass_on: impl FnMut(u64, &[Record])) {
@@ -52,7 +65,7 @@ impl Ring {
         // A writer that keeps pace with us must not keep us from the other rings.
         for _ in 0..2 * self.size / RECORD_BYTES {
             let slot = (self.cursor & (self.size - 1)) as usize / 8;
-            let halves = [&self.words[slot], &self.words[slot + 1]].map(|half| half.load(Ordering::Acquire));
+            let halves = [&self.words[slot], &self.words[slot + 1]].map(W::get);
             // How far each half is ahead of the record that we want, in bytes.
             let leads = halves.map(|half| ((half >> 32) as u32 & lap_bits).wrapping_sub(self.cursor & lap_bits));
             if leads == [0, 0] {
@@ -123,13 +136,13 @@ mod tests {
     }
 
     /// Checks that every record is whole and is the one that the losses say it is. Returns how many were lost.
-    fn drain(ring: &mut Ring, next: &mut u64) -> u64 {
+    fn drain(ring: &mut Ring<impl Word>, next: &mut u64) -> u64 {
         let mut all_lost = 0;
         ring.drain(&mut Vec::new(), |lost, records| {
             all_lost += lost;
             *next += lost;
             for record in records {
-                assert_eq!((record.time.0, record.payload), (u64::from(*next as u32), *next as u32));
+                assert_eq!((record.time.0 as u32, record.payload), (*next as u32, *next as u32));
                 *next += 1;
             }
         });
@@ -158,6 +171,36 @@ mod tests {
                 prop_assert_eq!(next, writer.count);
                 writer.write(1);
             }
+        }
+    }
+
+    impl Word for loom::sync::atomic::AtomicU64 {
+        fn get(&self) -> u64 {
+            self.load(Ordering::Acquire)
+        }
+    }
+
+    /// A ring of two records, whose writer's stores arrive in any order, as a GPU's may.
+    #[test]
+    fn no_schedule_tears_a_record_or_miscounts_a_loss() {
+        const SIZE: u32 = 2 * RECORD_BYTES;
+        for (count, passes) in [(3, 2), (5, 1)] {
+            loom::model(move || {
+                let words: &'static [_] = Vec::from_iter((0..4).map(|_| loom::sync::atomic::AtomicU64::new(0))).leak();
+                let (mut ring, mut next) = (Ring { words, size: SIZE, cursor: SIZE }, 0);
+                let reading = loom::thread::spawn(move || {
+                    (0..passes).for_each(|_| _ = drain(&mut ring, &mut next));
+                    (ring, next)
+                });
+                for (number, half) in (0..count).flat_map(|number| [(number, 0), (number, 1)]) {
+                    let cursor = SIZE + number * RECORD_BYTES;
+                    let word = u64::from(cursor / SIZE * SIZE) << 32 | u64::from(number);
+                    words[(cursor % SIZE) as usize / 8 + half].store(word, Ordering::Relaxed);
+                }
+                let (mut ring, mut next) = reading.join().unwrap();
+                (0..2).for_each(|_| _ = drain(&mut ring, &mut next));
+                assert_eq!(next, u64::from(count));
+            });
         }
     }
 

@@ -24,6 +24,8 @@ use std::time::{Duration, Instant};
 const EXIT_PATIENCE: Duration = Duration::from_secs(2);
 const DRIVER_PATIENCE: Duration = Duration::from_millis(200);
 
+const MOST_RANK_TAGS: u32 = 256;
+
 /// Null before the first use, and again in a forked child, which has none of our threads and starts afresh.
 static RUNTIME: AtomicPtr<Runtime> = AtomicPtr::new(std::ptr::null_mut());
 
@@ -41,6 +43,7 @@ pub struct Runtime {
     exiting: AtomicBool,
     warned: Mutex<Vec<&'static str>>,
     next_ring: AtomicU32,
+    rank_tags: AtomicU32,
     /// Held while a device is opened. The list has a lock of its own, which is never held for long.
     opening: Mutex<()>,
     devices: Mutex<Vec<Arc<Device>>>,
@@ -112,6 +115,7 @@ impl Runtime {
             exiting: AtomicBool::new(false),
             warned: Mutex::default(),
             next_ring: AtomicU32::new(0),
+            rank_tags: AtomicU32::new(0),
             opening: Mutex::default(),
             devices: Mutex::default(),
             recorders: Mutex::default(),
@@ -209,9 +213,18 @@ impl Runtime {
         }
     }
 
-    fn tell(&self, text: String) {
+    pub fn tell(&self, text: String) {
         os::tell_user(&text);
         self.describe(Meta::Warning { text });
+    }
+
+    /// Every segment repeats them, so a job that tags its rank at each step must not add to them for ever.
+    pub fn tag_rank(&self, tags: String) {
+        match self.rank_tags.fetch_add(1, Ordering::Relaxed) {
+            ..MOST_RANK_TAGS => self.describe(Meta::RankTags { tags }),
+            _ => self
+                .warn("tags", format!("a rank is tagged {MOST_RANK_TAGS} times at most: put what changes on a span")),
+        }
     }
 
     pub fn describe(&self, meta: Meta) {

@@ -1,6 +1,6 @@
 //! The `CCLSCOPE_*` variables. docs/settings.md describes them.
 
-use cclscope_capture::EventMask;
+use cclscope_capture::{EventMask, Numbers};
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
@@ -10,11 +10,12 @@ pub struct Settings {
     /// Of every `burst_every` calls of a kind, the first `burst` are recorded in detail.
     pub burst: u64,
     pub burst_every: u64,
-    pub comms: Selection,
-    pub channels: Selection,
+    pub comms: Numbers,
+    pub channels: Numbers,
     /// For each communicator.
     pub detail_bytes: usize,
     pub max_bytes: u64,
+    pub file_mode: u32,
     /// None: only when a communicator or a recorder is made.
     pub clock_period_ms: Option<u64>,
     /// One operation in so many has more than its call recorded.
@@ -46,6 +47,11 @@ pub const NO_STAMPS: &str = "with CUDA_DEVICE_MAX_CONNECTIONS=1 a kernel of ours
     libraries without the plugin's channel events, have no GPU times. CCLSCOPE_TIMING=stream,plugin takes them all the same";
 
 impl Timing {
+    /// For users' spans, if not for operations.
+    pub fn has_stamps(self) -> bool {
+        self.on_stream || !self.chosen
+    }
+
     fn parse(text: &str) -> Option<(bool, bool)> {
         let words = || text.split(',').map(|word| word.trim().to_ascii_lowercase());
         let has = |wanted: &str| words().any(|word| word == wanted);
@@ -59,25 +65,6 @@ fn seconds(text: &str, endless: Option<&str>) -> Option<i64> {
         return Some(i64::MAX);
     }
     text.parse().ok().filter(|seconds| (0.0..=1e9).contains(seconds)).map(|seconds: f64| (seconds * 1e9) as i64)
-}
-
-/// Numbers and ranges, such as `0,4-7`.
-pub struct Selection(Vec<RangeInclusive<u32>>);
-
-impl Selection {
-    fn parse(text: &str) -> Option<Selection> {
-        let range = |item: &str| {
-            let (first, last) = item.split_once('-').unwrap_or((item, item));
-            Some(first.trim().parse().ok()?..=last.trim().parse().ok()?)
-                .filter(|range: &RangeInclusive<u32>| !range.is_empty())
-        };
-        let ranges = if text == "all" { Some(vec![0..=u32::MAX]) } else { text.split(',').map(range).collect() };
-        ranges.map(Selection)
-    }
-
-    pub fn has(&self, number: u32) -> bool {
-        self.0.iter().any(|range| range.contains(&number))
-    }
 }
 
 /// Reads variables, and notes the bad ones.
@@ -124,8 +111,8 @@ impl<F: Fn(&str) -> Option<String>> Reader<F> {
         }
     }
 
-    fn selection(&mut self, name: &str) -> Selection {
-        self.get(name, "all", "a list such as 0,4-7", Selection::parse)
+    fn selection(&mut self, name: &str) -> Numbers {
+        self.get(name, "all", "a list such as 0,4-7", Numbers::parse)
     }
 }
 
@@ -149,6 +136,9 @@ impl Settings {
             channels: reader.selection("CCLSCOPE_CHANNELS"),
             detail_bytes: (reader.number("CCLSCOPE_DETAIL_MB", 8, 1..=4096) as usize) << 20,
             max_bytes: reader.number("CCLSCOPE_MAX_MB", 1024, 1..=1 << 30) << 20,
+            file_mode: reader.get("CCLSCOPE_FILE_MODE", "600", "a mode such as 640", |text| {
+                u32::from_str_radix(text, 8).ok().filter(|mode| mode & !0o066 == 0o600)
+            }),
             clock_period_ms: (clock_period > 0).then_some(clock_period),
             sample: reader.number("CCLSCOPE_SAMPLE", 1, 1..=1 << 40),
             timing: Timing { on_stream, by_plugin, chosen },

@@ -43,7 +43,7 @@ impl Stamps {
             runtime.command(Command::Add(source));
             Ok(Stamps { ring, counters })
         };
-        if runtime.settings.timing.on_stream && device.has_driver() {
+        if runtime.settings.timing.has_stamps() && device.has_driver() {
             device.stamps.get_or_init(|| make().inspect_err(|cause| give_up(runtime, device, cause)).ok());
         }
     }
@@ -68,6 +68,10 @@ impl Stamp {
             self.abandon(runtime);
         }
         launched.is_ok()
+    }
+
+    pub fn is_capturing(&self) -> bool {
+        self.device.gpu.is_capturing(self.stream)
     }
 
     pub fn begin(self, runtime: &Runtime) -> Option<Stamp> {

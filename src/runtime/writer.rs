@@ -4,11 +4,11 @@ use crate::control::Orders;
 use crate::identity;
 use crate::runtime::Runtime;
 use cclscope_capture::control::RUN_VARIABLE;
-use cclscope_capture::{ChunkWriter, EXTENSION, Meta, Process};
-use std::collections::VecDeque;
-use std::fs::{self, File};
+use cclscope_capture::{ChunkWriter, EXTENSION, Meta, Owner, Process, Rings};
+use std::collections::{BTreeMap, VecDeque};
+use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -20,8 +20,10 @@ const MOST_QUEUED_BYTES: usize = 64 << 20;
 const SEGMENTS: u64 = 8;
 
 enum Job {
-    /// A chunk that every later segment needs too.
-    Definitions(Vec<u8>),
+    /// A chunk that later segments need too, with the communicator that it is about.
+    Definitions(Option<u32>, Vec<u8>),
+    /// That communicator is gone.
+    Retire(u32),
     Chunk(Vec<u8>),
     Answer(Sender<()>),
 }
@@ -39,7 +41,9 @@ pub struct Files {
     /// All of a segment's name but its number.
     stem: String,
     capped_notice: Vec<u8>,
-    definitions: Vec<u8>,
+    definitions: BTreeMap<Option<u32>, Vec<u8>>,
+    /// Since the newest segment began. Their last events may still go into the next.
+    retired: Vec<u32>,
     file: Option<File>,
     /// Those that still exist, with their sizes.
     segments: VecDeque<(PathBuf, u64)>,
@@ -59,7 +63,8 @@ pub fn new(process: &Process, stream: u64, chunks: &ChunkWriter) -> (Writer, Fil
         queued_bytes: queued_bytes.clone(),
         stem: format!("{}.{}.{stream:016x}{run}", word(&process.host), process.pid),
         capped_notice: chunks.meta(&[Meta::Capped]),
-        definitions: Vec::new(),
+        definitions: BTreeMap::new(),
+        retired: Vec::new(),
         file: None,
         segments: VecDeque::new(),
         next_number: 0,
@@ -68,13 +73,28 @@ pub fn new(process: &Process, stream: u64, chunks: &ChunkWriter) -> (Writer, Fil
     (Writer { jobs: sender, queued_bytes }, files)
 }
 
+fn comm_of(meta: &Meta) -> Option<u32> {
+    match meta {
+        Meta::Comm(comm) => Some(comm.handle),
+        Meta::Rings(Rings { owner: Owner::Channels { comm } | Owner::Groups { comm, .. }, .. })
+        | Meta::Role { comm, .. } => Some(*comm),
+        Meta::GraphWork(work) => Some(work.call.comm),
+        Meta::Captured(captured) => Some(captured.call.comm),
+        _ => None,
+    }
+}
+
 impl Writer {
+    pub fn retire(&self, comm: u32) {
+        let _ = self.jobs.send(Job::Retire(comm));
+    }
+
     pub fn describe(&self, chunks: &ChunkWriter, meta: Vec<Meta>) {
         let (samples, definitions): (Vec<_>, Vec<_>) =
-            meta.into_iter().partition(|meta| matches!(meta, Meta::Clock(_)));
-        if !definitions.is_empty() {
+            meta.into_iter().partition(|meta| matches!(meta, Meta::Clock(_) | Meta::Step { .. }));
+        for same in definitions.chunk_by(|a, b| comm_of(a) == comm_of(b)) {
             // Twice, so that damage to one chunk can't make the others meaningless.
-            let _ = self.jobs.send(Job::Definitions(chunks.meta(&definitions).repeat(2)));
+            let _ = self.jobs.send(Job::Definitions(comm_of(&same[0]), chunks.meta(same).repeat(2)));
         }
         if !samples.is_empty() {
             self.append(chunks.meta(&samples), false);
@@ -107,7 +127,13 @@ impl Files {
                 Err(RecvTimeoutError::Disconnected) => return,
             };
             let written = match job {
-                Job::Definitions(chunk) => self.write(runtime, &chunk).map(|()| self.definitions.extend(chunk)),
+                Job::Definitions(comm, chunk) => {
+                    self.write(runtime, &chunk).map(|()| self.definitions.entry(comm).or_default().extend(chunk))
+                }
+                Job::Retire(comm) => {
+                    self.retired.push(comm);
+                    continue;
+                }
                 Job::Chunk(chunk) => self
                     .write(runtime, &chunk)
                     .map(|()| _ = self.queued_bytes.fetch_sub(chunk.len(), Ordering::Relaxed)),
@@ -128,16 +154,19 @@ impl Files {
         if self.file.is_none() {
             fs::create_dir_all(folder)?;
             let path = folder.join(format!("{}.{:04}.{EXTENSION}", self.stem, self.next_number));
-            self.file = Some(File::options().append(true).create_new(true).mode(0o600).open(&path)?);
+            let file = self.file.insert(File::options().append(true).create_new(true).mode(0o600).open(&path)?);
+            // Whatever the umask. Some file systems have no modes.
+            let _ = file.set_permissions(Permissions::from_mode(runtime.settings.file_mode));
             self.segments.push_back((path, 0));
             (self.next_number, self.fresh_bytes) = (self.next_number + 1, 0);
-            bytes.extend(&self.definitions);
+            bytes.extend(self.definitions.values().flatten());
+            self.retired.drain(..).for_each(|comm| _ = self.definitions.remove(&Some(comm)));
         }
         let total = |segments: &VecDeque<(PathBuf, u64)>| segments.iter().map(|(_, size)| size).sum::<u64>();
         while self.segments.len() > 1 && total(&self.segments) + (bytes.len() + chunk.len()) as u64 > cap {
             // The user may have moved it away already.
             let _ = self.segments.pop_front().map(|(path, _)| fs::remove_file(path));
-            self.definitions.extend(&self.capped_notice);
+            self.definitions.entry(None).or_default().extend(&self.capped_notice);
             bytes.append(&mut self.capped_notice);
         }
         self.fresh_bytes += chunk.len() as u64;

@@ -190,6 +190,15 @@ impl Job {
         command
     }
 
+    /// One whose PATH has `cclscope` and the Python with PyTorch, and which finds the package in this checkout.
+    pub fn python(&self) -> Command {
+        let (mut command, path) = (self.command(Backend::Host, None), std::env::var("PATH").unwrap());
+        command.env("PATH", format!("{}:{}:{path}", built("").display(), tool("python/bin").display()));
+        command.env("PYTHONPATH", repository("python")).env("PYTHONPYCACHEPREFIX", tool("").join("pycache"));
+        command.env_remove("PYTHONDONTWRITEBYTECODE").envs([("GLOO_SOCKET_IFNAME", "lo"), ("OMP_NUM_THREADS", "1")]);
+        command
+    }
+
     /// A case of tests/programs/probes.cu.
     pub fn probes(&self, backend: Backend, case: &str) -> Command {
         let mut command = self.command(backend, None);

@@ -6,7 +6,6 @@ use crate::report::{Report, assert_near};
 use flate2::write::GzEncoder;
 use serde_json::{Value, json};
 use std::io::Write;
-use std::path::Path;
 
 fn folder(files: &[(&str, &[u8])]) -> Job {
     let job = Job::new();
@@ -14,7 +13,7 @@ fn folder(files: &[(&str, &[u8])]) -> Job {
     job
 }
 
-fn gzip(bytes: &[u8]) -> Vec<u8> {
+pub fn gzip(bytes: &[u8]) -> Vec<u8> {
     let mut out = GzEncoder::new(Vec::new(), flate2::Compression::fast());
     out.write_all(bytes).unwrap();
     out.finish().unwrap()
@@ -149,7 +148,7 @@ fn an_input_is_never_overwritten() {
 }
 
 /// `calls` has each one's group, number and whether it is complete. The groups are pairs of neighbours, by their name.
-fn dump(calls: &[(&str, u64, bool)]) -> Value {
+pub fn dump(calls: &[(&str, u64, bool)]) -> Value {
     let entry = |&(group, seq, is_done): &(&str, u64, bool)| {
         json!({
             "process_group": [group, "default_pg"], "collective_seq_id": seq, "profiling_name": "nccl:all_reduce",
@@ -195,8 +194,7 @@ fn nothing_in_a_pickle_is_run() {
     assert_eq!(job.files().len(), 1);
 }
 
-#[test]
-fn an_inspectors_durations_give_bandwidths_and_a_straggler() {
+pub fn inspector_logs() -> Job {
     let job = Job::new();
     for rank in 0..4 {
         let record = |sn: u64| {
@@ -209,6 +207,12 @@ fn an_inspectors_durations_give_bandwidths_and_a_straggler() {
         };
         job.put(&format!("node{rank}-pid7.log"), (0..10).map(record).collect::<String>());
     }
+    job
+}
+
+#[test]
+fn an_inspectors_durations_give_bandwidths_and_a_straggler() {
+    let job = inspector_logs();
     let report = job.report();
     let row = &report["collectives"][9];
     assert_eq!(
@@ -219,15 +223,20 @@ fn an_inspectors_durations_give_bandwidths_and_a_straggler() {
     assert_eq!(job.timeline().slices.len(), 40);
 }
 
-#[test]
-fn a_tt_metal_profile_reads_also_as_a_spreadsheet_saves_it() {
+/// With bars between the cells.
+pub fn tt_metal_profile() -> String {
     let header = "OP CODE|DEVICE ID|ATTRIBUTES|HOST DURATION [ns]|OP TO OP LATENCY [ns]|DEVICE KERNEL DURATION [ns]|OUTPUT_0_W|OUTPUT_0_Z|OUTPUT_0_Y|OUTPUT_0_X|OUTPUT_0_DATATYPE";
     let row = |device| {
         format!(
             "Matmul|{device}||900|0|5000|1|1|32|32|BFLOAT16\nAllGatherAsync|{device}|\"{{'num_links': '2'; 'ring_size': '2'; 'topology': 'Topology::Ring'}}\"|700|1500|20000|1|1|1000|100|BFLOAT16\n"
         )
     };
-    let plain = format!("{header}\n{}{}", row(0), row(1));
+    format!("{header}\n{}{}", row(0), row(1))
+}
+
+#[test]
+fn a_tt_metal_profile_reads_also_as_a_spreadsheet_saves_it() {
+    let plain = tt_metal_profile();
     let saved = format!("\u{feff}My run\n\n{}|||\nTotal|||||50000\n", plain.replace("20000", "20.000"))
         .replace('|', ";")
         .replace('\n', "\r\n");
@@ -311,34 +320,5 @@ fn a_capture_merged_with_its_pytorch_trace_has_each_collective_once() {
         );
         assert_eq!((drawn.of("collective").len(), drawn.of("kernel").len()), (timeline.of("collective").len(), 20));
         drawn.assert_opens();
-    }
-}
-
-#[test]
-fn a_damaged_file_never_makes_it_panic() {
-    let mut made_up = crate::made_up::three_dimensions([1, 2, 2], 1, |_, _| MS);
-    let job = made_up.traces();
-    let text = made_up.trace(1, &|_, time| time).to_string();
-    for round in 0..60 {
-        let mut damaged = text.clone();
-        for _ in 0..20 {
-            let at = made_up.below(damaged.len() as i64) as usize;
-            if let Some(found) = damaged[at..]
-                .find("\":")
-                .map(|found| at + found + 2)
-                .filter(|&found| damaged.as_bytes()[found].is_ascii_digit())
-            {
-                let end = found + damaged[found..].find([',', '}']).unwrap();
-                damaged.replace_range(
-                    found..end,
-                    ["0", "-1", "1e15", "4294967295", "18446744073709551615", "null"][round % 6],
-                );
-            }
-        }
-        job.put("1.pt.trace.json", damaged);
-        for arguments in [["report", "r.html"], ["trace", "t.json"], ["export", "e"]] {
-            let ran = run(cclscope([Path::new(arguments[0]), &job.capture()]).arg("-o").arg(job.path(arguments[1])));
-            assert!(matches!(ran.code, Some(0 | 1)), "{}", ran.stderr);
-        }
     }
 }

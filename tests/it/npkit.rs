@@ -6,7 +6,7 @@ use crate::timeline::Timeline;
 const EPOCH: u64 = 1_790_000_000_000_000_123;
 
 /// Each has an id, a size, the reserved field and a time.
-fn records(all: &[(u8, u32, u32, u64)]) -> Vec<u8> {
+pub fn records(all: &[(u8, u32, u32, u64)]) -> Vec<u8> {
     let word = |&(id, size, reserved, time): &(u8, u32, u32, u64)| {
         u128::from(id) | u128::from(size) << 8 | u128::from(reserved) << 40 | u128::from(time) << 64
     };
@@ -14,7 +14,7 @@ fn records(all: &[(u8, u32, u32, u64)]) -> Vec<u8> {
 }
 
 /// One rank, whose first buffer has these ids and times in ticks, and whose last is empty.
-fn dump(buffers: u32, kilohertz: &str, sync: &[u8], events: &[(u8, u64)]) -> Job {
+pub fn dump(buffers: u32, kilohertz: &str, sync: &[u8], events: &[(u8, u64)]) -> Job {
     let job = Job::new();
     let sync = sync.iter().zip([EPOCH, 5000]).map(|(&id, time)| (id, 0, 0, time));
     let all: Vec<_> = sync.chain(events.iter().map(|&(id, ticks)| (id, 4000, 0, 5000 + ticks))).collect();

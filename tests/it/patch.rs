@@ -1,7 +1,7 @@
 //! `cclscope patch`. The project holds none of NCCL's source, so the tree here is made from the rules themselves; the
 //! engine's own tests are in src/patch. The last test takes real trees.
 
-use crate::harness::{Job, Ran, by_hand, cclscope, repository, run, succeed};
+use crate::harness::{Job, Ran, by_hand, cclscope, limit_files, repository, run, succeed};
 use std::collections::BTreeMap;
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -22,7 +22,7 @@ impl Scope {
     }
 }
 
-fn make_tree(line_break: &str) -> Job {
+pub fn make_tree(line_break: &str) -> Job {
     let rules: serde_json::Value =
         toml::from_str(&fs::read_to_string(repository("nccl-patches/nccl/rules.toml")).unwrap()).unwrap();
     let mut files: BTreeMap<String, Scope> = BTreeMap::new();
@@ -49,7 +49,8 @@ fn make_tree(line_break: &str) -> Job {
             if names.len() == count && (anchor.is_none() || scope.inner.contains_key(&names[1 % count])) {
                 names.iter().for_each(|name| _ = scope.inner.entry(name.clone()).or_default());
             }
-            scope = scope.inner.entry(names[0].clone()).or_default();
+            let known = names.iter().find(|&name| scope.inner.contains_key(name));
+            scope = scope.inner.entry(known.unwrap_or(&names[0]).clone()).or_default();
         }
         scope.anchors.extend(anchor.map(|anchor| {
             (anchor.to_owned() + &")".repeat(anchor.matches('(').count() - anchor.matches(')').count()), count)
@@ -138,6 +139,32 @@ fn reverting_keeps_what_the_user_edited_meanwhile() {
     fs::write(&file, [&edit[..], &fs::read(&file).unwrap()].concat()).unwrap();
     patch(&tree.path(""), &["--revert"]);
     assert_eq!(fs::read(&file).unwrap(), [&edit[..], &stock].concat());
+}
+
+#[test]
+fn a_patch_that_is_interrupted_leaves_every_file_whole_and_can_be_finished() {
+    let (tree, whole) = (make_tree("\n"), make_tree("\n"));
+    let contents = |tree: &Job| {
+        BTreeMap::from_iter(
+            snapshot(&tree.path(""))
+                .into_iter()
+                .map(|(path, file)| (path.strip_prefix(tree.path("")).unwrap().to_owned(), file.1)),
+        )
+    };
+    let stock = contents(&tree);
+    assert_says(patch(&whole.path(""), &[]), 0, "Patched ");
+    let patched = contents(&whole);
+    // The system ends it at the first file that is larger.
+    for limit in [0, 2000, 6000] {
+        assert_ne!(run(limit_files(&mut cclscope([Path::new("patch"), &tree.path("")]), limit)).code, Some(0));
+        assert!(
+            contents(&tree).iter().all(|(path, bytes)| stock.get(path) == Some(bytes) || path.ends_with("cclscope"))
+        );
+    }
+    // As if it were killed while it moved the files into their places.
+    fs::write(tree.path("src/proxy.cc"), &patched[Path::new("src/proxy.cc")]).unwrap();
+    assert_says(patch(&tree.path(""), &[]), 0, "Patched ");
+    assert!(contents(&tree) == patched);
 }
 
 #[test]

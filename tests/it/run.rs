@@ -39,10 +39,7 @@ fn it_says_which_library_the_job_used_and_what_this_run_captured() {
             library.starts_with("cclscope: the job used NCCL 2.14.3 (/")
                 && library.ends_with("through the interposers.")
         );
-        assert!(
-            captured.starts_with("cclscope: captured on 2 ranks: 20 calls, 20 operations with GPU times ("),
-            "{captured}"
-        );
+        assert!(captured.starts_with("cclscope: captured on 2 ranks: 20 calls, 20 timed operations ("), "{captured}");
         assert_eq!(ran.stdout, "");
     }
     let timeline = job.timeline();

@@ -127,6 +127,17 @@ fn the_size_cap_keeps_the_newest_events() {
 }
 
 #[test]
+fn communicators_that_are_gone_do_not_fill_the_size_cap() {
+    let job = Job::new();
+    succeed(
+        job.probes(Backend::Host, "brief-comms 3000").env("CCLSCOPE_MAX_MB", "1").env("CCLSCOPE_EVENTS", "collective"),
+    );
+    assert!(job.files().iter().map(|file| fs::metadata(file).unwrap().len()).sum::<u64>() <= 1 << 20);
+    let timeline = job.timeline();
+    assert!((100..3000).contains(&timeline.of("collective").len()) && timeline.lost() == 0);
+}
+
+#[test]
 fn a_missing_driver_or_runtime_gets_one_warning() {
     let job = Job::new();
     // A machine that has the driver is told that it has no GPU.

@@ -7,7 +7,7 @@ use std::process::Command;
 #[test]
 fn the_demo_runs_on_a_gpu_if_there_is_one() {
     for (gpus, device) in
-        [("4", "GPU 3: cclscope virtual GPU"), ("1", "GPU 0: cclscope virtual GPU"), ("0", "host back end")]
+        [("4", "GPU 3: cclscope virtual GPU"), ("1", "GPU 0: cclscope virtual GPU"), ("0", "CPU threads, no GPU")]
     {
         let job = Job::new();
         // Twice into one folder: the second run stands alone.
@@ -144,7 +144,7 @@ fn the_check_for_real_gpus_works_on_the_virtual_one() {
         "ns for each event",
         "NCCL on 2 ranks: every element right",
         "every call timed",
-        "5 passed, 0 failed, 2 skipped",
+        "5 passed, 0 failed, 3 skipped",
     ] {
         assert!(said.contains(words), "{said}");
     }
@@ -154,5 +154,5 @@ fn the_check_for_real_gpus_works_on_the_virtual_one() {
 fn the_check_for_real_gpus_measures_an_instrumented_nccl() {
     let Some(nccl) = by_hand("CCLSCOPE_TEST_NCCL") else { return };
     let said = gpu_check(&["--nccl".as_ref(), nccl.as_ref(), "--stock".as_ref(), nccl.as_ref()]);
-    assert!(said.contains("probes off") && said.contains("6 passed, 0 failed, 1 skipped"), "{said}");
+    assert!(said.contains("probes off") && said.contains("6 passed, 0 failed, 2 skipped"), "{said}");
 }

@@ -55,7 +55,11 @@ KERNEL work(cclscope_channel* home, uint64_t word) {
 // A communicator with one channel, as a library would make it.
 struct Comm {
   uint32_t handle;
+#ifdef __CUDACC__
   cclscope_channel* channel = static_cast<cclscope_channel*>(allocate(sizeof(cclscope_channel)));
+#else
+  cclscope_channel channel[1];
+#endif
 
   explicit Comm(uint64_t id) {
     cclscope_channel filled = {};
@@ -159,6 +163,21 @@ int main(int count, char** arguments) {
   } else if (name == "many-calls") {
     Comm comm(1);
     for (long call = 0; call < number; call++) comm.all_reduce();
+  } else if (name == "crowd") {
+    std::thread threads[4];
+    for (std::thread& thread : threads) thread = std::thread([&] {
+      for (long round = 0; round < number; round += 500) {
+        Comm comm(uint64_t(&thread) + round);
+        for (int call = 0; call < 500; call++) {
+          CCLSCOPE_HOST_SPAN("step");
+          comm.all_reduce();
+          usleep(1000);
+        }
+      }
+    });
+    for (std::thread& thread : threads) thread.join();
+  } else if (name == "brief-comms") {
+    for (long comm = 0; comm < number; comm++) Comm(comm + 1).all_reduce(), usleep(300);
   } else if (name == "many-comms") {
     long before = 0;
     for (long comm = 0; comm < number; comm++) {

@@ -4,7 +4,7 @@ use super::replay::Found;
 use super::{Dump, Part};
 use crate::model::collect::Depth;
 use crate::model::drawing::Drawing;
-use crate::model::job::{Entry, Job, Series, Source, State};
+use crate::model::job::{Entry, Job, Kind, Series, Source};
 use crate::model::{Category, Cut, LaneKind, Span};
 use cclscope_capture::{Op, abi};
 use rustc_hash::FxHashMap;
@@ -59,20 +59,16 @@ impl Dump {
                     let index = *entries.entry((rank, name, bytes, nth)).or_insert_with(|| {
                         let bytes = Some(u64::from(bytes) * if op.counts_per_rank() { size.into() } else { 1 });
                         let series = Series { comm, ..Series::default() };
-                        job.entries.push(Entry {
+                        job.entries.push(Entry::new(
                             rank,
-                            series,
-                            op,
-                            bytes,
-                            algorithm: Some(algorithm),
-                            state: State::Done,
-                            ..Entry::default()
-                        });
+                            None,
+                            Kind { series, op, bytes, algorithm: Some(algorithm), ..Kind::default() },
+                        ));
                         job.entries.len() - 1
                     });
                     let entry = &mut job.entries[index];
                     entry.gpu = Some(entry.gpu.map_or((start, end), |known| (known.0.min(start), known.1.max(end))));
-                    entry.end_is_lower_bound |= is_cut;
+                    entry.end_is_unsure |= is_cut;
                 }
                 (_, Category::Wait | Category::Copy) if depth == Depth::Everything && !is_cut => {
                     phases.entry((rank, name, buffer)).or_default().push(end - start)
@@ -127,7 +123,15 @@ impl Dump {
             drawing.own(
                 rows[found.row],
                 found.interval,
-                Span { name, category, bytes, reserved, cut: found.is_cut.then_some(Cut::Lost), ..Span::default() },
+                Span {
+                    name,
+                    category,
+                    bytes,
+                    reserved,
+                    starts_with_outer: found.starts_with_outer,
+                    cut: found.is_cut.then_some(Cut::Lost),
+                    ..Span::default()
+                },
             )
         };
         self.replay(&mut draw).map(drop)

@@ -103,6 +103,10 @@ fn unpack(path: &Path, job: &mut Job) -> Result<Vec<Content>> {
     let mut read = || -> std::io::Result<()> {
         for entry in tar::Archive::new(&text.bytes[..]).entries()? {
             let (mut entry, mut bytes) = (entry?, Vec::new());
+            // A sparse one may be of any size.
+            if !entry.header().entry_type().is_file() {
+                continue;
+            }
             entry.read_to_end(&mut bytes)?;
             contents.push(Content {
                 path: path.join(entry.path()?.strip_prefix("/").unwrap_or(&entry.path()?)),

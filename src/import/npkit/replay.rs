@@ -21,6 +21,7 @@ pub struct Found {
     pub bytes: u32,
     pub reserved: u32,
     pub is_cut: bool,
+    pub starts_with_outer: bool,
     /// A time sync may set a buffer's time back, over spans that are drawn already. Those in one row nest.
     pub row: usize,
 }
@@ -74,6 +75,8 @@ struct Buffer<'a, 'e> {
     clocks: &'a RankDump,
     part: Part,
     faults: Faults,
+    /// That of the innermost span that is open.
+    outer_start: Option<i64>,
     emit: &'a mut Emit<'e>,
 }
 
@@ -97,6 +100,7 @@ impl Buffer<'_, '_> {
             bytes,
             reserved,
             is_cut,
+            starts_with_outer: self.outer_start == Some(start),
             row,
         })
     }
@@ -136,6 +140,7 @@ impl Buffer<'_, '_> {
             let meaning = names.ids[usize::from(record.id)];
             if let Some(depth) = meaning.ends.and_then(|name| open.iter().rposition(|span| span.0 == name)) {
                 while let Some((name, entry)) = open.pop() {
+                    self.outer_start = open.last().map(|outer| outer.1.0);
                     self.span(Ok(name), entry, (time, (open.len() == depth).then_some(record)), row)?;
                     if open.len() == depth {
                         break;
@@ -144,15 +149,23 @@ impl Buffer<'_, '_> {
             } else if let Some(name) = meaning.begins {
                 // No event holds one of its own kind, so that one's exit is missing.
                 let depth = open.iter().position(|span| span.0 == name).unwrap_or(open.len());
-                open.drain(depth..)
-                    .rev()
-                    .try_for_each(|(name, entry)| self.span(Ok(name), entry, (time, None), row))?;
+                self.cut(&mut open, depth, time, row)?;
                 open.push((name, (time, record)));
             } else {
+                self.outer_start = open.last().map(|outer| outer.1.0);
                 self.other(record, time, row)?;
             }
         }
-        open.into_iter().rev().try_for_each(|(name, entry)| self.span(Ok(name), entry, (rows[row], None), row))
+        self.cut(&mut open, 0, rows[row], row)
+    }
+
+    /// Ends the open spans from `depth` inwards, whose exits are missing.
+    fn cut(&mut self, open: &mut Vec<(u16, (i64, Record))>, depth: usize, time: i64, row: usize) -> io::Result<()> {
+        while let Some((name, entry)) = (open.len() > depth).then(|| open.pop()).flatten() {
+            self.outer_start = open.last().map(|outer| outer.1.0);
+            self.span(Ok(name), entry, (time, None), row)?;
+        }
+        Ok(())
     }
 
     /// Several transfers are under way at once, each with its slot.
@@ -202,7 +215,8 @@ impl Dump {
         for (&rank, clocks) in &self.ranks {
             let fallback = self.anchor(clocks).unwrap_or((any, None));
             for (part, content) in clocks.buffers() {
-                let mut buffer = Buffer { dump: self, rank, clocks, part, faults: Faults::default(), emit };
+                let mut buffer =
+                    Buffer { dump: self, rank, clocks, part, faults: Faults::default(), outer_start: None, emit };
                 let capacity = if let Part::Gpu(_) = part {
                     buffer.gpu(content, fallback).map(|()| GPU_CAPACITY)
                 } else {

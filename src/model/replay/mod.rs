@@ -4,23 +4,32 @@ mod execution;
 mod lanes;
 mod net;
 mod proxy;
+mod scopes;
 mod stack;
+mod steps;
 mod stock;
+mod streams;
 mod works;
 
 use super::clock::DeviceClock;
 use super::numbering::Numbering;
 use super::process::Process;
 use super::ranks::Ranks;
-use super::{Category, Cut, Join, Lane, LaneId, LaneKind, Method, Operation, Rank, Sink, Span, Time};
-use cclscope_capture::stock::{ChannelEdge, Function, StockEvent};
-use cclscope_capture::{Batch, Call, Detail, HostEvent, HostNanos, Owner, Records, abi};
+use super::{
+    Category, Cut, Evidence, Join, Lane, LaneId, LaneKind, Method, Operation, Rank, Sink, Span, Tags, Time, TimedBy,
+};
+use cclscope_capture::read::Chunk;
+use cclscope_capture::stock::{ChannelEdge, Function, StockEvent, Task};
+use cclscope_capture::{Batch, Call, Detail, End, HostEvent, HostNanos, Owner, Records, abi};
+use lanes::CommLanes;
 use net::{Level, Net};
 use proxy::Proxy;
 use rustc_hash::FxHashMap;
+use scopes::Scopes;
 use stack::Stack;
 use std::collections::BTreeMap;
 use stock::{Moment, Stock};
+use streams::Streams;
 use works::Works;
 
 #[derive(Default)]
@@ -44,11 +53,12 @@ pub struct Output<'s> {
     pub sink: &'s mut dyn Sink,
     pub tally: Tally,
     lanes: usize,
+    scopes: Scopes,
 }
 
 impl<'s> Output<'s> {
     pub fn new(sink: &'s mut dyn Sink) -> Output<'s> {
-        Output { sink, tally: Tally::default(), lanes: 0 }
+        Output { sink, tally: Tally::default(), lanes: 0, scopes: Scopes::default() }
     }
 
     fn lane(&mut self, rank: Rank, name: String, kind: LaneKind) -> LaneId {
@@ -60,7 +70,11 @@ impl<'s> Output<'s> {
     fn span(&mut self, lane: LaneId, span: &Span) {
         self.tally.spans += 1;
         self.tally.unfinished += u64::from(span.cut == Some(Cut::Unfinished));
-        self.sink.span(lane, span);
+        let whole = span.operation.filter(|_| matches!(span.category, Category::Call | Category::Collective));
+        match whole.and_then(|operation| self.scopes.get(operation)) {
+            None => self.sink.span(lane, span),
+            within => self.sink.span(lane, &Span { within, ..span.clone() }),
+        }
     }
 
     fn note_clock_error(&mut self, rank: Rank, error: Option<f64>) {
@@ -103,7 +117,12 @@ impl<'a> Context<'a> {
 
     /// How a communicator's lanes begin.
     fn comm_name(&self, handle: u32) -> String {
-        self.process.comms.get(&handle).map_or_else(|| "unknown comm".to_owned(), |comm| self.ranks.comm_name(comm.id))
+        let name = self
+            .process
+            .comms
+            .get(&handle)
+            .map_or_else(|| "unknown comm".to_owned(), |comm| self.ranks.comm_name(comm.id));
+        self.process.role(handle).into_iter().fold(name, |name, role| format!("{name} {role}"))
     }
 
     /// All that a call says about the spans that are part of it.
@@ -135,7 +154,8 @@ impl<'a> Context<'a> {
 
 pub struct Replay<'a> {
     context: Context<'a>,
-    next_chunk: usize,
+    /// Those that are yet to be replayed.
+    chunks: &'a [Chunk],
     /// The events that the chunks so far account for, and when the last of them was drained.
     events: u64,
     drained_until: Time,
@@ -146,6 +166,14 @@ pub struct Replay<'a> {
     stock: Stock<'a>,
     proxy: Proxy<'a>,
     net: Net<'a>,
+    streams: Streams<'a>,
+    /// For libraries without kernels.
+    hosted: CommLanes,
+    /// The spans of another thread that a thread's next call is in.
+    borrowed: FxHashMap<u32, Vec<u32>>,
+    /// When the last span or call began, and when a thread was last heard of.
+    last_begin: Time,
+    last_event: Time,
     gaps: Option<LaneId>,
 }
 
@@ -156,17 +184,19 @@ impl<'a> Replay<'a> {
         ranks: &'a Ranks,
         numbering: &'a Numbering,
         offset: i64,
+        chunks: &'a [Chunk],
     ) -> Replay<'a> {
         let process = &processes[index];
         let context = Context { index, process, processes, ranks, numbering, offset };
         let clock = |(&id, device)| {
             (id, DeviceClock::new(device, process.samples.iter().copied().filter(|sample| sample.device == id)))
         };
-        // What the size cap deleted was given up, not lost.
-        let first = process.chunks.first().filter(|_| process.capped).map(|chunk| chunk.header);
+        // What the size cap deleted was given up, not lost, and so was what is not selected.
+        let is_partial = process.capped || !std::ptr::eq(chunks.as_ptr(), process.chunks.as_ptr());
+        let first = chunks.first().filter(|_| is_partial).map(|chunk| chunk.header);
         Replay {
             context,
-            next_chunk: 0,
+            chunks,
             events: first.map_or(0, |header| header.events_before),
             drained_until: context.time(first.map_or(process.info.started, |header| header.from)),
             clocks: process.devices.iter().map(clock).collect(),
@@ -176,22 +206,28 @@ impl<'a> Replay<'a> {
             stock: Stock::new(context),
             proxy: Proxy::new(context),
             net: Net::new(context),
+            streams: Streams::default(),
+            hosted: CommLanes::default(),
+            borrowed: FxHashMap::default(),
+            last_begin: Time(0),
+            last_event: Time(0),
             gaps: None,
         }
     }
 
     pub fn next_time(&self) -> Option<Time> {
-        self.context.process.chunks.get(self.next_chunk).map(|chunk| self.context.time(chunk.header.to))
+        self.chunks.first().map(|chunk| self.context.time(chunk.header.to))
     }
 
     /// Replays the next chunk, and returns its size.
     pub fn step(&mut self, output: &mut Output) -> u64 {
-        let chunk = &self.context.process.chunks[self.next_chunk];
+        let Some(chunk) = self.chunks.split_off_first() else { return 0 };
         let (header, now) = (chunk.header, self.context.time(chunk.header.to));
-        self.next_chunk += 1;
         self.gap(header.events_before.saturating_sub(self.events), self.context.time(header.from), output);
-        match chunk
-            .payload()
+        let payload = chunk.payload();
+        match payload
+            .as_deref()
+            .map_err(String::clone)
             .and_then(|payload| Batch::all(payload).collect::<Result<Vec<_>, _>>().map_err(|_| chunk.damage()))
         {
             Ok(batches) => batches.into_iter().for_each(|batch| match batch {
@@ -225,6 +261,7 @@ impl<'a> Replay<'a> {
         let mut rings: Vec<_> = self.rings.iter_mut().collect();
         rings.sort_by_key(|(id, _)| **id);
         rings.into_iter().chain(&mut self.threads).for_each(|(_, stack)| stack.cut(cut, until, output));
+        self.streams.cut(cut, until, output);
         self.works.cut_channels(cut, until, output);
         self.threads.keys().for_each(|&thread| self.stock.end_call(thread, None, until));
         self.stock.cut(cut, until, [true, true]);
@@ -233,9 +270,15 @@ impl<'a> Replay<'a> {
     }
 
     pub fn finish(mut self, output: &mut Output) {
-        self.cut_everything(Cut::Unfinished, output);
+        let is_at_end = self.drained_until >= self.context.time(self.context.process.last_alive());
+        let (never_started, bypassed) = (output.tally.never_started, output.tally.bypassed);
+        self.cut_everything(if is_at_end { Cut::Unfinished } else { Cut::Lost }, output);
         self.works.finish(self.drained_until, output);
         self.stock.finish(output);
+        if !is_at_end {
+            (output.tally.never_started, output.tally.bypassed) = (never_started, bypassed);
+        }
+        steps::draw(self.context, self.last_begin, self.last_event, output);
     }
 
     fn host(&mut self, thread: u32, events: Vec<(i64, HostEvent)>, output: &mut Output) {
@@ -252,6 +295,22 @@ impl<'a> Replay<'a> {
                     kind: LaneKind::Thread,
                 })
             });
+            self.last_event = self.last_event.max(time);
+            if matches!(
+                event,
+                HostEvent::SpanBegin { .. } | HostEvent::CallBegin(_) | HostEvent::Stock(StockEvent::Task(_))
+            ) {
+                self.last_begin = self.last_begin.max(time);
+            }
+            if let HostEvent::CallBegin(call)
+            | HostEvent::Stock(StockEvent::Task(Task { call, stands_for_call: true, replay: None, .. })) = &event
+            {
+                let borrowed = self.borrowed.remove(&thread).into_iter().flatten().map(|key| context.process.name(key));
+                let mut names = borrowed.chain(stack.scope()).peekable();
+                if names.peek().is_some() {
+                    output.scopes.add(context.span_of(call, None, None).operation, names);
+                }
+            }
             match event {
                 HostEvent::Lost(count) => {
                     stack.lose(count, time, output);
@@ -271,7 +330,30 @@ impl<'a> Replay<'a> {
                 HostEvent::Stock(event) => self.stock_event(thread, HostNanos(host_time), event, output),
                 HostEvent::Work(work) => self.works.plan(work, time),
                 HostEvent::Transfer(transfer) => self.net.transfer(Level::Step, &transfer, time, output),
-                HostEvent::SpanBegin { name } => stack.begin_user(time, context.process.name(name)),
+                HostEvent::SpanBegin { name } => {
+                    let (name, step) = (context.process.name(name), context.process.step_at(HostNanos(host_time)));
+                    stack.begin(time, Span { name, step, ..Span::default() });
+                }
+                // They go into JSON as they are.
+                HostEvent::Tags(tags) if serde_json::from_str::<Tags>(&tags).is_ok() => stack.tag(tags),
+                HostEvent::Tags(_) => {}
+                HostEvent::OnStream { tag, stream } => {
+                    stack.innermost().into_iter().for_each(|span| self.streams.launch(tag, (thread, stream), span))
+                }
+                HostEvent::Within(names) => _ = self.borrowed.insert(thread, names),
+                HostEvent::Done { call, started, end } => {
+                    let (span, lane) =
+                        (context.span_of(&call, None, None), self.hosted.comm(context, call.comm, output));
+                    let (start, join) = (context.time(started).min(time), context.join(&call, &span));
+                    let evidence = Evidence {
+                        timed_by: Some(TimedBy::Host),
+                        end_is_upper_bound: end == End::ByNow,
+                        end_is_lower_bound: end == End::Unknown,
+                        ..span.evidence
+                    };
+                    let end = if end == End::Unknown { Time(start.0 + 1) } else { time };
+                    output.span(lane, &Span { category: Category::Collective, start, end, join, evidence, ..span });
+                }
                 HostEvent::SpanEnd { bytes } => stack.end_user(time, bytes, output),
                 HostEvent::Mark { name } => stack.mark(time, context.process.name(name), output),
             }
@@ -303,7 +385,10 @@ impl<'a> Replay<'a> {
                 }
             }
             StockEvent::Stamped(stamped) => self.stock.stamped(stamped, time),
-            StockEvent::StampDropped(tag) => self.stock.drop_stamp(tag),
+            StockEvent::StampDropped(tag) => {
+                self.streams.abandon(tag, output);
+                self.stock.drop_stamp(tag);
+            }
             StockEvent::Task(task) => self.stock.task(task, task.stands_for_call.then(|| stack.lane(output)), time),
             StockEvent::Channel(edge) => {
                 let moment = self.moment(edge, heard, output);
@@ -380,11 +465,15 @@ impl<'a> Replay<'a> {
         if rings.owner == Owner::Stamps {
             if lost > 0 {
                 self.stock.cut(Cut::Lost, Time(0), [true, false]);
+                self.streams.cut(Cut::Lost, Time(0), output);
             }
             for record in records {
                 let time = time_of(record.time);
                 stack.advance(time);
                 self.stock.record(id, time, record);
+                if record.code != abi::CCLSCOPE_CODE_WORK_REPLAY {
+                    self.streams.record(context, rank, time, record, output);
+                }
             }
             return;
         }

@@ -12,6 +12,8 @@ pub struct Stack<'a> {
     lane: Result<LaneId, Lane>,
     /// Outermost first, each with the key of the primitive that it is, or is in.
     open: Vec<(Span<'a>, u32)>,
+    /// Those of the open spans that have any, with their depths.
+    tags: Vec<(usize, String)>,
     latest: Option<Time>,
     group: Group,
 }
@@ -30,7 +32,7 @@ const BOTH_WAYS: u32 = abi::CCLSCOPE_NAME_RECEIVES | abi::CCLSCOPE_NAME_SENDS;
 
 impl<'a> Stack<'a> {
     pub fn new(lane: Lane) -> Stack<'a> {
-        Stack { lane: Err(lane), open: Vec::new(), latest: None, group: Group::default() }
+        Stack { lane: Err(lane), open: Vec::new(), tags: Vec::new(), latest: None, group: Group::default() }
     }
 
     pub fn lane(&mut self, output: &mut Output) -> LaneId {
@@ -61,7 +63,10 @@ impl<'a> Stack<'a> {
             let Some((span, key)) = self.open.pop() else { break };
             let recv_peers = if key & abi::CCLSCOPE_NAME_RECEIVES != 0 { &self.group.recv_peers[..] } else { &[] };
             let send_peers = if key & abi::CCLSCOPE_NAME_SENDS != 0 { &self.group.send_peers[..] } else { &[] };
-            output.span(lane, &Span { end, cut, recv_peers, send_peers, ..span });
+            let tags = self.tags.pop_if(|(depth, _)| *depth >= self.open.len());
+            let starts_with_outer = self.open.last().is_some_and(|(outer, _)| outer.start == span.start);
+            let tags = tags.as_ref().map(|(_, tags)| tags.as_str());
+            output.span(lane, &Span { end, cut, recv_peers, send_peers, tags, starts_with_outer, ..span });
         }
     }
 
@@ -102,6 +107,25 @@ impl<'a> Stack<'a> {
 
     pub fn begin_user(&mut self, time: Time, name: &'a str) {
         self.begin(time, Span { name, category: Category::User, ..Span::default() });
+    }
+
+    /// For the innermost span.
+    pub fn tag(&mut self, tags: String) {
+        if let Some(depth) = self.open.len().checked_sub(1) {
+            self.tags.pop_if(|(known, _)| *known == depth);
+            self.tags.push((depth, tags));
+        }
+    }
+
+    /// With its tags.
+    pub fn innermost(&self) -> Option<(Span<'a>, Option<String>)> {
+        let tags = self.tags.last().filter(|(depth, _)| depth + 1 == self.open.len());
+        self.open.last().map(|(span, _)| (span.clone(), tags.map(|(_, tags)| tags.clone())))
+    }
+
+    /// The names of the user's open spans.
+    pub fn scope(&self) -> impl Iterator<Item = &'a str> {
+        self.open.iter().filter(|(span, _)| span.category == Category::User).map(|(span, _)| span.name)
     }
 
     pub fn end_user(&mut self, time: Time, bytes: u64, output: &mut Output) {

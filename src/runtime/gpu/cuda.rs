@@ -29,7 +29,8 @@ pub struct Cuda {
     stamp: Result<usize>,
 }
 
-pub fn current(wanted: Option<u32>) -> Result<Current> {
+/// The calling thread's, or null.
+pub fn context() -> Result<sys::CUcontext> {
     static HAS_DRIVER: AtomicBool = AtomicBool::new(false);
     // cudarc panics if it has no driver to call.
     // SAFETY: loading the driver is what any CUDA program does.
@@ -38,8 +39,12 @@ pub fn current(wanted: Option<u32>) -> Result<Current> {
     }
     HAS_DRIVER.store(true, Ordering::Relaxed);
     call!(cuInit(0))?;
-    let (mut context, mut ordinal) = (null_mut(), 0);
-    call!(cuCtxGetCurrent(&mut context))?;
+    let mut context = null_mut();
+    call!(cuCtxGetCurrent(&mut context)).map(|()| context)
+}
+
+pub fn current(wanted: Option<u32>) -> Result<Current> {
+    let (mut context, mut ordinal) = (context()?, 0);
     if !context.is_null() {
         call!(cuCtxGetDevice(&mut ordinal))?;
     }

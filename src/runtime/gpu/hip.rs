@@ -33,6 +33,16 @@ fn symbol(name: &CStr, known: &AtomicUsize) -> Result<usize> {
     Ok(known.load(Ordering::Relaxed))
 }
 
+/// We share the thread's last error with the job, which must not find ours there.
+fn failure(function: &CStr, status: i32) -> String {
+    static KNOWN: AtomicUsize = AtomicUsize::new(0);
+    if let Ok(take_error) = symbol(c"hipGetLastError", &KNOWN) {
+        // SAFETY: that is its type.
+        unsafe { std::mem::transmute::<usize, unsafe extern "C" fn() -> i32>(take_error)() };
+    }
+    format!("{} failed with HIP error {status}", function.to_string_lossy())
+}
+
 /// Calls HIP. Every use gives the types of hip_runtime_api.h, live handles, and pointers to enough memory.
 macro_rules! call {
     ($function:literal($($argument:expr => $type:ty),*)) => {
@@ -40,7 +50,7 @@ macro_rules! call {
             // SAFETY: as above.
             match unsafe { std::mem::transmute::<usize, unsafe extern "C" fn($($type),*) -> i32>(function)($($argument),*) } {
                 0 => Ok(()),
-                status => Err(format!("{} failed with HIP error {status}", $function.to_string_lossy())),
+                status => Err(failure($function, status)),
             }
         })
     };
@@ -94,12 +104,7 @@ impl Hip {
         inside(ordinal, || {
             let mut stream = 0;
             call!(c"hipStreamCreateWithFlags"(&mut stream => *mut usize, STREAM_NON_BLOCKING => u32))?;
-            let kernels = load_kernels();
-            if kernels.is_err() {
-                // We share the thread's last error with the job, which must not find ours there.
-                let _ = call!(c"hipGetLastError"());
-            }
-            Ok(Hip { ordinal, stream, kernels })
+            Ok(Hip { ordinal, stream, kernels: load_kernels() })
         })
     }
 

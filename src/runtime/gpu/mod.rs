@@ -76,6 +76,11 @@ impl Current {
         }
     }
 
+    /// The calling thread has yet to use a GPU, so that `get` would make a context on the first.
+    pub fn is_undecided(backend: Backend) -> bool {
+        backend == Backend::Cuda && cuda::context().is_ok_and(|context| context.is_null())
+    }
+
     /// One that no driver is called for.
     pub fn absent(backend: Backend, ordinal: u32) -> Current {
         Current { backend, ordinal, context: 0, incarnation: 0, has_driver: false }

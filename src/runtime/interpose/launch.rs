@@ -200,7 +200,7 @@ impl Launch {
     /// Puts a stamp on each stream that has a call to be timed.
     fn begin(&mut self, runtime: &Runtime) {
         let place = |member: &Member| (member.watched.comm.meta.device, member.stream);
-        for first in 0..self.members.len() {
+        for first in (0..self.members.len()).filter(|_| runtime.settings.timing.on_stream) {
             let Member { watched, stream, timed: true, captured, stamps: None, .. } = &self.members[first] else {
                 continue;
             };

@@ -112,6 +112,10 @@ impl Bundle {
 
 pub struct Trace(Value);
 
+fn interval(event: &Value) -> Option<(f64, f64)> {
+    Some((event["ts"].as_f64()?, event["ts"].as_f64()? + event["dur"].as_f64()?))
+}
+
 impl Trace {
     fn with<'a>(&'a self, key: &'a str, value: &'a str) -> impl Iterator<Item = &'a Value> {
         self.0["traceEvents"].as_array().into_iter().flatten().filter(move |event| event[key] == value)
@@ -119,6 +123,17 @@ impl Trace {
 
     pub fn named<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a Value> {
         self.with("name", name)
+    }
+
+    /// The starts and ends of a rank's spans of this name on its GPU's streams.
+    pub fn on_stream(&self, name: &str, rank: u32) -> Vec<(f64, f64)> {
+        let is_stream =
+            |lane: &&Value| lane["args"]["name"].as_str().is_some_and(|name| name.starts_with("GPU stream"));
+        let lanes =
+            Vec::from_iter(self.named("thread_name").filter(is_stream).map(|lane| (&lane["pid"], &lane["tid"])));
+        let own =
+            self.named(name).filter(|event| event["pid"] == rank && lanes.contains(&(&event["pid"], &event["tid"])));
+        own.filter_map(interval).collect()
     }
 
     pub fn of<'a>(&'a self, category: &'a str) -> impl Iterator<Item = &'a Value> {
@@ -131,9 +146,7 @@ impl Trace {
 
     /// Starts and ends, in microseconds.
     pub fn times(&self, name: &str) -> Vec<(f64, f64)> {
-        self.named(name)
-            .filter_map(|event| Some((event["ts"].as_f64()?, event["ts"].as_f64()? + event["dur"].as_f64()?)))
-            .collect()
+        self.named(name).filter_map(interval).collect()
     }
 
     pub fn first_rank(&self) -> &str {

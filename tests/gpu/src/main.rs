@@ -150,7 +150,7 @@ fn slowdown(bundle: &Bundle, args: &Args) -> Result<Outcome> {
 fn main() -> Result<ExitCode> {
     let (args, bundle) = (Args::parse(), Bundle::find()?);
     let (mut passed, mut failed, mut skipped) = (0, 0, 0);
-    for check in [recorder, clock, probe_cost, nccl, slowdown, stock::sweep, stock::training] {
+    for check in [recorder, clock, probe_cost, nccl, slowdown, stock::sweep, stock::training, stock::pipeline] {
         let (count, line) = match check(&bundle, &args) {
             Ok(Outcome::Passed(found)) => (&mut passed, format!("ok {found}")),
             Ok(Outcome::Skipped(why)) => (&mut skipped, format!("skipped {why}")),

@@ -30,5 +30,5 @@ int main() {
   int device;
   hipStreamCaptureMode mode = hipStreamCaptureModeGlobal;
   failed |= hipGetDevice(&device) || hipThreadExchangeStreamCaptureMode(&mode) || device != 1 || mode != hipStreamCaptureModeGlobal;
-  return failed || ncclCommDestroy(comm);
+  return failed || hipGetLastError() || ncclCommDestroy(comm);
 }

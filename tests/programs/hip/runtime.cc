@@ -9,6 +9,7 @@
 #include <mutex>
 #include <string>
 #include <thread>
+#include <utility>
 
 #include "device.h"
 
@@ -62,7 +63,8 @@ static bool is_mapped(uint64_t address) {
 
 hipError_t hipGetDevice(int* ordinal) { return *ordinal = device, hipSuccess; }
 hipError_t hipSetDevice(int ordinal) { return ordinal & ~1 ? hipErrorInvalidDevice : (device = ordinal, hipSuccess); }
-hipError_t hipGetLastError() { return hipSuccess; }
+static thread_local hipError_t last_error;
+hipError_t hipGetLastError() { return std::exchange(last_error, hipSuccess); }
 hipError_t hipThreadExchangeStreamCaptureMode(hipStreamCaptureMode* mode) { return std::swap(*mode, capture_mode), hipSuccess; }
 hipError_t hipDeviceGetName(char* name, int size, hipDevice_t) { return snprintf(name, size, "Stand-in MI"), hipSuccess; }
 hipError_t hipDeviceGetPCIBusId(char* id, int size, int ordinal) { return snprintf(id, size, "0000:c%d:00.0", ordinal), hipSuccess; }
@@ -77,7 +79,7 @@ hipError_t hipDeviceGetAttribute(int* value, hipDeviceAttribute_t attribute, int
 
 hipError_t hipHostRegister(void* memory, size_t size, unsigned flags) {
   REQUIRE(flags == (hipHostRegisterPortable | hipHostRegisterMapped) && !is_mapped(uint64_t(memory)));
-  return getenv("HIP_PINS_NOTHING") ? hipErrorOutOfMemory : map(memory, size);
+  return getenv("HIP_PINS_NOTHING") ? last_error = hipErrorOutOfMemory : map(memory, size);
 }
 
 hipError_t hipHostGetDevicePointer(void** on_device, void* memory, unsigned flags) {

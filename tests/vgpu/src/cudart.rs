@@ -27,6 +27,14 @@ thread_local! {
 }
 
 #[repr(C)]
+pub struct LaunchConfig {
+    grid: Dim3,
+    block: Dim3,
+    shared_bytes: usize,
+    stream: usize,
+}
+
+#[repr(C)]
 pub struct Properties {
     name: [c_char; 256],
     _unfilled: [u8; 104],
@@ -75,6 +83,9 @@ export! {
         let shape = Shape::new(grid.0, block.0, shared_bytes);
         Stream::get(stream).launch(Launch::new(kernel(stub), shape, Arguments::Each(each)));
     }
+    fn cudaLaunchKernelExC(config: &LaunchConfig, stub: usize, each: *const *const u8) {
+        return cudaLaunchKernel(stub, config.grid, config.block, each, config.shared_bytes, config.stream);
+    }
     fn cudaGetFuncBySymbol(function: *mut &'static Function, stub: usize) { *function = kernel(stub) }
     fn cudaFuncGetAttributes(shared_constant_local_sizes: *mut [usize; 3]) { *shared_constant_local_sizes = [0; 3] }
     fn cudaFuncSetAttribute() {}
@@ -110,6 +121,7 @@ export! {
     fn cudaDeviceCanAccessPeer(can: *mut i32) { *can = 1 }
     fn cudaDeviceEnablePeerAccess() {}
     fn cudaDeviceSetLimit() {}
+    fn cudaDeviceGetLimit(value: *mut usize) { *value = 0 }
     fn cudaDeviceSynchronize() { Stream::synchronize_device(true) }
 
     fn cudaMalloc(address: *mut usize, size: usize) { *address = memory::allocate(size) }

@@ -59,7 +59,7 @@ export! {
     fn cuDeviceGetUuid(uuid: *mut [u8; 16], index: i32) { *uuid = [index as u8 + 1; 16] }
 
     fn cuDevicePrimaryCtxRetain(context: *mut usize, index: i32) { *context = index as usize + 1 }
-    fn cuCtxGetCurrent(context: *mut usize) { *context = device::CURRENT.get() as usize + 1 }
+    fn cuCtxGetCurrent(context: *mut usize) { *context = (device::CURRENT.get() + 1) as usize }
     fn cuCtxSetCurrent(context: usize) { device::CURRENT.set(context as i32 - 1) }
     fn cuCtxPushCurrent_v2(context: usize) {
         PUSHED.with_borrow_mut(|pushed| pushed.push(device::CURRENT.replace(context as i32 - 1)));

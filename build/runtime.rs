@@ -1,13 +1,15 @@
-//! Compiles the HIP kernels, if there is a hipcc. CUDA's are PTX, which the driver compiles.
+//! The runtime's build script. It compiles the HIP kernels, if there is a hipcc. CUDA's are PTX, which the driver compiles.
 
-#[path = "../../kernels/toolchain.rs"]
+mod old_glibc;
 mod toolchain;
 
 fn main() {
     println!("cargo::rerun-if-changed=../../kernels");
     // Our threads run this library's code, so it must stay when whoever opened it closes it.
     println!("cargo::rustc-cdylib-link-arg=-Wl,-z,nodelete,-soname,libcclscope.so");
-    let code = std::path::Path::new(&std::env::var_os("OUT_DIR").unwrap()).join("runtime.hsaco");
+    let out = std::path::PathBuf::from(std::env::var_os("OUT_DIR").unwrap());
+    old_glibc::link(&out);
+    let code = out.join("runtime.hsaco");
     let build = |mut hipcc: std::process::Command| {
         toolchain::try_build(hipcc.args(["--genco", "../../kernels/runtime.hip"]), &code)
     };

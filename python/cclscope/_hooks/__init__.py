@@ -1,0 +1,15 @@
+"""Hooks in other projects' code. One that doesn't fit is left out and named, and none may fail the job."""
+
+from __future__ import annotations
+
+import functools
+
+from . import deepspeed, distributed, megatron, pytorch, transformer_engine
+from .imports import when_imported
+
+
+@functools.cache
+def install() -> None:
+    when_imported(
+        {**distributed.HOOKS, **pytorch.HOOKS, **megatron.HOOKS, **deepspeed.HOOKS, **transformer_engine.HOOKS}
+    )

@@ -1,0 +1,89 @@
+"""Puts spans around other projects' functions."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import sys
+import threading
+from typing import Any, Callable
+
+from .._api import warn
+from .._spans import NOTHING, Span, span
+
+# A call's arguments, by name.
+Arguments = dict[str, Any]
+
+
+class _Thread(threading.local):
+    def __init__(self) -> None:
+        # What the hooks' open spans are for.
+        self.inside: list[str] = []
+
+
+thread = _Thread()
+
+
+def wrapped(
+    function: Callable[..., Any],
+    what: str,
+    before: Callable[[Arguments], Span] | None = None,
+    after: Callable[[Arguments, Any], None] | None = None,
+) -> Callable[..., Any]:
+    """By default the span is named `what`. There is none inside another for the same."""
+    names = list(inspect.signature(function).parameters)
+
+    def guarded(part: Callable[..., Any], *arguments: object) -> Any:
+        try:
+            return part(*arguments)
+        except Exception as error:
+            warn(f"the hook for {what} doesn't fit this version: {type(error).__name__} in {function.__name__}")
+            return NOTHING
+
+    @functools.wraps(function)
+    def inside(*arguments: object, **keywords: object) -> object:
+        if what in thread.inside:
+            return function(*arguments, **keywords)
+        named = dict(zip(names, arguments), **keywords)
+        with guarded(before, named) if before else span(what):
+            thread.inside.append(what)
+            try:
+                result = function(*arguments, **keywords)
+            finally:
+                thread.inside.pop()
+        if after:
+            guarded(after, named, result)
+        return result
+
+    return inside
+
+
+def _replace(owner: Any, name: str, new: object) -> None:
+    old = getattr(owner, name)
+    setattr(owner, name, new)
+    if inspect.ismodule(owner):
+        # Its project's other modules, and the script, may have taken the name already.
+        project = owner.__name__.split(".")[0]
+        for other, module in list(sys.modules.items()):
+            if other.split(".")[0] in (project, "__main__") and getattr(module, "__dict__", {}).get(name) is old:
+                setattr(module, name, new)
+
+
+def wrap(
+    module: Any,
+    paths: str,
+    what: str,
+    before: Callable[[Arguments], Span] | None = None,
+    after: Callable[[Arguments, Any], None] | None = None,
+) -> None:
+    """Wrap each of `paths` that the module has: `function`, `Class.method`, or `*.method` in each class of its own."""
+    classes = [each for each in vars(module).values() if inspect.isclass(each) and each.__module__ == module.__name__]
+    found = []
+    for path in paths.split():
+        where, _, name = path.rpartition(".")
+        owners = classes if where == "*" else [vars(module).get(where)] if where else [module]
+        found += [(owner, name) for owner in owners if owner and inspect.isfunction(vars(owner).get(name))]
+    for owner, name in found:
+        _replace(owner, name, wrapped(getattr(owner, name), what, before, after))
+    if not found:
+        warn(f"there are no {what} spans: this version's {module.__name__} has no {' or '.join(paths.split())}")

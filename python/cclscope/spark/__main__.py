@@ -1,0 +1,17 @@
+"""python -m cclscope.spark INPUT OUTPUT. spark-submit takes this file too."""
+
+import argparse
+
+from pyspark.sql import SparkSession
+
+from cclscope.spark import analyse
+
+parser = argparse.ArgumentParser(
+    prog="python -m cclscope.spark", description="Align the hosts' clocks, and write the report's tables."
+)
+parser.add_argument("input", help="the folder that `cclscope export --parquet` wrote to")
+parser.add_argument("output", help="a folder for collectives/, stragglers/ and clocks/, which must not be there yet")
+arguments = parser.parse_args()
+tables = analyse(SparkSession.builder.appName("cclscope").getOrCreate(), arguments.input)
+for name, table in tables._asdict().items():
+    table.write.parquet(f"{arguments.output}/{name}")

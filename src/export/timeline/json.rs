@@ -1,0 +1,205 @@
+//! The Trace Event Format's JSON. Slices are most of it, so they don't go through serde.
+
+use super::arguments::{self, Arguments};
+use super::{Format, Member, Track};
+use crate::model::{Operation, Peer, Span, Time};
+use serde_json::{Value, json};
+
+/// How it begins, by which it is known as ours.
+pub const START: &str = "{\"displayTimeUnit\":\"ns\",\"traceEvents\":[\n{\"args\":{\"name\":\"rank ";
+
+#[derive(Default)]
+pub struct Json {
+    text: Vec<u8>,
+    has_begun: bool,
+    /// For each track, its events' text from the comma before `pid` to the colon after `ts`.
+    places: Vec<Box<[u8]>>,
+    /// The last one, and its arguments.
+    operation: (Option<Operation>, Vec<u8>),
+}
+
+impl Json {
+    #[inline(always)]
+    fn raw(&mut self, text: &str) -> &mut Json {
+        self.text.extend_from_slice(text.as_bytes());
+        self
+    }
+
+    fn event(&mut self, event: &Value) {
+        let before = if std::mem::replace(&mut self.has_begun, true) {
+            ",\n"
+        } else {
+            START.split_inclusive('\n').next().unwrap_or_default()
+        };
+        self.raw(before).raw(&event.to_string());
+    }
+
+    #[inline(always)]
+    fn whole(&mut self, number: u64) -> &mut Json {
+        self.raw(itoa::Buffer::new().format(number))
+    }
+
+    #[inline(always)]
+    fn string(&mut self, text: &str) -> &mut Json {
+        if text.bytes().fold(true, |plain, byte| plain & (byte >= b' ') & (byte != b'"') & (byte != b'\\')) {
+            return self.raw("\"").raw(text).raw("\"");
+        }
+        serde_json::to_writer(&mut self.text, text).expect("a Vec has room");
+        self
+    }
+
+    /// Nanoseconds as microseconds, with every digit.
+    #[inline(always)]
+    fn thousandths(&mut self, value: u64) -> &mut Json {
+        let rest = (value % 1000) as u16;
+        self.whole(value / 1000).text.extend_from_slice(&[
+            b'.',
+            b'0' + (rest / 100) as u8,
+            b'0' + (rest / 10 % 10) as u8,
+            b'0' + (rest % 10) as u8,
+        ]);
+        self
+    }
+
+    #[inline(always)]
+    fn place(&mut self, track: Track, time: Time) -> &mut Json {
+        self.text.extend_from_slice(&self.places[track]);
+        self.thousandths(time.0 as u64)
+    }
+
+    /// Every member has a comma before it, and `slice` makes the first one's a brace.
+    #[inline(always)]
+    fn key(&mut self, key: &str) -> &mut Json {
+        self.raw(",\"").raw(key).raw("\":")
+    }
+}
+
+impl Arguments for Json {
+    #[inline(always)]
+    fn operation(&mut self, operation: Operation) {
+        if self.operation.0 == Some(operation) {
+            return self.text.extend_from_slice(&self.operation.1);
+        }
+        let start = self.text.len();
+        arguments::identity(operation, self);
+        self.operation.0 = Some(operation);
+        self.text[start..].clone_into(&mut self.operation.1);
+    }
+
+    #[inline(always)]
+    fn number(&mut self, key: &'static str, number: u64) {
+        self.key(key).whole(number);
+    }
+
+    #[inline(always)]
+    fn text(&mut self, key: &'static str, text: &str) {
+        self.key(key).string(text);
+    }
+
+    fn flag(&mut self, key: &'static str) {
+        self.key(key).raw("true");
+    }
+
+    /// To three decimals, or three digits if it is small.
+    #[inline(always)]
+    fn fraction(&mut self, key: &'static str, mut value: f64) {
+        let mut exponent = 0;
+        while value > 0.0 && value < 0.1 {
+            (value, exponent) = (value * 10.0, exponent + 1);
+        }
+        self.key(key).thousandths((value * 1000.0 + 0.5) as u64);
+        if exponent > 0 {
+            self.raw("e-").whole(exponent);
+        }
+    }
+
+    #[inline(always)]
+    fn peers(&mut self, key: &'static str, peers: &[Peer]) {
+        self.key(key);
+        for (index, peer) in peers.iter().enumerate() {
+            self.text.push(if index == 0 { b'[' } else { b',' });
+            match peer {
+                Peer::Global(rank) => self.whole(rank.0.into()),
+                Peer::Absent(_) => self.string(&peer.to_string()),
+            };
+        }
+        self.raw("]");
+    }
+
+    fn json(&mut self, key: &'static str, json: &str) {
+        self.key(key).raw(json);
+    }
+}
+
+impl Format for Json {
+    fn bytes(&mut self) -> &mut Vec<u8> {
+        &mut self.text
+    }
+
+    fn process(&mut self, pid: u32, name: &str) {
+        self.event(&json!({"ph": "M", "name": "process_name", "pid": pid, "args": {"name": name}}));
+        self.event(&json!({"ph": "M", "name": "process_sort_index", "pid": pid, "args": {"sort_index": pid}}));
+    }
+
+    fn thread(&mut self, pid: u32, tid: u32, name: &str) {
+        self.event(&json!({"ph": "M", "name": "thread_name", "pid": pid, "tid": tid, "args": {"name": name}}));
+        self.places.push(format!(",\"pid\":{pid},\"tid\":{tid},\"ts\":").into_bytes().into());
+    }
+
+    fn slice(&mut self, track: Track, span: &Span) {
+        self.raw(",\n{\"ph\":\"X\",\"cat\":\"")
+            .raw(span.category.name())
+            .raw("\",\"name\":")
+            .string(&arguments::name(span));
+        self.place(track, span.start)
+            .raw(",\"dur\":")
+            .thousandths((span.end.0 - span.start.0) as u64)
+            .raw(",\"args\":");
+        if let Some(arguments) = span.arguments {
+            self.raw(arguments).raw("}");
+            return;
+        }
+        let start = self.text.len();
+        arguments::describe(span, self);
+        match self.text.get_mut(start) {
+            Some(comma) => *comma = b'{',
+            None => self.text.push(b'{'),
+        }
+        self.raw("}}");
+    }
+
+    fn member(&mut self, track: Track, span: &Span) -> Box<[u8]> {
+        self.slice(track, span);
+        Box::default()
+    }
+
+    fn arrival(&mut self, track: Track, time: Time) -> Box<[u8]> {
+        self.raw(",\n{\"ph\":\"X\",\"cat\":\"arrival\",\"name\":\"received\"")
+            .place(track, time)
+            .raw(",\"dur\":0.001,\"args\":{}}");
+        Box::default()
+    }
+
+    fn join(&mut self, arrow: Option<u64>, members: &[Member]) {
+        let Some(arrow) = arrow else { return };
+        for (index, member) in members.iter().enumerate() {
+            let phase = if index == 0 {
+                "s"
+            } else if index + 1 < members.len() {
+                "t"
+            } else {
+                "f"
+            };
+            self.raw(",\n{\"ph\":\"")
+                .raw(phase)
+                .raw("\",\"bp\":\"e\",\"cat\":\"flow\",\"name\":\"operation\",\"id\":")
+                .whole(arrow);
+            self.place(member.track, member.start).raw("}");
+        }
+    }
+
+    fn finish(&mut self, about: &Value) {
+        let before = if self.has_begun { "" } else { "{\"traceEvents\":[" };
+        self.raw(&format!("{before}\n],\"metadata\":{about}}}\n"));
+    }
+}
