@@ -49,8 +49,11 @@ fn spans<'a>(trace: &'a Trace<'a>, path: &Path, job: &mut Job) -> Vec<Timed<'a>>
 /// Unless it `draws`, only what an analysis needs.
 fn events(spans: &[Timed], draws: bool) -> Vec<Event> {
     let has_gpu = spans.iter().any(|span| span.class == Class::Kernel);
+    // Its collectives have threads of their own, and its sends and receives the caller's.
+    let is_gloos =
+        |name: &str| name.strip_prefix("gloo:").is_some_and(|op| !op.starts_with("send") && !op.starts_with("recv"));
     let gloos: FxHashSet<&str> =
-        spans.iter().filter(|span| span.event.name().starts_with("gloo:")).map(|span| span.event.thread()).collect();
+        spans.iter().filter(|span| is_gloos(span.event.name())).map(|span| span.event.thread()).collect();
     let (mut names, mut lanes): (FxHashMap<_, (Arc<str>, _)>, FxHashMap<_, Arc<str>>) = Default::default();
     let mut events = Vec::new();
     for &Timed { event, class, interval } in spans.iter().filter(|span| draws || !has_gpu || span.class.is_on_gpu()) {

@@ -113,10 +113,12 @@ impl Warp {
     /// Runs until every lane waits or polls, and says whether any did more than poll.
     pub fn run(&mut self, block: &mut Block) -> bool {
         let (mut progress, mut polling, mut yielded) = (false, 0, 0);
+        let waiting = self.at_barrier;
         for lane in lanes_of(self.at_barrier) {
             let (barrier, round) = self.awaited[lane];
             self.at_barrier &= !(u32::from(block.barriers[barrier].round != round) << lane);
         }
+        let released = waiting & !self.at_barrier;
         while let Some((group, meet_at)) = self.hindmost(self.live & !self.at_barrier & !self.at_vote & !yielded) {
             let Place { function, mut next } = self.places[group.trailing_zeros() as usize];
             let mut lanes = self.lanes(function, &function.code[next], group, block);
@@ -126,6 +128,11 @@ impl Warp {
                 (lanes.instruction, lanes.mask) = (instruction, guarded(instruction, group, lanes.registers));
                 if lanes.mask != 0 {
                     match instruction.opcode {
+                        // Warps leave a barrier together. NCCL before 2.22 counts on the others' reads coming before this.
+                        Opcode::St if released & lanes.mask != 0 && !instruction.has(Modifier::Local) => {
+                            (next, progress, yielded) = (next - 1, true, yielded | released);
+                            break None;
+                        }
                         Opcode::St if !instruction.has(Modifier::Local) => {
                             (progress, polling) = (true, polling & !lanes.mask)
                         }
