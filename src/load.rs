@@ -5,7 +5,7 @@ use crate::model::collect::{self, Depth};
 use crate::model::job::Job;
 use crate::model::matching::{self, Instance};
 use crate::model::selection::Selection;
-use crate::model::{RankInfo, Timeline};
+use crate::model::{Progress, RankInfo, Timeline};
 use crate::{import, input};
 use anyhow::{Context, Result, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
@@ -25,7 +25,7 @@ pub struct Loaded {
 }
 
 /// Shows a bar while `work` replays the capture.
-pub fn with_progress<T>(timeline: &Timeline, work: impl FnOnce(&dyn Fn(u64)) -> T) -> T {
+pub fn with_progress<T>(timeline: &Timeline, work: impl FnOnce(Progress) -> T) -> T {
     let style = ProgressStyle::with_template("{wide_bar} {percent:>3}%, {eta} left").expect("the template is valid");
     let bar = if timeline.size() < LONG_WORK_BYTES {
         ProgressBar::hidden()

@@ -49,10 +49,8 @@ fn covered(job: &Job, operations: &[Measured]) -> BTreeMap<Series, (i64, usize)>
 
 /// The ranks that may have been held up by one that isn't in the input, where nothing shows it.
 fn out_of_sight(job: &Job) -> BTreeSet<u32> {
-    let is_partial = |comm: &&crate::model::job::Comm| {
-        comm.size
-            .is_some_and(|size| comm.members.iter().filter(|rank| job.ranks.contains_key(rank)).count() < size as usize)
-    };
+    let is_partial =
+        |comm: &&crate::model::job::Comm| comm.size.is_some_and(|size| job.members_in_input(comm) < size as usize);
     let partial = job.comms.iter().filter(is_partial).filter(|comm| job.comms.len() > 1 || comm.is_mixed);
     partial.flat_map(|comm| &comm.members).copied().collect()
 }

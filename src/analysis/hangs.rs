@@ -4,6 +4,7 @@ use super::Finding;
 use super::table::{Sample, Table, micros, row, time};
 use crate::model::job::{Entry, Job, Source, State, UNKNOWN_OP, has_one_size, rank_list, waits_for_all};
 use crate::model::matching::Instance;
+use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::{BTreeMap, BTreeSet};
 
 /// A shorter wait is no hang, nor one that isn't twice as long as the job's own long ones.
@@ -42,7 +43,7 @@ fn last_heard(entry: &Entry) -> Option<i64> {
 fn first_hang<'a>(
     job: &'a Job,
     series: &'a [Instance],
-    active: &BTreeMap<u32, i64>,
+    active: &FxHashMap<u32, i64>,
     timeout: Option<i64>,
 ) -> Option<Hang<'a>> {
     let source = job.comms[series[0].series.comm].source;
@@ -51,7 +52,7 @@ fn first_hang<'a>(
         return None;
     }
     // A rank that has a later one has only lost this one's record.
-    let mut latest: BTreeMap<u32, usize> = BTreeMap::new();
+    let mut latest: FxHashMap<u32, usize> = FxHashMap::default();
     series
         .iter()
         .enumerate()
@@ -78,8 +79,9 @@ fn first_hang<'a>(
         .filter_map(|instance| entries(job, instance).filter_map(|entry| entry.call).min())
         .map(|call| call.0)
         .collect();
+    let aborted = FxHashSet::from_iter(latest.keys().filter(|rank| job.ranks[rank].aborted));
     let (for_kernel, for_call) = (
-        patience(all().filter(|entry| !job.ranks[&entry.rank].aborted).filter_map(Entry::nanos).collect()),
+        patience(all().filter(|entry| !aborted.contains(&entry.rank)).filter_map(Entry::nanos).collect()),
         patience(calls.windows(2).map(|pair| pair[1] - pair[0]).collect()),
     );
 
@@ -238,7 +240,7 @@ fn described(job: &Job, ranks: &BTreeSet<u32>) -> String {
 }
 
 pub fn find(job: &Job, instances: &[Instance], timeout: Option<i64>) -> Hangs {
-    let mut active: BTreeMap<u32, i64> = BTreeMap::new();
+    let mut active: FxHashMap<u32, i64> = FxHashMap::default();
     for (rank, time) in job.entries.iter().filter_map(|entry| Some((entry.rank, last_heard(entry)?))) {
         active.entry(rank).and_modify(|latest| *latest = time.max(*latest)).or_insert(time);
     }

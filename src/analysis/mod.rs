@@ -83,10 +83,13 @@ pub const TABLES: [&str; 19] = [
 impl Report {
     pub fn new(job: &Job, instances: &[Instance], options: Options) -> Report {
         let operations = operations::measure(job, instances, options.warmup, &training::pauses(job));
-        let (hangs, waits) = (hangs::find(job, instances, options.hang_timeout), waits::follow(job, &operations));
+        let groups = performance::groups(job, &operations);
+        let ((waits, shares), (hangs, performance)) = rayon::join(
+            || (waits::follow(job, &operations), ranks::shares(job)),
+            || (hangs::find(job, instances, options.hang_timeout), performance::table(job, &groups)),
+        );
         let (stragglers, blamed) = blame::judge(job, &operations, &waits);
         let (links, slow) = links::compare(job, &operations, &blamed);
-        let (shares, groups) = (ranks::shares(job), performance::groups(job, &operations));
         let (training, (dimensions, exposed)) = (Training::new(job), dimensions::table(job));
         let ([launchers, launcher_inputs], [gemm, attention, elementwise]) =
             (operators::launchers(job), operators::sheets(job));
@@ -99,7 +102,7 @@ impl Report {
             hangs.mismatches,
             training.stages,
             dimensions,
-            performance::table(job, &groups),
+            performance,
             stragglers,
             ranks::table(job, &shares),
             performance::primitives(job),

@@ -4,6 +4,7 @@ use super::Finding;
 use super::operations::Measured;
 use super::table::{Sample, Table, median, micros, rounded, row, size, time};
 use crate::model::job::{Entry, Job, Source, rank_list, synchronises};
+use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -48,18 +49,21 @@ pub fn groups<'a>(job: &Job, operations: &'a [Measured<'a>]) -> Vec<Group<'a>> {
 
 /// For each entry, the time since the rank's operation before it on that communicator ended.
 fn gaps(job: &Job) -> Vec<Option<i64>> {
-    let mut gaps: Vec<_> = job.entries.iter().map(|entry| entry.gap).collect();
-    let mut order: Vec<_> = (0..job.entries.len()).filter(|&index| job.entries[index].gpu.is_some()).collect();
-    order.sort_unstable_by_key(|&index| (job.entries[index].rank, job.entries[index].series, job.entries[index].gpu));
-    for pair in order.windows(2) {
-        let (before, entry) = (&job.entries[pair[0]], &job.entries[pair[1]]);
+    // Each rank's are in order within their series.
+    let mut latest: FxHashMap<u32, &Entry> = FxHashMap::default();
+    let gap = |entry| {
+        let Entry { rank, gpu, seq, .. }: &Entry = entry;
+        let Some((start, _)) = gpu else { return entry.gap };
         // Between two that were timed there may be others that weren't.
-        let follows = before.seq.zip(entry.seq).is_none_or(|(before, seq)| seq.wrapping_sub(before) <= 1);
-        if (before.rank, before.series) == (entry.rank, entry.series) && follows && before.nanos().is_some() {
-            gaps[pair[1]] = entry.start().zip(before.gpu).map(|(start, (_, end))| start - end).filter(|&gap| gap >= 0);
+        let follows = |before: &&Entry| before.seq.zip(*seq).is_none_or(|(before, seq)| seq.wrapping_sub(before) <= 1);
+        match latest.insert(*rank, entry).filter(follows) {
+            Some(before) if before.series == entry.series && before.nanos().is_some() => {
+                before.gpu.map(|(_, end)| start - end).filter(|&gap| gap >= 0)
+            }
+            _ => entry.gap,
         }
-    }
-    gaps
+    };
+    job.entries.iter().map(gap).collect()
 }
 
 pub fn table(job: &Job, groups: &[Group]) -> Table {

@@ -64,11 +64,10 @@ impl History {
 }
 
 /// The last rank, and how long each other one waited for it.
-fn who_waited(job: &Job, operation: &Measured) -> Option<(u32, Vec<(i64, u32)>)> {
+fn who_waited(job: &Job, operation: &Measured, in_input: &[usize]) -> Option<(u32, Vec<(i64, u32)>)> {
     let entries = || operation.entries(job);
     let (comm, count) = (&job.comms[operation.instance.series.comm], operation.instance.entries.len());
-    let in_input =
-        if operation.op.is_p2p() { 2 } else { comm.members.iter().filter(|rank| job.ranks.contains_key(rank)).count() };
+    let in_input = if operation.op.is_p2p() { 2 } else { in_input[operation.instance.series.comm] };
     let is_several = comm.is_mixed && comm.size.is_some_and(|size| count > size as usize);
     if count < in_input.max(2)
         || is_several
@@ -112,12 +111,14 @@ fn who_waited(job: &Job, operation: &Measured) -> Option<(u32, Vec<(i64, u32)>)>
 /// In order of time.
 pub fn follow(job: &Job, operations: &[Measured]) -> Vec<Wait> {
     let pipelines = Pipelines::find(job, operations);
+    let in_input = Vec::from_iter(job.comms.iter().map(|comm| job.members_in_input(comm)));
     let mut order: Vec<usize> = (0..operations.len()).collect();
     order.sort_by_key(|&index| operations[index].arrivals.map(|(_, last, _)| last));
     let (mut histories, mut waits): (FxHashMap<u32, History>, Vec<Wait>) = Default::default();
     for index in order {
         let (operation, series) = (&operations[index], operations[index].instance.series);
-        if let Some((last, mut others)) = who_waited(job, operation).filter(|(_, others)| !others.is_empty()) {
+        if let Some((last, mut others)) = who_waited(job, operation, &in_input).filter(|(_, others)| !others.is_empty())
+        {
             let middle = (others.len() - 1) / 2;
             let (lateness, typical) = *others.select_nth_unstable(middle).1;
             let is_among_equals = waits_for_all(operation.op) && !pipelines.spans_stages(operation);

@@ -155,14 +155,28 @@ impl<'a> Batch<'a> {
     }
 }
 
+/// postcard's own is not inlined into the replay.
+#[inline(always)]
+fn varint(bytes: &mut &[u8]) -> Option<u64> {
+    let mut value = 0;
+    for shift in (0..64).step_by(7) {
+        let &byte = bytes.split_off_first()?;
+        value |= u64::from(byte & 0x7f) << shift;
+        if byte < 0x80 {
+            break;
+        }
+    }
+    Some(value)
+}
+
 impl Records<'_> {
+    #[inline]
     pub fn iter(&self) -> impl Iterator<Item = Record> {
         let (mut bytes, mut time) = (self.0, 0u64);
         std::iter::from_fn(move || {
-            let ((code, change, payload), rest) = postcard::take_from_bytes::<(u16, i64, u32)>(bytes).ok()?;
-            bytes = rest;
-            time = time.wrapping_add_signed(change) & ((1 << abi::CCLSCOPE_TIME_BITS) - 1);
-            Some(Record { time: Ticks(time), code: code.into(), payload })
+            let (code, change, payload) = (varint(&mut bytes)?, varint(&mut bytes)?, varint(&mut bytes)?);
+            time = time.wrapping_add(change >> 1 ^ (change & 1).wrapping_neg()) & ((1 << abi::CCLSCOPE_TIME_BITS) - 1);
+            Some(Record { time: Ticks(time), code: (code as u16).into(), payload: payload as u32 })
         })
     }
 }

@@ -2,7 +2,7 @@
 
 use crate::chunk::{MAGIC, VERSION};
 use crate::{ChunkKind, Header, Meta};
-use memmap2::Mmap;
+use memmap2::{Mmap, UncheckedAdvice};
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -40,6 +40,16 @@ impl Chunk {
             }
         };
         (crc32fast::hash(&payload) == self.header.payload_checksum).then_some(payload).ok_or_else(|| self.damage())
+    }
+
+    pub fn is_in_file_of(&self, other: &Chunk) -> bool {
+        Arc::ptr_eq(&self.file, &other.file)
+    }
+
+    /// Its pages no longer count as this process's memory, until they are read again.
+    pub fn release_file(&self) {
+        // SAFETY: the mapping is of a file and is never written to, so its pages come back as they were.
+        let _ = self.file.bytes.as_ref().map(|bytes| unsafe { bytes.unchecked_advise(UncheckedAdvice::DontNeed) });
     }
 
     pub fn damage(&self) -> String {

@@ -24,7 +24,7 @@ struct Counts {
 impl Sink for Counts {
     fn lane(&mut self, _: LaneId, _: &Lane) {}
 
-    fn span(&mut self, _: LaneId, span: &Span) {
+    fn span(&mut self, _: LaneId, span: &mut Span) {
         match span.category {
             Category::Call => self.calls += 1,
             Category::Collective => self.timed += 1,
@@ -87,7 +87,7 @@ pub fn tell(folder: &Path, run: &str, command: &OsStr) -> Result<()> {
         (counted(timeline.events(), "event", "events"), timeline.process_warnings())
     } else {
         let mut counts = Counts::default();
-        let summary = timeline.replay(&mut counts, drop)?;
+        let summary = timeline.replay(&mut counts, &drop)?;
         let further = [
             (counts.primitives, "primitive", "primitives"),
             (counts.transfers, "network step", "network steps"),

@@ -1,7 +1,7 @@
 //! One host's part of a capture as Parquet, on that host's own clock. docs/large-jobs.md has the schema.
 
 use crate::model::job::{Job, State};
-use crate::model::{Lane, LaneId, Peer, Sink, Span, Timeline};
+use crate::model::{Lane, LaneId, Peer, Progress, Sink, Span, Timeline};
 use parquet::basic::Compression;
 use parquet::data_type::{ByteArray, ByteArrayType, Int64Type};
 use parquet::file::metadata::KeyValue;
@@ -150,7 +150,7 @@ impl<W: Write + Send> Sink for Spans<'_, W> {
         self.lanes.push((lane.name.clone(), lane.rank.0, data.host.as_deref()));
     }
 
-    fn span(&mut self, lane: LaneId, span: &Span) {
+    fn span(&mut self, lane: LaneId, span: &mut Span) {
         let ((name, rank, host), operation, origin) = (&self.lanes[lane.0], span.operation, self.origin);
         let comm = operation.map(|operation| operation.series.comm.to_string());
         let peer = span.peer.and_then(|peer| if let Peer::Global(rank) = peer { Some(rank.0) } else { None });
@@ -168,7 +168,7 @@ impl<W: Write + Send> Sink for Spans<'_, W> {
     }
 }
 
-pub fn spans(job: &Job, timeline: &Timeline, out: impl Write + Send, progress: &dyn Fn(u64)) -> io::Result<u64> {
+pub fn spans(job: &Job, timeline: &Timeline, out: impl Write + Send, progress: Progress) -> io::Result<u64> {
     let mut spans = Spans { table: Table::new(out, SPANS)?, job, origin: timeline.origin(), lanes: Vec::new() };
     timeline.replay(&mut spans, progress)?;
     spans.table.finish(job)

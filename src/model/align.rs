@@ -3,6 +3,7 @@
 use super::job::{Entry, Job, State, rank_list, synchronises};
 use super::matching::Instance;
 use super::offset::{self, Correction, Observation};
+use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
@@ -26,26 +27,27 @@ struct Side {
 
 fn observe(job: &Job, instances: &[Instance], clock_of: &FxHashMap<u32, usize>) -> Edges {
     let mut edges = Edges::new();
+    let usable_ranks = job.ranks.iter().filter(|(_, data)| !data.aborted);
+    let ranks = FxHashMap::from_iter(usable_ranks.map(|(&rank, data)| (rank, (clock_of[&rank], data.gpu_error))));
     for instance in instances {
         let mut sides: BTreeMap<usize, Side> = BTreeMap::new();
         let first = &job.entries[instance.entries[0]];
         let is_usable = |entry: &&Entry| {
             let agrees =
                 entry.op.is_p2p() || (synchronises(entry.op) && (entry.op, entry.bytes) == (first.op, first.bytes));
-            agrees && entry.state == State::Done && entry.bytes != Some(0) && !job.ranks[&entry.rank].aborted
+            agrees && entry.state == State::Done && entry.bytes != Some(0)
         };
         for entry in instance.entries.iter().map(|&index| &job.entries[index]).filter(is_usable) {
-            let Some((start, end)) = entry.gpu else { continue };
+            let Some(((start, end), &(clock, gpu_error))) = entry.gpu.zip(ranks.get(&entry.rank)) else { continue };
             // A send may end before its receive begins, and a receive begin before its send.
             let (start, sure_end) = (
                 Some(start).filter(|_| !entry.op.is_p2p() || entry.sends()),
                 Some(end).filter(|_| !entry.sends() && (!entry.end_is_unsure || entry.end_is_late)),
             );
-            let side =
-                sides.entry(clock_of[&entry.rank]).or_insert(Side { start, end: sure_end, last_end: end, slack: 0 });
+            let side = sides.entry(clock).or_insert(Side { start, end: sure_end, last_end: end, slack: 0 });
             (side.start, side.last_end) = (side.start.max(start), side.last_end.max(end));
             side.end = side.end.into_iter().chain(sure_end).min();
-            side.slack = side.slack.max(job.ranks[&entry.rank].gpu_error);
+            side.slack = side.slack.max(gpu_error);
         }
         // Against the first clock alone, so that the work grows with the ranks and not with their pairs.
         let Some((anchor, a)) = sides.pop_first() else { continue };
@@ -111,12 +113,15 @@ fn is_off(correction: &Correction) -> bool {
 
 pub fn place(edges: &Edges, count: usize) -> Vec<Placed> {
     let (mut neighbours, mut contradicted) = (vec![Vec::new(); count], vec![false; count]);
-    for (&(a, b), observations) in edges {
+    let fit_both_ways = |(&pair, observations): (&(usize, usize), &Vec<Observation>)| {
         // In the order of the operations on the first clock, which a step of the second doesn't disturb.
         let mut forwards = observations.clone();
         forwards.sort_by_key(|each| each.time + each.guess);
         let backwards: Vec<_> = forwards.iter().map(|each| each.reversed()).collect();
-        match offset::fit(&forwards).zip(offset::fit(&backwards)) {
+        (pair, offset::fit(&forwards).zip(offset::fit(&backwards)))
+    };
+    for ((a, b), fits) in edges.par_iter().map(fit_both_ways).collect::<Vec<_>>() {
+        match fits {
             Some((to_a, to_b)) => {
                 neighbours[a].push((b, to_a));
                 neighbours[b].push((a, to_b));
@@ -182,19 +187,21 @@ pub fn align(job: &mut Job, instances: &[Instance]) -> Corrections {
 }
 
 /// A stepped clock may put an end before its start.
+#[inline]
 pub fn corrected(correction: &Correction, (start, end): (i64, i64)) -> (i64, i64) {
     let start = start + correction.at(start);
     (start, (end + correction.at(end)).max(start))
 }
 
 fn apply(job: &mut Job, corrections: &Corrections) {
-    for entry in &mut job.entries {
-        let Some(correction) = corrections.get(&entry.rank) else { continue };
+    let by_rank = FxHashMap::from_iter(corrections);
+    job.entries.par_iter_mut().for_each(|entry| {
+        let Some(correction) = by_rank.get(&entry.rank) else { return };
         [&mut entry.call, &mut entry.gpu]
             .into_iter()
             .flatten()
             .for_each(|interval| *interval = corrected(correction, *interval));
-    }
+    });
     for (rank, correction) in corrections {
         let Some(data) = job.ranks.get_mut(rank) else { continue };
         data.last_alive = data.last_alive.map(|time| time + correction.at(time));

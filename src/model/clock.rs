@@ -4,7 +4,9 @@
 //! two of them, and follows a drift that wanders over a week. A sample whose thread was descheduled has a wide
 //! bracket, which tells nothing that its neighbours don't, and is left out.
 
+use super::nearest;
 use cclscope_capture::{Backend, ClockSample, Device, HostNanos, Ticks, abi};
+use std::cell::Cell;
 use std::collections::BTreeMap;
 
 /// No two clocks' rates are taken to differ by more than this.
@@ -21,7 +23,18 @@ struct Knot {
     error: f64,
 }
 
+/// The fit between two readings of the clock.
+#[derive(Clone, Copy)]
+struct Piece {
+    from: i64,
+    to: i64,
+    knot: Knot,
+    /// A double can't hold the host's nanoseconds after 104 days, so only the difference from 1:1 goes into one.
+    excess: f64,
+}
+
 pub struct DeviceClock {
+    latest: Cell<Option<Piece>>,
     /// In order. There is none until `anchor` is called, if the device has no samples.
     knots: Vec<Knot>,
     nanos_per_tick: f64,
@@ -61,6 +74,7 @@ impl DeviceClock {
             kept.insert(0, Knot { ticks: 0, host: 0, error: 0.0 });
         }
         DeviceClock {
+            latest: Cell::new(None),
             sampled: !kept.is_empty(),
             knots: kept.into_values().collect(),
             nanos_per_tick,
@@ -94,14 +108,27 @@ impl DeviceClock {
         (self.knots[first], self.knots.get(first + 1).copied())
     }
 
-    pub fn host_time(&self, ticks: i64) -> HostNanos {
+    fn piece(&self, ticks: i64) -> Piece {
         let (first, second) = self.segment(ticks);
         let slope =
             |second: Knot| second.host.wrapping_sub(first.host) as f64 / second.ticks.wrapping_sub(first.ticks) as f64;
-        let elapsed = ticks.wrapping_sub(first.ticks);
-        // A double can't hold the host's nanoseconds after 104 days, so only the difference from 1:1 goes into one.
-        let correction = elapsed as f64 * (second.map_or(self.nanos_per_tick, slope) - 1.0);
-        HostNanos(first.host.wrapping_add(elapsed).wrapping_add(correction.round() as i64))
+        let is_last = |second: &Knot| self.knots.last().is_some_and(|last| last.ticks == second.ticks);
+        Piece {
+            from: if first.ticks == self.knots[0].ticks { i64::MIN } else { first.ticks },
+            to: second.filter(|second| !is_last(second)).map_or(i64::MAX, |second| second.ticks),
+            knot: first,
+            excess: second.map_or(self.nanos_per_tick, slope) - 1.0,
+        }
+    }
+
+    #[inline]
+    pub fn host_time(&self, ticks: i64) -> HostNanos {
+        let piece = self.latest.get().filter(|piece| (piece.from..piece.to).contains(&ticks)).unwrap_or_else(|| {
+            self.latest.set(Some(self.piece(ticks)));
+            self.piece(ticks)
+        });
+        let elapsed = ticks.wrapping_sub(piece.knot.ticks);
+        HostNanos(piece.knot.host.wrapping_add(elapsed).wrapping_add(nearest(elapsed as f64 * piece.excess)))
     }
 
     /// How many nanoseconds `host_time` may be off. None without samples.

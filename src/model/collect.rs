@@ -2,10 +2,11 @@
 
 use super::activity::OwnSpan;
 use super::job::{Entry, Job, Kind, LinkId, RankData, Series, Source, State, word};
-use super::{Category, Cut, Lane, LaneId, LaneKind, Operation, Peer, Sink, Span, Timeline};
+use super::{Category, Cut, Lane, LaneId, LaneKind, Operation, Peer, Progress, Sink, Span, Timeline};
 use cclscope_capture::{CommId, abi};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 /// Aligning clocks takes no more entries than this.
 const MOST_FOR_CLOCKS: usize = 1 << 19;
@@ -27,8 +28,9 @@ type Phase = (usize, i64);
 struct Collector<'a> {
     depth: Depth,
     timeline: &'a Timeline,
-    job: &'a mut Job,
-    comms: FxHashMap<CommId, usize>,
+    /// One process's part.
+    job: Job,
+    comms: &'a FxHashMap<CommId, usize>,
     /// Each with its rank, its kind, and the phases of the primitive that is yet to be told of.
     lanes: Vec<(u32, LaneKind, Vec<Phase>)>,
     /// By series, rank, and whether it sends: its entries in order of `seq`.
@@ -172,7 +174,7 @@ impl Sink for Collector<'_> {
         self.lanes.push((lane.rank.0, lane.kind, Vec::new()));
     }
 
-    fn span(&mut self, lane: LaneId, span: &Span) {
+    fn span(&mut self, lane: LaneId, span: &mut Span) {
         let (rank, channel) = (self.lanes[lane.0].0, channel_of(self.lanes[lane.0].1));
         match span.category {
             Category::Call | Category::Collective => self.operation(span),
@@ -212,18 +214,39 @@ impl Sink for Collector<'_> {
         }
     }
 
+    fn wants_groups(&self) -> bool {
+        self.depth > Depth::Clocks
+    }
+
     fn checkpoint(&mut self) -> std::io::Result<()> {
         Ok(())
     }
 }
 
-pub fn collect(
-    timeline: &Timeline,
-    job: &mut Job,
-    depth: Depth,
-    has_rank: impl Fn(u32) -> bool,
-    progress: &dyn Fn(u64),
-) {
+/// Ranks share their kinds, so that the analyses find those in the cache.
+fn absorb(job: &mut Job, part: Job, kinds: &mut FxHashSet<Arc<Kind>>) {
+    for entry in part.entries {
+        let kind = kinds.get(&entry.kind).cloned().unwrap_or_else(|| {
+            kinds.insert(entry.kind.clone());
+            entry.kind.clone()
+        });
+        job.entries.push(Entry { kind, ..entry });
+    }
+    for (key, phases) in part.phases {
+        job.phases.entry(key).or_default().iter_mut().zip(phases).for_each(|(all, own)| all.extend(own));
+    }
+    part.links.into_iter().for_each(|(id, link)| job.links.entry(id).or_default().extend(link));
+    part.kernel_spans.into_iter().for_each(|(name, nanos)| job.kernel_spans.entry(name).or_default().extend(nanos));
+    for (rank, own) in part.ranks {
+        let data = job.ranks.entry(rank).or_default();
+        data.aborted |= own.aborted;
+        data.phases = data.phases.into_iter().chain(own.phases).reduce(|a, b| [a[0] + b[0], a[1] + b[1]]);
+        data.steps.extend(own.steps);
+        data.spans.extend(own.spans);
+    }
+}
+
+pub fn collect(timeline: &Timeline, job: &mut Job, depth: Depth, has_rank: impl Fn(u32) -> bool, progress: Progress) {
     for info in timeline.ranks().into_iter().filter(|info| has_rank(info.rank.0)) {
         let on_cpu =
             info.device.as_ref().is_some_and(|device| device.contains("CPU threads") || device.contains("virtual GPU"));
@@ -250,9 +273,21 @@ pub fn collect(
         job.comms[index].members.extend(global(&timeline.peer(comm.id, comm.rank)));
     }
     timeline.roles().for_each(|(comm, role)| _ = job.comms[comms[&comm]].role.get_or_insert_with(|| role.to_owned()));
-    let (lanes, entries, kinds) = Default::default();
-    let mut collector = Collector { depth, timeline, job, comms, lanes, entries, kinds, thinning: 0 };
-    let summary = timeline.replay(&mut collector, progress).expect("collecting can't fail");
+    let (thinning, mut known_kinds) = (AtomicU32::new(0), FxHashSet::default());
+    let new = || {
+        let (job, lanes, entries, kinds) = Default::default();
+        Collector { depth, timeline, job, comms: &comms, lanes, entries, kinds, thinning: thinning.load(Relaxed) }
+    };
+    let absorb = |mut part: Collector| {
+        let mut level = part.thinning.max(thinning.load(Relaxed));
+        part.job.entries.retain(|entry| is_kept(entry.seq.unwrap_or(0), level));
+        absorb(job, part.job, &mut known_kinds);
+        level += u32::from(depth == Depth::Clocks && job.entries.len() >= MOST_FOR_CLOCKS && level < 32);
+        if thinning.swap(level, Relaxed) < level {
+            job.entries.retain(|entry| is_kept(entry.seq.unwrap_or(0), level));
+        }
+    };
+    let summary = timeline.replay_apart(new, absorb, progress).expect("collecting can't fail");
     for (rank, error) in summary.clock_errors {
         // Without samples, a GPU's times are placed by when they were drained.
         job.ranks.entry(rank.0).or_default().gpu_error = error.map_or(25_000_000, |nanos| nanos.min(1e15) as i64);
@@ -260,6 +295,9 @@ pub fn collect(
     job.entries.retain(|entry| has_rank(entry.rank));
     job.ranks.retain(|&rank, _| has_rank(rank));
     job.lost_events = summary.lost_events;
-    job.warnings.extend(summary.warnings);
-    job.notes.extend(summary.notes);
+    // A timeline's own replay has seen more.
+    if depth > Depth::Clocks {
+        job.warnings.extend(summary.warnings);
+        job.notes.extend(summary.notes);
+    }
 }

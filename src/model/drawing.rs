@@ -5,7 +5,7 @@ use super::align::{Corrections, corrected};
 use super::job::{Job, State};
 use super::matching::Instance;
 use super::offset::Correction;
-use super::selection::Selection;
+use super::selection::{Level, Selection};
 use super::{Category, Cut, Evidence, Join, Lane, LaneId, LaneKind, Method, Operation, Peer, Rank, Sink, Span, Time};
 use cclscope_capture::{CommId, CommRank};
 use rustc_hash::FxHashSet;
@@ -56,14 +56,13 @@ impl Sink for Drawing<'_> {
         self.sink.lane(id, lane);
     }
 
-    fn span(&mut self, lane: LaneId, span: &Span) {
+    fn span(&mut self, lane: LaneId, span: &mut Span) {
         let interval = (self.capture_origin + span.start.0, self.capture_origin + span.end.0);
-        match self.lanes[lane.0] {
-            (None, true) if self.origin == self.capture_origin && self.filter.shows(span) => self.sink.span(lane, span),
-            (correction, _) => {
-                self.draw(lane, correction.map_or(interval, |correction| corrected(correction, interval)), span.clone())
-            }
-        }
+        self.draw(lane, self.corrected(lane, interval), span);
+    }
+
+    fn wants_groups(&self) -> bool {
+        self.filter.selection.level >= Level::Primitives
     }
 
     fn checkpoint(&mut self) -> io::Result<()> {
@@ -97,18 +96,23 @@ impl<'a> Drawing<'a> {
     }
 
     #[inline(always)]
-    fn draw(&mut self, lane: LaneId, (start, end): (i64, i64), mut span: Span) {
+    fn draw(&mut self, lane: LaneId, (start, end): (i64, i64), span: &mut Span) {
         let time = |wall: i64| Time((wall - self.origin).max(0));
         (span.start, span.end) = (time(start), time(end));
-        if self.lanes[lane.0].1 && self.filter.shows(&span) {
-            self.sink.span(lane, &span);
+        if self.lanes[lane.0].1 && self.filter.shows(span) {
+            self.sink.span(lane, span);
         }
+    }
+
+    #[inline(always)]
+    fn corrected(&self, lane: LaneId, interval: (i64, i64)) -> (i64, i64) {
+        self.lanes[lane.0].0.map_or(interval, |correction| corrected(correction, interval))
     }
 
     /// A span at its times on its rank's own clock.
     #[inline(always)]
-    pub fn own(&mut self, lane: LaneId, interval: (i64, i64), span: Span) -> io::Result<()> {
-        self.draw(lane, self.lanes[lane.0].0.map_or(interval, |correction| corrected(correction, interval)), span);
+    pub fn own(&mut self, lane: LaneId, interval: (i64, i64), mut span: Span) -> io::Result<()> {
+        self.draw(lane, self.corrected(lane, interval), &mut span);
         self.sink.checkpoint()
     }
 
@@ -143,7 +147,7 @@ impl<'a> Drawing<'a> {
                 self.draw(
                     rows[row].0,
                     event.interval,
-                    Span { name: &event.name, category, arguments: event.arguments.as_deref(), ..Span::default() },
+                    &mut Span { name: &event.name, category, arguments: event.arguments.as_deref(), ..Span::default() },
                 );
                 self.sink.checkpoint()?;
             }
@@ -170,7 +174,7 @@ impl<'a> Drawing<'a> {
                 });
                 let operation =
                     Operation::new(id, CommRank(entry.rank), entry.op, entry.peer.map(CommRank), instance.seq);
-                let span = Span {
+                let mut span = Span {
                     name: entry.op.name(),
                     category: Category::Collective,
                     cut: (entry.state == State::Pending).then_some(Cut::Unfinished),
@@ -190,7 +194,7 @@ impl<'a> Drawing<'a> {
                     },
                     ..Span::default()
                 };
-                self.draw(lane, interval, span);
+                self.draw(lane, interval, &mut span);
             }
             self.sink.checkpoint()?;
         }

@@ -246,6 +246,10 @@ impl Job {
         })
     }
 
+    pub fn members_in_input(&self, comm: &Comm) -> usize {
+        comm.members.iter().filter(|rank| self.ranks.contains_key(rank)).count()
+    }
+
     /// As findings name it.
     pub fn describe(&self, rank: u32) -> String {
         let known = self.ranks.get(&rank).into_iter().flat_map(|data| [&data.host, &data.device]).flatten();

@@ -1,7 +1,10 @@
 //! Finds the entries that are one operation on different ranks.
 
 use super::job::{Entry, Job, Series, Source, State, has_one_size, rank_list, waits_for_all};
+use rayon::prelude::*;
+use std::cmp::Ordering;
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 /// Two ranks' times of one operation overlap, but for the rounding of their clocks.
 const TOLERANCE_NANOS: i64 = 20_000;
@@ -130,15 +133,19 @@ fn by_order(entries: &[Entry], mut lists: Vec<Vec<usize>>) -> Vec<Vec<usize>> {
     merged.into_iter().map(|(_, members)| members).collect()
 }
 
-/// In order of series and `seq`.
+/// In order of series and `seq`. It sorts the entries so too, and then by rank and time.
 pub fn instances(job: &mut Job) -> Vec<Instance> {
-    let mut by_series: BTreeMap<Series, Vec<usize>> = BTreeMap::new();
-    job.entries.iter().enumerate().for_each(|(index, entry)| by_series.entry(entry.series).or_default().push(index));
-    let mut instances = Vec::new();
-    for (series, mut indices) in by_series {
-        let entries = &job.entries;
+    // The analyses then read each instance's from one place.
+    job.entries.par_sort_unstable_by(|a, b| {
+        let series = if Arc::ptr_eq(&a.kind, &b.kind) { Ordering::Equal } else { a.series.cmp(&b.series) };
+        let rest = |entry: &Entry| (entry.sends(), entry.gpu, entry.call);
+        series.then((a.seq, a.rank).cmp(&(b.seq, b.rank))).then_with(|| rest(a).cmp(&rest(b)))
+    });
+    let (entries, mut instances, mut next) = (&job.entries, Vec::new(), 0);
+    for same in entries.chunk_by(|a, b| a.series == b.series) {
+        let (series, indices) = (same[0].series, Vec::from_iter(next..next + same.len()));
+        next += same.len();
         let numbered: Vec<(u64, Vec<usize>)> = if indices.iter().all(|&index| entries[index].seq.is_some()) {
-            indices.sort_by_key(|&index| (entries[index].seq, entries[index].rank, entries[index].start()));
             let mut numbered = Vec::new();
             for same in indices.chunk_by(|&a, &b| entries[a].seq == entries[b].seq) {
                 // PyTorch gives one number to all the kernels of a coalesced call.
@@ -203,12 +210,12 @@ pub fn report_gaps(job: &mut Job, instances: &[Instance]) {
         let (count, ranks) = (lacking.values().sum::<u64>(), rank_list(lacking.into_keys()));
         job.warn(format!("operations that other ranks have are missing from rank {ranks} ({count} in all). Nobody is blamed for those"));
     }
-    let in_input =
-        |comm: &super::job::Comm| comm.members.iter().filter(|rank| job.ranks.contains_key(rank)).count() as u32;
     let shortest = job
         .comms
         .iter()
-        .filter_map(|comm| Some((comm.size?.checked_sub(in_input(comm)).filter(|&lack| lack > 0)?, comm)))
+        .filter_map(|comm| {
+            Some((comm.size?.checked_sub(job.members_in_input(comm) as u32).filter(|&lack| lack > 0)?, comm))
+        })
         .max_by_key(|(lack, _)| *lack);
     if let Some((lack, comm)) = shortest {
         let absent = rank_list(comm.members.iter().copied().filter(|rank| !job.ranks.contains_key(rank)));

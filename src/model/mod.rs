@@ -21,7 +21,7 @@ mod timeline;
 pub mod work;
 
 pub use operation::{Key as JoinKey, Method, Operation, bus_factor};
-pub use timeline::{Library, Summary, Timeline};
+pub use timeline::{Library, Progress, Summary, Timeline};
 
 use cclscope_capture::CommRank;
 use std::fmt;
@@ -35,6 +35,12 @@ impl Time {
         // The upper limit is 36 years, and keeps sums of times from overflowing.
         Time(host.0.wrapping_add(offset).clamp(0, 1 << 60))
     }
+}
+
+/// `round` is a call of the C library's, and this is done for every record.
+#[inline(always)]
+pub fn nearest(value: f64) -> i64 {
+    (value + 0.5f64.copysign(value)) as i64
 }
 
 /// A rank in the whole job.
@@ -288,7 +294,12 @@ pub struct Join {
 
 pub trait Sink {
     fn lane(&mut self, id: LaneId, lane: &Lane);
-    fn span(&mut self, lane: LaneId, span: &Span);
+    /// It may change the span, which saves a copy.
+    fn span(&mut self, lane: LaneId, span: &mut Span);
+    /// Without a use for groups, primitives and phases, their records are passed over.
+    fn wants_groups(&self) -> bool {
+        true
+    }
     /// Called between spans. An error ends the replay.
     fn checkpoint(&mut self) -> std::io::Result<()>;
 }

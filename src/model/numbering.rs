@@ -100,7 +100,7 @@ impl Survey {
 impl Sink for Survey {
     fn lane(&mut self, _: LaneId, _: &Lane) {}
 
-    fn span(&mut self, _: LaneId, span: &Span) {
+    fn span(&mut self, _: LaneId, span: &mut Span) {
         let Some(operation) = span.operation else { return };
         let Some(series) = self.numbering.series.get(&operation.series) else { return };
         let is_capture = operation.replay.is_none() && series.captured.binary_search(&operation.seq).is_ok();

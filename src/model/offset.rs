@@ -44,11 +44,12 @@ impl Observation {
 pub struct Correction(pub Vec<(i64, i64)>);
 
 impl Correction {
+    #[inline]
     pub fn at(&self, time: i64) -> i64 {
         let after = self.0.partition_point(|knot| knot.0 <= time);
         match (after.checked_sub(1).map(|index| self.0[index]), self.0.get(after)) {
             (Some((t0, c0)), Some(&(t1, c1))) => {
-                c0 + ((c1 - c0) as f64 * (time - t0) as f64 / (t1 - t0) as f64).round() as i64
+                c0 + if c0 == c1 { 0 } else { super::nearest((c1 - c0) as f64 * (time - t0) as f64 / (t1 - t0) as f64) }
             }
             (Some((_, only)), None) | (None, Some(&(_, only))) => only,
             (None, None) => 0,
@@ -116,6 +117,14 @@ impl<'a> Stretch<'a> {
         ];
         let mut stretch = Stretch { observations: &all[..1], polygon };
         for (index, observation) in all.iter().enumerate() {
+            if stretch
+                .polygon
+                .iter()
+                .all(|&corner| stretch.excess(corner, observation).iter().all(|&excess| excess <= 0.0))
+            {
+                stretch.observations = &all[..=index];
+                continue;
+            }
             let clipped = clip(&clip(&stretch.polygon, |line| stretch.excess(line, observation)[0]), |line| {
                 stretch.excess(line, observation)[1]
             });

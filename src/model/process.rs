@@ -4,6 +4,7 @@ use super::{Operation, Tags};
 use cclscope_capture::read::{Chunk, Stream};
 use cclscope_capture::stock::Captured;
 use cclscope_capture::{self as capture, Call, ClockSample, Comm, CommRank, Device, HostNanos, Meta, Op, Rings, Work};
+use rustc_hash::FxHashMap;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 /// A communicator's handle, what numbers the call (an operation and a peer, or collectives), and `seq`.
@@ -36,7 +37,7 @@ pub struct Process {
     /// By their first id.
     pub rings: BTreeMap<u32, Rings>,
     pub threads: BTreeMap<u32, String>,
-    pub names: BTreeMap<u32, String>,
+    pub names: FxHashMap<u32, String>,
     /// By communicator and tag.
     pub graph_works: BTreeMap<(u32, u32), Work>,
     /// The calls of a library without probes that went into graphs.

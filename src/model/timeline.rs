@@ -9,6 +9,7 @@ use super::{Peer, RankInfo, Sink, Time};
 use anyhow::{Result, ensure};
 use cclscope_capture::read::{Chunk, Stream};
 use cclscope_capture::{CommId, CommRank, Detail, EventMask};
+use rayon::prelude::*;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap, HashMap};
 use std::ops::Range;
@@ -18,6 +19,9 @@ const NOTABLE_CLOCK_ERROR_NANOS: f64 = 1_000_000.0;
 
 /// So much is replayed on each side of a window, for the spans that reach into it and for clocks that are apart.
 const MARGIN_NANOS: i64 = 1_000_000_000;
+
+/// It is told how many more bytes were read.
+pub type Progress<'a> = &'a (dyn Fn(u64) + Sync);
 
 pub struct Timeline {
     processes: Vec<Process>,
@@ -200,29 +204,55 @@ impl Timeline {
         whole + (0..self.processes.len()).filter_map(|index| self.chunks(index)).map(size).sum::<u64>()
     }
 
-    pub fn replay(&self, sink: &mut dyn Sink, mut progress: impl FnMut(u64)) -> std::io::Result<Summary> {
-        let mut numbering = Numbering::default();
-        if let Some(mut survey) = self.survey() {
-            self.pass(&numbering, |index| Some(&self.processes[index].chunks), &mut survey, &mut progress)?;
-            numbering = survey.finish();
+    fn numbering(&self, progress: Progress) -> std::io::Result<Numbering> {
+        let Some(mut survey) = self.survey() else { return Ok(Numbering::default()) };
+        let whole = self.processes.iter().map(|process| &process.chunks[..]).enumerate();
+        self.pass(&Numbering::default(), whole, &mut survey, progress).map(|_| survey.finish())
+    }
+
+    fn chosen_chunks(&self) -> impl Iterator<Item = (usize, &[Chunk])> {
+        (0..self.processes.len()).filter_map(|index| Some((index, self.chunks(index)?)))
+    }
+
+    pub fn replay(&self, sink: &mut dyn Sink, progress: Progress) -> std::io::Result<Summary> {
+        Ok(self.summarise(self.pass(&self.numbering(progress)?, self.chosen_chunks(), sink, progress)?))
+    }
+
+    /// Each process into a sink of its own, side by side. `absorb` gets the sinks in order, a few at a time.
+    pub fn replay_apart<S: Sink + Send>(
+        &self,
+        new: impl Fn() -> S + Sync,
+        mut absorb: impl FnMut(S),
+        progress: Progress,
+    ) -> std::io::Result<Summary> {
+        let (numbering, mut tally) = (self.numbering(progress)?, Tally::default());
+        let replay = |&(index, chunks): &(usize, &[Chunk])| {
+            let mut sink = new();
+            let tally = self.pass(&numbering, [(index, chunks)].into_iter(), &mut sink, progress)?;
+            chunks.chunk_by(Chunk::is_in_file_of).for_each(|same| same[0].release_file());
+            Ok((sink, tally))
+        };
+        for batch in Vec::from_iter(self.chosen_chunks()).chunks(8 * rayon::current_num_threads()) {
+            for (sink, own) in batch.par_iter().map(replay).collect::<std::io::Result<Vec<_>>>()? {
+                absorb(sink);
+                tally.absorb(own);
+            }
         }
-        Ok(self.summarise(self.pass(&numbering, |index| self.chunks(index), sink, &mut progress)?))
+        Ok(self.summarise(tally))
     }
 
     /// Takes the processes' chunks in order of time, so that a sink need keep little to match ranks up.
     fn pass<'a>(
         &'a self,
         numbering: &Numbering,
-        chunks: impl Fn(usize) -> Option<&'a [Chunk]>,
+        chunks: impl Iterator<Item = (usize, &'a [Chunk])>,
         sink: &mut dyn Sink,
-        progress: &mut dyn FnMut(u64),
+        progress: Progress,
     ) -> std::io::Result<Tally> {
-        let mut replays: Vec<Replay> = Vec::new();
-        for (index, process) in self.processes.iter().enumerate() {
-            let replay =
-                |chunks| Replay::new(index, &self.processes, &self.ranks, numbering, self.offset(process), chunks);
-            replays.extend(chunks(index).map(replay));
-        }
+        let replay = |(index, chunks)| {
+            Replay::new(index, &self.processes, &self.ranks, numbering, self.offset(&self.processes[index]), chunks)
+        };
+        let mut replays = Vec::from_iter(chunks.map(replay));
         let mut output = Output::new(sink);
         let next = |index: usize, replay: &Replay| replay.next_time().map(|time| Reverse((time, index)));
         let mut queue: BinaryHeap<_> =

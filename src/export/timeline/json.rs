@@ -13,9 +13,30 @@ pub struct Json {
     text: Vec<u8>,
     has_begun: bool,
     /// For each track, its events' text from the comma before `pid` to the colon after `ts`.
-    places: Vec<Box<[u8]>>,
+    places: Vec<Padded<48>>,
     /// The last one, and its arguments.
-    operation: (Option<Operation>, Vec<u8>),
+    operation: Option<(Operation, Padded<112>)>,
+}
+
+/// A copy of a fixed size is a few instructions, and one of any size is a call.
+struct Padded<const SIZE: usize> {
+    bytes: [u8; SIZE],
+    length: usize,
+}
+
+impl<const SIZE: usize> Padded<SIZE> {
+    fn new(text: &[u8]) -> Padded<SIZE> {
+        let mut bytes = [0; SIZE];
+        bytes[..text.len()].copy_from_slice(text);
+        Padded { bytes, length: text.len() }
+    }
+
+    #[inline(always)]
+    fn append_to(&self, text: &mut Vec<u8>) {
+        let end = text.len() + self.length;
+        text.extend_from_slice(&self.bytes);
+        text.truncate(end);
+    }
 }
 
 impl Json {
@@ -36,7 +57,19 @@ impl Json {
 
     #[inline(always)]
     fn whole(&mut self, number: u64) -> &mut Json {
-        self.raw(itoa::Buffer::new().format(number))
+        if number >= 100_000_000 {
+            return self.raw(itoa::Buffer::new().format(number));
+        }
+        // Eight digits at once, the first in the lowest byte.
+        let fours = (number / 10_000) | ((number % 10_000) << 32);
+        let hundreds = ((fours * 10_486) >> 20) & 0x7f_0000_007f;
+        let twos = hundreds | ((fours - 100 * hundreds) << 16);
+        let tens = ((twos * 103) >> 10) & 0x000f_000f_000f_000f;
+        let digits = tens | ((twos - 10 * tens) << 8);
+        let zeros = (digits.trailing_zeros() / 8).min(7);
+        let bytes = ((digits | 0x3030_3030_3030_3030) >> (8 * zeros)).to_le_bytes();
+        Padded { bytes, length: 8 - zeros as usize }.append_to(&mut self.text);
+        self
     }
 
     #[inline(always)]
@@ -63,7 +96,7 @@ impl Json {
 
     #[inline(always)]
     fn place(&mut self, track: Track, time: Time) -> &mut Json {
-        self.text.extend_from_slice(&self.places[track]);
+        self.places[track].append_to(&mut self.text);
         self.thousandths(time.0 as u64)
     }
 
@@ -77,13 +110,12 @@ impl Json {
 impl Arguments for Json {
     #[inline(always)]
     fn operation(&mut self, operation: Operation) {
-        if self.operation.0 == Some(operation) {
-            return self.text.extend_from_slice(&self.operation.1);
+        if let Some((_, text)) = self.operation.as_ref().filter(|(last, _)| *last == operation) {
+            return text.append_to(&mut self.text);
         }
         let start = self.text.len();
         arguments::identity(operation, self);
-        self.operation.0 = Some(operation);
-        self.text[start..].clone_into(&mut self.operation.1);
+        self.operation = Some((operation, Padded::new(&self.text[start..])));
     }
 
     #[inline(always)]
@@ -143,7 +175,7 @@ impl Format for Json {
 
     fn thread(&mut self, pid: u32, tid: u32, name: &str) {
         self.event(&json!({"ph": "M", "name": "thread_name", "pid": pid, "tid": tid, "args": {"name": name}}));
-        self.places.push(format!(",\"pid\":{pid},\"tid\":{tid},\"ts\":").into_bytes().into());
+        self.places.push(Padded::new(format!(",\"pid\":{pid},\"tid\":{tid},\"ts\":").as_bytes()));
     }
 
     fn slice(&mut self, track: Track, span: &Span) {
@@ -201,5 +233,15 @@ impl Format for Json {
     fn finish(&mut self, about: &Value) {
         let before = if self.has_begun { "" } else { "{\"traceEvents\":[" };
         self.raw(&format!("{before}\n],\"metadata\":{about}}}\n"));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn every_number_has_its_digits() {
+        for number in (0..200_000).chain((0..100_000_000).step_by(9973)).chain([99_999_999, 100_000_000, u64::MAX]) {
+            assert_eq!(super::Json::default().whole(number).text, number.to_string().as_bytes());
+        }
     }
 }

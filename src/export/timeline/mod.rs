@@ -166,7 +166,7 @@ impl<F: Format> Sink for Layout<F> {
         self.lanes.push(Rows { pid: lane.rank.0, name: lane.name.clone(), kind: lane.kind, rows: Vec::new() });
     }
 
-    fn span(&mut self, lane: LaneId, span: &Span) {
+    fn span(&mut self, lane: LaneId, span: &mut Span) {
         let track = self.row(lane, span);
         self.slices += 1;
         let Some(join) = span.join else { return self.format.slice(track, span) };

@@ -59,10 +59,10 @@ impl Record {
 fn nanos(ticks: i64, each: f64) -> i64 {
     if each == 1.0 {
         ticks
-    } else if each.fract() == 0.0 {
+    } else if each as i64 as f64 == each {
         ticks.saturating_mul(each as i64)
     } else {
-        (ticks as f64 * each).round() as i64
+        crate::model::nearest(ticks as f64 * each)
     }
     .clamp(-1 << 61, 1 << 61)
 }

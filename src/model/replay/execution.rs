@@ -107,7 +107,7 @@ impl<'a> Execution<'a> {
         });
         span.evidence = Evidence { bypassed_plugin: bypassed, ..Evidence::default() };
         if let Some((lane, call)) = self.call_span.take() {
-            output.span(lane, &Span { category: Category::Call, start: call.start, end: call.end, ..span.clone() });
+            output.span(lane, &mut Span { category: Category::Call, start: call.start, end: call.end, ..span.clone() });
         }
         output.tally.bypassed += u64::from(bypassed);
         span.evidence.shared = self.shared;
@@ -134,7 +134,7 @@ impl<'a> Execution<'a> {
             let lane = lanes.channel(context, self.call.comm, part.channel.into(), output);
             output.span(
                 lane,
-                &Span {
+                &mut Span {
                     name,
                     category: Category::Channel,
                     start,
@@ -173,6 +173,6 @@ impl<'a> Execution<'a> {
         };
         let (start, end, cut, join) = (interval.start, interval.until(), interval.cut, context.join(&self.call, &span));
         let lane = lanes.comm(context, self.call.comm, output);
-        output.span(lane, &Span { category: Category::Collective, start, end, cut, join, evidence, ..span });
+        output.span(lane, &mut Span { category: Category::Collective, start, end, cut, join, evidence, ..span });
     }
 }

@@ -3,6 +3,7 @@
 mod execution;
 mod lanes;
 mod net;
+mod output;
 mod proxy;
 mod scopes;
 mod stack;
@@ -16,82 +17,21 @@ use super::numbering::Numbering;
 use super::process::Process;
 use super::ranks::Ranks;
 use super::{
-    Category, Cut, Evidence, Join, Lane, LaneId, LaneKind, Method, Operation, Rank, Sink, Span, Tags, Time, TimedBy,
+    Category, Cut, Evidence, Join, Lane, LaneId, LaneKind, Method, Operation, Rank, Span, Tags, Time, TimedBy,
 };
 use cclscope_capture::read::Chunk;
 use cclscope_capture::stock::{ChannelEdge, Function, StockEvent, Task};
-use cclscope_capture::{Batch, Call, Detail, End, HostEvent, HostNanos, Owner, Records, abi};
+use cclscope_capture::{Batch, Call, End, HostEvent, HostNanos, Owner, Records, abi};
 use lanes::CommLanes;
 use net::{Level, Net};
+pub use output::{Output, Tally};
 use proxy::Proxy;
 use rustc_hash::FxHashMap;
-use scopes::Scopes;
 use stack::Stack;
 use std::collections::BTreeMap;
 use stock::{Moment, Stock};
 use streams::Streams;
 use works::Works;
-
-#[derive(Default)]
-pub struct Tally {
-    pub spans: u64,
-    pub lost_events: u64,
-    pub unfinished: u64,
-    pub never_started: u64,
-    /// Of a library without probes: calls with no GPU time, and those that its plugin never reported.
-    pub untimed: u64,
-    pub bypassed: u64,
-    pub wrong_channel_times: u64,
-    pub strange_proxy_operations: u64,
-    pub details: BTreeMap<Detail, u64>,
-    pub clock_errors: BTreeMap<Rank, Option<f64>>,
-    pub damage: Vec<String>,
-}
-
-/// The sink, and what is counted on the way to it.
-pub struct Output<'s> {
-    pub sink: &'s mut dyn Sink,
-    pub tally: Tally,
-    lanes: usize,
-    scopes: Scopes,
-}
-
-impl<'s> Output<'s> {
-    pub fn new(sink: &'s mut dyn Sink) -> Output<'s> {
-        Output { sink, tally: Tally::default(), lanes: 0, scopes: Scopes::default() }
-    }
-
-    fn lane(&mut self, rank: Rank, name: String, kind: LaneKind) -> LaneId {
-        self.lanes += 1;
-        self.sink.lane(LaneId(self.lanes - 1), &Lane { rank, name, kind });
-        LaneId(self.lanes - 1)
-    }
-
-    fn span(&mut self, lane: LaneId, span: &Span) {
-        self.tally.spans += 1;
-        self.tally.unfinished += u64::from(span.cut == Some(Cut::Unfinished));
-        let whole = span.operation.filter(|_| matches!(span.category, Category::Call | Category::Collective));
-        match whole.and_then(|operation| self.scopes.get(operation)) {
-            None => self.sink.span(lane, span),
-            within => self.sink.span(lane, &Span { within, ..span.clone() }),
-        }
-    }
-
-    fn note_clock_error(&mut self, rank: Rank, error: Option<f64>) {
-        let worst = self.tally.clock_errors.entry(rank).or_insert(Some(0.0));
-        *worst = worst.zip(error).map(|(worst, error)| worst.max(error));
-    }
-
-    /// `count` events that belong between these times are missing.
-    fn loss(&mut self, lane: LaneId, start: Time, end: Time, count: u64) {
-        self.tally.lost_events = self.tally.lost_events.saturating_add(count);
-        let name = format!("{count} events lost");
-        self.span(
-            lane,
-            &Span { name: &name, category: Category::Loss, start, end, lost_events: Some(count), ..Span::default() },
-        );
-    }
-}
 
 /// A process, and where it stands in the job.
 #[derive(Clone, Copy)]
@@ -352,7 +292,7 @@ impl<'a> Replay<'a> {
                         ..span.evidence
                     };
                     let end = if end == End::Unknown { Time(start.0 + 1) } else { time };
-                    output.span(lane, &Span { category: Category::Collective, start, end, join, evidence, ..span });
+                    output.span(lane, &mut Span { category: Category::Collective, start, end, join, evidence, ..span });
                 }
                 HostEvent::SpanEnd { bytes } => stack.end_user(time, bytes, output),
                 HostEvent::Mark { name } => stack.mark(time, context.process.name(name), output),
@@ -380,7 +320,7 @@ impl<'a> Replay<'a> {
                     let name = format!("{} (refused)", span.name);
                     output.span(
                         lane,
-                        &Span { name: &name, category: Category::Library, operation: None, peer: None, ..span },
+                        &mut Span { name: &name, category: Category::Library, operation: None, peer: None, ..span },
                     );
                 }
             }
@@ -414,7 +354,7 @@ impl<'a> Replay<'a> {
         clock.anchor(ticks, heard);
         let ticks = DeviceClock::unwrap(ticks, clock.around(heard));
         let error = clock.error(ticks);
-        output.note_clock_error(context.device_rank(device.id), error);
+        output.tally.note_clock_error(context.device_rank(device.id), error);
         Some(Moment {
             time: context.time(clock.host_time(ticks)),
             gpu: Some(error.map(|error| error.min(1e18) as i64)),
@@ -443,7 +383,7 @@ impl<'a> Replay<'a> {
         if let Some(first) =
             first.filter(|_| context.process.devices[&rings.device].backend != cclscope_capture::Backend::Host)
         {
-            output.note_clock_error(rank, clock.error(DeviceClock::unwrap(first, around)));
+            output.tally.note_clock_error(rank, clock.error(DeviceClock::unwrap(first, around)));
         }
         let resumed = first.map_or(context.time(drained), time_of);
 
@@ -461,6 +401,9 @@ impl<'a> Replay<'a> {
         let stack = self.rings.entry(id).or_insert_with(|| Stack::new(ring_lane(context, rings, index)));
         if lost > 0 {
             stack.lose(lost, resumed, output);
+        }
+        if comm.is_some() && !output.sink.wants_groups() {
+            return;
         }
         if rings.owner == Owner::Stamps {
             if lost > 0 {

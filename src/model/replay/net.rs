@@ -61,7 +61,7 @@ impl Connection {
             Level::Step => (["net recv", "net send"], Category::Net),
             Level::Operation => (["proxy recv", "proxy send"], Category::Proxy),
         };
-        let span = Span {
+        let mut span = Span {
             name: names[usize::from(transfer.is_send)],
             category,
             start,
@@ -79,7 +79,7 @@ impl Connection {
             queued: Some(start.0 - posted.0),
             ..Span::default()
         };
-        output.span(lane, &span);
+        output.span(lane, &mut span);
     }
 }
 

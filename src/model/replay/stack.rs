@@ -10,12 +10,26 @@ const DEEPEST: usize = 4096;
 pub struct Stack<'a> {
     /// A lane is announced with its first span.
     lane: Result<LaneId, Lane>,
-    /// Outermost first, each with the key of the primitive that it is, or is in.
-    open: Vec<(Span<'a>, u32)>,
+    /// Outermost first.
+    open: Vec<Open<'a>>,
+    /// For those of them that are `Open::described`.
+    described: Vec<Span<'a>>,
     /// Those of the open spans that have any, with their depths.
     tags: Vec<(usize, String)>,
     latest: Option<Time>,
     group: Group,
+}
+
+/// Most spans have no more than this, and a `Span` is large.
+#[derive(Clone, Copy)]
+struct Open<'a> {
+    name: &'a str,
+    category: Category,
+    start: Time,
+    bytes: Option<u64>,
+    /// That of the primitive that it is, or is in.
+    key: u32,
+    described: bool,
 }
 
 /// What the group that is open has said about itself.
@@ -32,9 +46,17 @@ const BOTH_WAYS: u32 = abi::CCLSCOPE_NAME_RECEIVES | abi::CCLSCOPE_NAME_SENDS;
 
 impl<'a> Stack<'a> {
     pub fn new(lane: Lane) -> Stack<'a> {
-        Stack { lane: Err(lane), open: Vec::new(), tags: Vec::new(), latest: None, group: Group::default() }
+        Stack {
+            lane: Err(lane),
+            open: Vec::new(),
+            described: Vec::new(),
+            tags: Vec::new(),
+            latest: None,
+            group: Group::default(),
+        }
     }
 
+    #[inline(always)]
     pub fn lane(&mut self, output: &mut Output) -> LaneId {
         let lane = self
             .lane
@@ -49,10 +71,20 @@ impl<'a> Stack<'a> {
         *self.latest.insert(self.latest.map_or(time, |latest| latest.max(time)))
     }
 
-    fn push(&mut self, time: Time, span: Span<'a>, key: u32) {
+    #[inline(always)]
+    fn push(&mut self, time: Time, name: &'a str, category: Category, bytes: Option<u64>, key: u32) {
         let start = self.advance(time);
         if self.open.len() < DEEPEST {
-            self.open.push((Span { start, operation: span.operation.or(self.group.operation), ..span }, key));
+            self.open.push(Open { name, category, start, bytes, key, described: false });
+        }
+    }
+
+    fn push_described(&mut self, time: Time, span: Span<'a>, key: u32) {
+        let depth = self.open.len();
+        self.push(time, span.name, span.category, span.bytes, key);
+        if let Some(open) = self.open.get_mut(depth) {
+            open.described = true;
+            self.described.push(Span { start: open.start, ..span });
         }
     }
 
@@ -60,19 +92,25 @@ impl<'a> Stack<'a> {
     fn close(&mut self, depth: usize, time: Time, cut: Option<Cut>, output: &mut Output) {
         while self.open.len() > depth {
             let (lane, end) = (self.lane(output), self.advance(time));
-            let Some((span, key)) = self.open.pop() else { break };
-            let recv_peers = if key & abi::CCLSCOPE_NAME_RECEIVES != 0 { &self.group.recv_peers[..] } else { &[] };
-            let send_peers = if key & abi::CCLSCOPE_NAME_SENDS != 0 { &self.group.send_peers[..] } else { &[] };
+            let Some(Open { name, category, start, bytes, key, described }) = self.open.pop() else { break };
             let tags = self.tags.pop_if(|(depth, _)| *depth >= self.open.len());
-            let starts_with_outer = self.open.last().is_some_and(|(outer, _)| outer.start == span.start);
-            let tags = tags.as_ref().map(|(_, tags)| tags.as_str());
-            output.span(lane, &Span { end, cut, recv_peers, send_peers, tags, starts_with_outer, ..span });
+            let mut span = Span { name, category, start, operation: self.group.operation, ..Span::default() };
+            if let Some(own) = self.described.pop_if(|_| described) {
+                span = own;
+            }
+            (span.end, span.cut, span.bytes, span.tags) =
+                (end, cut, bytes, tags.as_ref().map(|(_, tags)| tags.as_str()));
+            span.recv_peers = if key & abi::CCLSCOPE_NAME_RECEIVES != 0 { &self.group.recv_peers } else { &[] };
+            span.send_peers = if key & abi::CCLSCOPE_NAME_SENDS != 0 { &self.group.send_peers } else { &[] };
+            span.starts_with_outer = self.open.last().is_some_and(|outer| outer.start == start);
+            output.span(lane, &mut span);
         }
     }
 
     /// Ends the innermost open span of one of these categories, with all that is in it.
+    #[inline(always)]
     fn close_innermost(&mut self, categories: &[Category], time: Time, output: &mut Output) {
-        if let Some(depth) = self.open.iter().rposition(|(span, _)| categories.contains(&span.category)) {
+        if let Some(depth) = self.open.iter().rposition(|open| categories.contains(&open.category)) {
             self.close(depth, time, None, output);
         }
     }
@@ -90,7 +128,7 @@ impl<'a> Stack<'a> {
     }
 
     pub fn begin(&mut self, time: Time, span: Span<'a>) {
-        self.push(time, span, 0);
+        self.push_described(time, span, 0);
     }
 
     pub fn end(&mut self, category: Category, time: Time, output: &mut Output) {
@@ -99,14 +137,14 @@ impl<'a> Stack<'a> {
 
     /// Ends the call that is open, and leaves its span to the caller.
     pub fn take_call(&mut self, time: Time, output: &mut Output) -> Option<(LaneId, Span<'a>)> {
-        let depth = self.open.iter().rposition(|(span, _)| span.category == Category::Call)?;
+        let depth = self.open.iter().rposition(|open| open.category == Category::Call)?;
         self.close(depth + 1, time, None, output);
-        let (span, _) = self.open.pop()?;
+        let span = self.open.pop().and_then(|_| self.described.pop())?;
         Some((self.lane(output), Span { end: self.advance(time), ..span }))
     }
 
     pub fn begin_user(&mut self, time: Time, name: &'a str) {
-        self.begin(time, Span { name, category: Category::User, ..Span::default() });
+        self.push(time, name, Category::User, None, 0);
     }
 
     /// For the innermost span.
@@ -120,17 +158,18 @@ impl<'a> Stack<'a> {
     /// With its tags.
     pub fn innermost(&self) -> Option<(Span<'a>, Option<String>)> {
         let tags = self.tags.last().filter(|(depth, _)| depth + 1 == self.open.len());
-        self.open.last().map(|(span, _)| (span.clone(), tags.map(|(_, tags)| tags.clone())))
+        let span = self.open.last().filter(|open| open.described).and(self.described.last())?;
+        Some((span.clone(), tags.map(|(_, tags)| tags.clone())))
     }
 
     /// The names of the user's open spans.
     pub fn scope(&self) -> impl Iterator<Item = &'a str> {
-        self.open.iter().filter(|(span, _)| span.category == Category::User).map(|(span, _)| span.name)
+        self.open.iter().filter(|open| open.category == Category::User).map(|open| open.name)
     }
 
     pub fn end_user(&mut self, time: Time, bytes: u64, output: &mut Output) {
-        if let Some((span, _)) = self.open.iter_mut().rfind(|(span, _)| span.category == Category::User) {
-            span.bytes = (bytes > 0).then_some(bytes);
+        if let Some(open) = self.open.iter_mut().rfind(|open| open.category == Category::User) {
+            open.bytes = (bytes > 0).then_some(bytes);
         }
         self.advance(time);
         self.close_innermost(&[Category::User], time, output);
@@ -143,6 +182,7 @@ impl<'a> Stack<'a> {
     }
 
     /// A record from a ring. `work` is the one that a group's begin names.
+    #[inline(always)]
     pub fn record(
         &mut self,
         context: Context<'a>,
@@ -170,13 +210,8 @@ impl<'a> Stack<'a> {
             (abi::CCLSCOPE_CODE_SEND_PEER, _) => self.group.send_peers.push(peer(&self.group)),
             (_, kind @ (abi::CCLSCOPE_CODE_PRIMITIVE | abi::CCLSCOPE_CODE_WAITING_PRIMITIVE)) => {
                 self.close_innermost(&[Category::Primitive], time, output);
-                let span = Span {
-                    name: context.process.name(key),
-                    category: Category::Primitive,
-                    bytes: (payload != u32::MAX).then_some(payload.into()),
-                    ..Span::default()
-                };
-                self.push(time, span, key);
+                let bytes = (payload != u32::MAX).then_some(payload.into());
+                self.push(time, context.process.name(key), Category::Primitive, bytes, key);
                 if kind == abi::CCLSCOPE_CODE_WAITING_PRIMITIVE && self.group.has_phases {
                     self.begin_phase(context, time, abi::CCLSCOPE_NAME_WAIT, payload, output);
                 }
@@ -195,14 +230,14 @@ impl<'a> Stack<'a> {
         self.group.operation = span.operation;
         self.group.has_phases = work.is_some_and(|work| work.events.has(abi::CCLSCOPE_EVENTS_PHASE));
         self.group.registered = work.is_some_and(|work| work.registered);
-        self.push(time, Span { category: Category::Group, bytes: None, ..span }, BOTH_WAYS);
+        self.push_described(time, Span { category: Category::Group, bytes: None, ..span }, BOTH_WAYS);
     }
 
+    #[inline(always)]
     fn begin_phase(&mut self, context: Context<'a>, time: Time, key: u32, bytes: u32, output: &mut Output) {
         self.close_innermost(&[Category::Wait, Category::Copy], time, output);
         // After a loss, a phase may come without its primitive. Nothing would end it.
-        let Some((primitive, primitive_key)) = self.open.iter().rfind(|(span, _)| span.category == Category::Primitive)
-        else {
+        let Some(&primitive) = self.open.iter().rfind(|open| open.category == Category::Primitive) else {
             return;
         };
         let bytes = if bytes == u32::MAX { primitive.bytes } else { Some(bytes.into()) };
@@ -210,6 +245,6 @@ impl<'a> Stack<'a> {
             abi::CCLSCOPE_NAME_WAIT => (Category::Wait, bytes),
             _ => (Category::Copy, bytes.filter(|_| !self.group.registered)),
         };
-        self.push(time, Span { name: context.process.name(key), category, bytes, ..Span::default() }, *primitive_key);
+        self.push(time, context.process.name(key), category, bytes, primitive.key);
     }
 }

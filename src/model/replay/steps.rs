@@ -17,7 +17,7 @@ pub fn draw(context: Context, last_begin: Time, last_event: Time, output: &mut O
         let name = format!("step {number}");
         output.span(
             lane,
-            &Span { name: &name, category: Category::Step, start, end, step: Some(number), ..Span::default() },
+            &mut Span { name: &name, category: Category::Step, start, end, step: Some(number), ..Span::default() },
         );
     }
 }

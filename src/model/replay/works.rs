@@ -193,7 +193,7 @@ impl<'a> Works<'a> {
             Span { bytes: share.and_then(|share| share.bytes), ..span_of(self.context, work, replay) }
         });
         let lane = self.lanes.channel(self.context, id.0, id.1, output);
-        output.span(lane, &Span { category: Category::Channel, start, end, cut, ..span });
+        output.span(lane, &mut Span { category: Category::Channel, start, end, cut, ..span });
     }
 
     fn cut_channel(&mut self, id: ChannelId, cut: Cut, until: Time, output: &mut Output) {
@@ -266,7 +266,7 @@ impl<'a> Works<'a> {
             let join = context.join(&call, &span);
             let cut = execution.cut.or((execution.ended_parts < execution.parts).then_some(Cut::Lost));
             let lane = self.lanes.comm(context, call.comm, output);
-            output.span(lane, &Span { category: Category::Collective, start, end, cut, join, ..span });
+            output.span(lane, &mut Span { category: Category::Collective, start, end, cut, join, ..span });
         }
     }
 }
