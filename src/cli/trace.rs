@@ -3,12 +3,13 @@
 use super::Inputs;
 use crate::export::timeline::json::Json;
 use crate::export::timeline::perfetto::{self, Perfetto};
-use crate::export::timeline::{Format, Layout};
+use crate::export::timeline::{File, Format};
 use crate::load::{self, Loaded, with_progress};
-use crate::model::Summary;
 use crate::model::collect::Depth;
 use crate::model::drawing::{self, Drawing, Filter};
+use crate::model::job::Source;
 use crate::model::selection::{Level, Selection};
+use crate::model::{Summary, Timeline};
 use crate::output::{Pipe, Replacement};
 use anyhow::{Context, Result, ensure};
 use cclscope_capture::{CommId, Numbers};
@@ -161,17 +162,23 @@ fn write<F: Format>(
     filter: Filter,
     out: Pipe,
 ) -> io::Result<(Replacement, u64, Summary)> {
-    let (mut layout, capture_origin) =
-        (Layout::<F>::new(out, job), timeline.as_ref().map_or(origin, |timeline| timeline.origin()));
-    let mut drawing = Drawing::new(&mut layout, corrections, capture_origin, origin, filter);
-    let replayed =
-        timeline.as_ref().map(|timeline| with_progress(timeline, |progress| timeline.replay(&mut drawing, progress)));
-    let mut summary = replayed.transpose()?.unwrap_or_default();
-    drawing.foreign(job, instances)?;
-    dump.iter().try_for_each(|dump| dump.draw(&mut drawing))?;
+    let (file, capture_origin) = (File::new(out), timeline.as_ref().map_or(origin, |timeline| timeline.origin()));
+    // Other inputs' lanes must be laid out with those of their rank.
+    let is_alone = dump.is_none()
+        && job.comms.iter().all(|comm| comm.source == Source::Capture)
+        && job.ranks.values().all(|data| data.events.is_empty());
+    let mut parts = file.parts::<F>(timeline.as_ref().filter(|_| is_alone).map_or(1, Timeline::most_sinks), job)?;
+    let mut drawings = Vec::from_iter(
+        parts.iter_mut().map(|part| Drawing::new(part, corrections, capture_origin, origin, filter.clone())),
+    );
+    let replay =
+        |timeline: &Timeline| with_progress(timeline, |progress| timeline.replay_together(&mut drawings, progress));
+    let mut summary = timeline.as_ref().map(replay).transpose()?.unwrap_or_default();
+    drawings[0].foreign(job, instances)?;
+    dump.iter().try_for_each(|dump| dump.draw(&mut drawings[0]))?;
     for (known, more) in [(&mut summary.warnings, &job.warnings), (&mut summary.notes, &job.notes)] {
         known.extend(more.iter().filter(|line| !known.contains(line)).cloned().collect::<Vec<_>>());
     }
-    let (out, slices) = layout.finish(origin, job, &summary)?;
-    Ok((out.finish()?, slices, summary))
+    let slices = file.finish(parts, origin, job, &summary)?;
+    Ok((file.into_pipe().finish()?, slices, summary))
 }

@@ -25,6 +25,7 @@ pub struct Drawing<'a> {
 }
 
 /// A selection, in the terms of the output.
+#[derive(Clone)]
 pub struct Filter {
     pub selection: Selection,
     pub window: (i64, i64),

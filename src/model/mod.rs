@@ -292,7 +292,7 @@ pub struct Join {
     pub is_sender: bool,
 }
 
-pub trait Sink {
+pub trait Sink: Send {
     fn lane(&mut self, id: LaneId, lane: &Lane);
     /// It may change the span, which saves a copy.
     fn span(&mut self, lane: LaneId, span: &mut Span);

@@ -19,8 +19,16 @@ fn cluster() -> Job {
 fn perfettos_own_format_has_the_same_slices_in_a_quarter_of_the_size() {
     let stored = ["nccl", "own-probes", "loss", "stock", "stock-graph", "python", "gloo"];
     let (made_up, traces) = (cluster(), data_parallel(4, 2, 100, |_, _| MS).traces());
+    // This one is large enough to be made in parts.
+    let mut busy = data_parallel(4, 2, 1, |_, _| MS);
+    for step in 0..5000 {
+        busy.transfer("0", &[0, 1, 2, 3], step % 4, (step + 1) % 4, MS);
+        busy.all_reduce("0", &[0, 1, 2, 3], MS);
+    }
+    let busy = busy.captures_with(&|_, time| time);
+    assert_eq!(busy.timeline().arrows, 3 + 5000 * 4);
     let inputs = stored.map(|name| repository("tests/captures/v1").join(name));
-    for input in inputs.into_iter().chain([made_up.capture(), traces.capture()]) {
+    for input in inputs.into_iter().chain([made_up.capture(), traces.capture(), busy.capture()]) {
         let job = Job::new();
         let [json, native] = ["trace.json", "trace.pftrace"].map(|name| job.path(name));
         [&json, &native].iter().for_each(|path| _ = succeed(cclscope(["trace", "-o"]).args([path, &input])));
@@ -37,7 +45,8 @@ fn a_selection_has_the_slices_of_the_whole_that_it_asks_for() {
     let (whole, text) = (job.timeline(), |slice: &Slice| format!("{slice:?}"));
     let middle = whole.of("primitive")[4].start + 1;
     let seconds = format!("{}", (middle as f64 + 0.5) / 1e9);
-    let cases: [(&[&str], &dyn Fn(&Slice) -> bool); 5] = [
+    type Choice<'a> = &'a dyn Fn(&Slice) -> bool;
+    let cases: [(&[&str], Choice); 5] = [
         (&["--ranks=1"], &|slice| slice.rank == 1),
         (&["--from", &seconds], &|slice| slice.end > middle),
         (&["--to", &seconds], &|slice| slice.start < middle),

@@ -1,7 +1,7 @@
 //! The Trace Event Format's JSON. Slices are most of it, so they don't go through serde.
 
 use super::arguments::{self, Arguments};
-use super::{Format, Member, Track};
+use super::{Format, Member, Part, Track};
 use crate::model::{Operation, Peer, Span, Time};
 use serde_json::{Value, json};
 
@@ -96,8 +96,13 @@ impl Json {
 
     #[inline(always)]
     fn place(&mut self, track: Track, time: Time) -> &mut Json {
-        self.places[track].append_to(&mut self.text);
+        self.places[track.index as usize].append_to(&mut self.text);
         self.thousandths(time.0 as u64)
+    }
+
+    /// The same for a track of any part.
+    fn any_place(&mut self, track: Track, time: Time) -> &mut Json {
+        self.key("pid").whole(track.pid.into()).key("tid").whole(track.tid.into()).key("ts").thousandths(time.0 as u64)
     }
 
     /// Every member has a comma before it, and `slice` makes the first one's a brace.
@@ -164,6 +169,10 @@ impl Arguments for Json {
 }
 
 impl Format for Json {
+    fn new(part: Part) -> Json {
+        Json { has_begun: part.index > 0, ..Json::default() }
+    }
+
     fn bytes(&mut self) -> &mut Vec<u8> {
         &mut self.text
     }
@@ -173,7 +182,7 @@ impl Format for Json {
         self.event(&json!({"ph": "M", "name": "process_sort_index", "pid": pid, "args": {"sort_index": pid}}));
     }
 
-    fn thread(&mut self, pid: u32, tid: u32, name: &str) {
+    fn thread(&mut self, Track { pid, tid, .. }: Track, name: &str) {
         self.event(&json!({"ph": "M", "name": "thread_name", "pid": pid, "tid": tid, "args": {"name": name}}));
         self.places.push(Padded::new(format!(",\"pid\":{pid},\"tid\":{tid},\"ts\":").as_bytes()));
     }
@@ -207,7 +216,7 @@ impl Format for Json {
 
     fn arrival(&mut self, track: Track, time: Time) -> Box<[u8]> {
         self.raw(",\n{\"ph\":\"X\",\"cat\":\"arrival\",\"name\":\"received\"")
-            .place(track, time)
+            .any_place(track, time)
             .raw(",\"dur\":0.001,\"args\":{}}");
         Box::default()
     }
@@ -226,7 +235,7 @@ impl Format for Json {
                 .raw(phase)
                 .raw("\",\"bp\":\"e\",\"cat\":\"flow\",\"name\":\"operation\",\"id\":")
                 .whole(arrow);
-            self.place(member.track, member.start).raw("}");
+            self.any_place(member.track, member.start).raw("}");
         }
     }
 

@@ -1,46 +1,74 @@
 //! A timeline for Perfetto: a process for each rank, a thread for each lane, and arrows. A `Format` gives them their bytes.
 
 mod arguments;
+mod arrows;
 pub mod json;
 pub mod perfetto;
 
 use crate::model::job::Job;
-use crate::model::{JoinKey, Lane, LaneId, LaneKind, Sink, Span, Summary, Time};
+use crate::model::{Join, Lane, LaneId, LaneKind, Sink, Span, Summary, Time};
 use crate::output::Pipe;
-use rustc_hash::{FxHashMap, FxHashSet};
+use arrows::{Arrows, Member};
+use rustc_hash::FxHashSet;
 use serde_json::{Value, json};
 use std::io;
+use std::sync::{Mutex, PoisonError};
 
 const BUFFER_BYTES: usize = 256 << 10;
-/// With a rank missing, no operation ever has all its members. So many may wait before the older half is joined as it is.
-const MOST_WAITING: usize = 1 << 19;
 
-/// Counts threads from 0.
-type Track = usize;
+/// A thread of the timeline.
+#[derive(Clone, Copy)]
+pub struct Track {
+    /// From 0 in its part, and one that no other part has.
+    index: u32,
+    number: u32,
+    pid: u32,
+    tid: u32,
+}
 
-pub trait Format: Default {
+/// One of several that are made side by side, each of its own ranks.
+#[derive(Clone, Copy, Default)]
+pub struct Part {
+    index: u64,
+    count: u64,
+}
+
+impl Part {
+    fn number(self, own: u64) -> u64 {
+        own * self.count + self.index
+    }
+}
+
+pub trait Format: Send {
+    /// The first part begins the file.
+    fn new(part: Part) -> Self;
     fn bytes(&mut self) -> &mut Vec<u8>;
     fn process(&mut self, pid: u32, name: &str);
-    fn thread(&mut self, pid: u32, tid: u32, name: &str);
+    fn thread(&mut self, track: Track, name: &str);
     fn slice(&mut self, track: Track, span: &Span);
     /// One that an arrow may touch. Returns what of it has to wait for `join`.
     fn member(&mut self, track: Track, span: &Span) -> Box<[u8]>;
-    /// A slice of a nanosecond, likewise.
+    /// A slice of a nanosecond, likewise. This and `join` get other parts' tracks too.
     fn arrival(&mut self, track: Track, time: Time) -> Box<[u8]>;
     /// With no `arrow`, it only writes what has waited.
     fn join(&mut self, arrow: Option<u64>, members: &[Member]);
+    /// Writes what waits for a span that never came.
+    fn end_part(&mut self) {}
     fn finish(&mut self, about: &Value);
 }
 
-pub struct Layout<F> {
-    out: Pipe,
+/// What the parts share. They touch it only at their checkpoints, so the same input gives the same bytes.
+pub struct File(Mutex<(Pipe, Arrows)>);
+
+pub struct Layout<'a, F> {
+    file: &'a File,
+    part: Part,
     format: F,
     lanes: Vec<Rows>,
     /// Each with its pid.
     tids: FxHashSet<(u32, u32)>,
-    joins: FxHashMap<JoinKey, Vec<Member>>,
-    waiting: usize,
-    next_arrow: u64,
+    /// Since the last checkpoint.
+    members: Vec<(Join, Member)>,
     slices: u64,
 }
 
@@ -51,15 +79,6 @@ struct Rows {
     kind: LaneKind,
     /// Each with when its last slice ended.
     rows: Vec<(Track, Time)>,
-}
-
-/// A slice that an arrow starts or ends in.
-pub struct Member {
-    track: Track,
-    start: Time,
-    end: Time,
-    is_sender: bool,
-    held: Box<[u8]>,
 }
 
 /// Perfetto sorts threads by tid and by nothing else, so a tid is made of a lane's place. If it is taken, the next
@@ -82,16 +101,36 @@ fn first_tid(kind: LaneKind) -> u32 {
     }
 }
 
-impl<F: Format> Layout<F> {
-    pub fn new(out: Pipe, job: &Job) -> Layout<F> {
-        let (mut format, (lanes, tids, joins)) = (F::default(), Default::default());
-        job.ranks.keys().for_each(|&rank| format.process(rank, &job.describe(rank)));
-        Layout { out, format, lanes, tids, joins, waiting: 0, next_arrow: 1, slices: 0 }
+impl File {
+    pub fn new(out: Pipe) -> File {
+        File(Mutex::new((out, Arrows::default())))
+    }
+
+    pub fn parts<F: Format>(&self, count: usize, job: &Job) -> io::Result<Vec<Layout<'_, F>>> {
+        let layout = |part: Part| {
+            let (lanes, tids, members) = Default::default();
+            Layout { file: self, part, format: F::new(part), lanes, tids, members, slices: 0 }
+        };
+        let mut parts = Vec::from_iter((0..count as u64).map(|index| layout(Part { index, count: count as u64 })));
+        job.ranks.keys().for_each(|&rank| parts[0].format.process(rank, &job.describe(rank)));
+        parts[0].send().map(|()| parts)
     }
 
     /// Returns how many slices it has.
-    pub fn finish(mut self, origin: i64, job: &Job, summary: &Summary) -> io::Result<(Pipe, u64)> {
-        self.join_oldest(self.joins.len());
+    pub fn finish<F: Format>(
+        &self,
+        mut parts: Vec<Layout<F>>,
+        origin: i64,
+        job: &Job,
+        summary: &Summary,
+    ) -> io::Result<u64> {
+        for part in &mut parts {
+            part.format.end_part();
+            part.send()?;
+        }
+        let arrows = std::mem::take(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner).1);
+        let slices = arrows.finish(&mut parts[0].format) + parts.iter().map(|part| part.slices).sum::<u64>();
+        let format = &mut parts[0].format;
         let on_gpus = summary
             .clock_errors
             .iter()
@@ -100,19 +139,30 @@ impl<F: Format> Layout<F> {
             .ranks
             .iter()
             .map(|(rank, data)| json!({"rank": rank, "us": data.clock_error.map(|nanos| nanos as f64 / 1e3)}));
-        self.format.finish(&json!({
+        format.finish(&json!({
             "cclscope": env!("CARGO_PKG_VERSION"),
             // As text, since a double would round it.
             "origin_unix_ns": origin.to_string(),
-            "slices": self.slices,
+            "slices": slices,
             "lost_events": summary.lost_events,
             "gpu_clock_errors": Value::from_iter(on_gpus),
             "clock_errors": Value::from_iter(of_ranks),
             "notes": summary.notes,
             "warnings": summary.warnings,
         }));
-        self.out.send(self.format.bytes())?;
-        Ok((self.out, self.slices))
+        parts[0].send().map(|()| slices)
+    }
+
+    pub fn into_pipe(self) -> Pipe {
+        self.0.into_inner().unwrap_or_else(PoisonError::into_inner).0
+    }
+}
+
+impl<F: Format> Layout<'_, F> {
+    fn send(&mut self) -> io::Result<()> {
+        let (out, arrows) = &mut *self.file.0.lock().unwrap_or_else(PoisonError::into_inner);
+        self.members.drain(..).for_each(|(join, member)| arrows.add(join, member, &mut self.format));
+        if self.format.bytes().is_empty() { Ok(()) } else { out.send(self.format.bytes()) }
     }
 
     fn row(&mut self, lane: LaneId, span: &Span) -> Track {
@@ -123,44 +173,17 @@ impl<F: Format> Layout<F> {
             let tid = (first_tid(*kind)..)
                 .find(|&tid| self.tids.insert((*pid, tid)))
                 .expect("there are fewer lanes than tids");
-            self.format.thread(*pid, tid, &if index == 0 { name.clone() } else { format!("{name} ({})", index + 1) });
-            rows.push((self.tids.len() - 1, span.end));
+            let (own, pid) = (self.tids.len() as u32 - 1, *pid);
+            let track = Track { index: own, number: self.part.number(own.into()) as u32, pid, tid };
+            self.format.thread(track, &if index == 0 { name.clone() } else { format!("{name} ({})", index + 1) });
+            rows.push((track, span.end));
         }
         rows[index].1 = span.end;
         rows[index].0
     }
-
-    /// Arrows run forwards in time: from a send to its receive, or through a collective's ranks as they arrived.
-    fn join(&mut self, mut members: Vec<Member>) {
-        self.waiting -= members.len();
-        members.sort_by_key(|member| (!member.is_sender, member.start));
-        if let [sender @ Member { is_sender: true, .. }, receiver] = &mut members[..]
-            && receiver.start <= sender.start
-        {
-            self.format.join(None, std::slice::from_ref(receiver));
-            let start = Time(receiver.end.0 - 2);
-            if start <= sender.start {
-                // The clocks disagree. An arrow would say that the receiver sent.
-                return self.format.join(None, std::slice::from_ref(sender));
-            }
-            // Perfetto points an arrow at the slice that began later, so it gets one at the receive's end.
-            (receiver.start, receiver.held) = (start, self.format.arrival(receiver.track, start));
-            self.slices += 1;
-        }
-        self.format.join((members.len() > 1).then_some(self.next_arrow), &members);
-        self.next_arrow += 1;
-    }
-
-    fn join_oldest(&mut self, count: usize) {
-        let mut keys: Vec<(Time, JoinKey)> = self.joins.iter().map(|(key, members)| (members[0].start, *key)).collect();
-        keys.sort_unstable();
-        for (_, key) in &keys[..count] {
-            self.joins.remove(key).into_iter().for_each(|members| self.join(members));
-        }
-    }
 }
 
-impl<F: Format> Sink for Layout<F> {
+impl<F: Format> Sink for Layout<'_, F> {
     fn lane(&mut self, id: LaneId, lane: &Lane) {
         assert_eq!(id.0, self.lanes.len());
         self.lanes.push(Rows { pid: lane.rank.0, name: lane.name.clone(), kind: lane.kind, rows: Vec::new() });
@@ -170,17 +193,16 @@ impl<F: Format> Sink for Layout<F> {
         let track = self.row(lane, span);
         self.slices += 1;
         let Some(join) = span.join else { return self.format.slice(track, span) };
-        let (members, held) = (self.joins.entry(join.key).or_default(), self.format.member(track, span));
-        members.push(Member { track, start: span.start, end: span.end, is_sender: join.is_sender, held });
-        self.waiting += 1;
-        if members.len() >= join.members as usize {
-            self.joins.remove(&join.key).into_iter().for_each(|members| self.join(members));
-        } else if self.waiting > MOST_WAITING {
-            self.join_oldest(self.joins.len().div_ceil(2));
-        }
+        let held = self.format.member(track, span);
+        self.members.push((join, Member { track, start: span.start, end: span.end, is_sender: join.is_sender, held }));
     }
 
     fn checkpoint(&mut self) -> io::Result<()> {
-        if self.format.bytes().len() >= BUFFER_BYTES { self.out.send(self.format.bytes()) } else { Ok(()) }
+        // Other parts' members would wait long for those of one that has little to write.
+        if self.format.bytes().len() >= BUFFER_BYTES || self.part.count > 1 && !self.members.is_empty() {
+            self.send()
+        } else {
+            Ok(())
+        }
     }
 }

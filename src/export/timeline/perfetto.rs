@@ -2,7 +2,7 @@
 //! fields are those of its perfetto_trace.proto.
 
 use super::arguments::{self, Arguments};
-use super::{Format, Member, Track};
+use super::{Format, Member, Part, Track};
 use crate::model::{Operation, Peer, Span, Time};
 use flate2::Compression;
 use flate2::write::ZlibEncoder;
@@ -86,7 +86,7 @@ impl Message {
 
 /// Those of processes are even.
 fn uuid(track: Track) -> u64 {
-    2 * track as u64 + 1
+    2 * u64::from(track.number) + 1
 }
 
 /// Writes whole packets as one compressed packet.
@@ -104,6 +104,7 @@ pub struct Perfetto {
     event: Message,
     interned: [FxHashMap<Box<str>, u64>; 4],
     last_id: u64,
+    part: Part,
     /// Perfetto nests slices that begin together in the order of the file, and an inner span comes before its outer one.
     /// So for each track: the packets that wait for the span around them, with their time.
     waiting: Vec<Vec<(Time, Message)>>,
@@ -115,12 +116,9 @@ impl Perfetto {
             return id;
         }
         self.last_id += 1;
-        let id = self.last_id;
-        // The first says that the sequence starts afresh.
+        let id = self.part.number(self.last_id);
         self.out.packet(|packet| {
-            packet
-                .number(13, u64::from(id == 1))
-                .inner(12, |data| data.inner(table as u64, |entry| entry.number(1, id).bytes(2, name)))
+            packet.inner(12, |data| data.inner(table as u64, |entry| entry.number(1, id).bytes(2, name)))
         });
         if self.interned[table].len() < MOST_INTERNED {
             self.interned[table].insert(name.into(), id);
@@ -192,6 +190,15 @@ impl Arguments for Perfetto {
 }
 
 impl Format for Perfetto {
+    fn new(part: Part) -> Perfetto {
+        let mut format = Perfetto { part, ..Perfetto::default() };
+        if part.index == 0 {
+            // The sequence of interned names starts afresh.
+            format.out.packet(|packet| packet.number(13, 1));
+        }
+        format
+    }
+
     fn bytes(&mut self) -> &mut Vec<u8> {
         &mut self.out.0
     }
@@ -204,8 +211,8 @@ impl Format for Perfetto {
         });
     }
 
-    fn thread(&mut self, pid: u32, tid: u32, name: &str) {
-        let uuid = uuid(self.waiting.len());
+    fn thread(&mut self, track @ Track { pid, tid, .. }: Track, name: &str) {
+        let uuid = uuid(track);
         self.out.packet(|packet| {
             packet.inner(60, |track| {
                 track
@@ -218,7 +225,7 @@ impl Format for Perfetto {
 
     fn slice(&mut self, track: Track, span: &Span) {
         self.describe(track, span);
-        let (waiting, mut own) = (&mut self.waiting[track], Message::default());
+        let (waiting, mut own) = (&mut self.waiting[track.index as usize], Message::default());
         let packets = if span.starts_with_outer { &mut own } else { &mut self.out };
         packets.event(span.start, &self.event.0);
         let inner = waiting.iter().rposition(|(start, _)| *start < span.start).map_or(0, |before| before + 1);
@@ -253,8 +260,11 @@ impl Format for Perfetto {
         }
     }
 
-    fn finish(&mut self, about: &Value) {
+    fn end_part(&mut self) {
         self.waiting.drain(..).flatten().for_each(|(_, held)| self.out.0.extend(held.0));
+    }
+
+    fn finish(&mut self, about: &Value) {
         self.out.packet(|packet| {
             packet.inner(5, |bundle| bundle.inner(2, |entry| entry.bytes(1, "cclscope").bytes(2, about.to_string())))
         });

@@ -74,12 +74,13 @@ pub struct Trace<'a> {
 }
 
 fn plain(raw: Option<&RawValue>) -> &str {
-    raw.map_or("", |raw| raw.get().trim_matches('"'))
+    let text = raw.map_or("", RawValue::get);
+    text.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')).unwrap_or(text)
 }
 
 /// Microseconds as nanoseconds. A double would lose the last digits.
 fn nanos(number: &RawValue) -> Option<i64> {
-    let text = number.get().trim_matches('"');
+    let text = plain(Some(number));
     let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
     let exact = || {
         let thousandths =

@@ -4,6 +4,7 @@ mod execution;
 mod lanes;
 mod net;
 mod output;
+mod pass;
 mod proxy;
 mod scopes;
 mod stack;
@@ -24,7 +25,9 @@ use cclscope_capture::stock::{ChannelEdge, Function, StockEvent, Task};
 use cclscope_capture::{Batch, Call, End, HostEvent, HostNanos, Owner, Records, abi};
 use lanes::CommLanes;
 use net::{Level, Net};
-pub use output::{Output, Tally};
+use output::Output;
+pub use output::Tally;
+pub use pass::Pass;
 use proxy::Proxy;
 use rustc_hash::FxHashMap;
 use stack::Stack;
@@ -155,12 +158,12 @@ impl<'a> Replay<'a> {
         }
     }
 
-    pub fn next_time(&self) -> Option<Time> {
+    fn next_time(&self) -> Option<Time> {
         self.chunks.first().map(|chunk| self.context.time(chunk.header.to))
     }
 
     /// Replays the next chunk, and returns its size.
-    pub fn step(&mut self, output: &mut Output) -> u64 {
+    fn step(&mut self, output: &mut Output) -> u64 {
         let Some(chunk) = self.chunks.split_off_first() else { return 0 };
         let (header, now) = (chunk.header, self.context.time(chunk.header.to));
         self.gap(header.events_before.saturating_sub(self.events), self.context.time(header.from), output);
@@ -209,7 +212,7 @@ impl<'a> Replay<'a> {
         self.net.cut(cut, until, output);
     }
 
-    pub fn finish(mut self, output: &mut Output) {
+    fn finish(mut self, output: &mut Output) {
         let is_at_end = self.drained_until >= self.context.time(self.context.process.last_alive());
         let (never_started, bypassed) = (output.tally.never_started, output.tally.bypassed);
         self.cut_everything(if is_at_end { Cut::Unfinished } else { Cut::Lost }, output);

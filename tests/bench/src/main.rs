@@ -101,28 +101,34 @@ impl Bench {
         Ok(())
     }
 
-    /// Of as many bytes as that file has, from memory.
-    fn writing(&self, output: &str) -> Result<f64> {
-        let (blocks, path) =
-            ((size(&self.folder.join(output))? / 262_144.0).ceil() as usize, self.folder.join("plain"));
-        fs::remove_file(self.folder.join(output))?;
-        let once = |_| {
-            let (started, mut file, block) = (Instant::now(), File::create(&path)?, vec![b'x'; 1 << 18]);
+    /// Our time against that of writing as many bytes as our file has: into the page cache, and through to the disk.
+    fn against_writing(&self, ours: &Measured, output: &str) -> Result<String> {
+        let (output, plain) = (self.folder.join(output), self.folder.join("plain"));
+        let settle = |path: &Path| -> Result<f64> {
+            let started = Instant::now();
+            File::open(path)?.sync_all()?;
+            let seconds = started.elapsed().as_secs_f64();
+            Ok(fs::remove_file(path).map(|()| seconds)?)
+        };
+        let (blocks, ours_synced) = ((size(&output)? / 262_144.0).ceil() as usize, ours.seconds + settle(&output)?);
+        let (mut cached, mut synced) = (f64::INFINITY, f64::INFINITY);
+        for _ in 0..3 {
+            let (started, mut file, block) = (Instant::now(), File::create(&plain)?, vec![b'x'; 1 << 18]);
             (0..blocks).try_for_each(|_| file.write_all(&block))?;
             let seconds = started.elapsed().as_secs_f64();
-            fs::remove_file(&path).map(|()| seconds)
-        };
-        Ok((0..3).map(once).collect::<Result<Vec<_>, _>>()?.into_iter().fold(f64::INFINITY, f64::min))
+            (cached, synced) = (cached.min(seconds), synced.min(seconds + settle(&plain)?));
+        }
+        Ok(format!(
+            "{:.1} times writing its bytes ({cached:.2} s), {:.1} with fsync ({synced:.2} s)",
+            ours.seconds / cached,
+            ours_synced / synced
+        ))
     }
 
     fn npkit(&self) -> Result<()> {
         let (input, launches) = (self.input("npkit")?, 1024 / u64::from(self.args.shrink));
         let ours = self.trace(&input, "npkit.json", inputs::npkit(&input, launches)?)?;
-        println!(
-            "NPKit, {} events: {ours}, {:.1} times writing its bytes",
-            launches * 2048,
-            ours.seconds / self.writing("npkit.json")?
-        );
+        println!("NPKit, {} events: {ours}, {}", launches * 2048, self.against_writing(&ours, "npkit.json")?);
         self.peers(&input, &ours)
     }
 
@@ -132,9 +138,9 @@ impl Bench {
         let (json, native) = (self.trace(&input, "trace.json", spans)?, self.trace(&input, "trace.pftrace", spans)?);
         let (bytes, smaller) = (size(&self.folder.join("trace.json"))?, size(&self.folder.join("trace.pftrace"))?);
         println!(
-            "A capture of {spans} spans to {:.0} MB of JSON: {json}, {:.1} times writing its bytes",
+            "A capture of {spans} spans to {:.0} MB of JSON: {json}, {}",
             bytes / 1e6,
-            json.seconds / self.writing("trace.json")?
+            self.against_writing(&json, "trace.json")?
         );
         println!("  to .pftrace: {native}, {:.1}% of the JSON's size", 100.0 * smaller / bytes);
         Ok(())

@@ -1,24 +1,30 @@
 //! One attempt of a job, ready to be replayed.
 
+mod summary;
+
+pub use summary::Summary;
+
 use super::attempt::attempts;
 use super::numbering::{Numbering, Survey};
 use super::process::{Process, infer_sizes};
 use super::ranks::Ranks;
-use super::replay::{Output, Replay, Tally};
+use super::replay::{Pass, Replay, Tally};
 use super::{Peer, RankInfo, Sink, Time};
 use anyhow::{Result, ensure};
 use cclscope_capture::read::{Chunk, Stream};
-use cclscope_capture::{CommId, CommRank, Detail, EventMask};
+use cclscope_capture::{CommId, CommRank};
 use rayon::prelude::*;
-use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet, BinaryHeap, HashMap};
+use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
-
-/// A GPU clock that may be off by more is worth a warning.
-const NOTABLE_CLOCK_ERROR_NANOS: f64 = 1_000_000.0;
 
 /// So much is replayed on each side of a window, for the spans that reach into it and for clocks that are apart.
 const MARGIN_NANOS: i64 = 1_000_000_000;
+
+/// Between two checkpoints each sink gets about so many bytes, and runs ahead of the others by so long at most.
+const ROUND_BYTES: u64 = 64 << 10;
+const ROUND_NANOS: i64 = 100_000_000;
+/// Beyond these, the one thread that writes can't keep up.
+const MOST_SINKS: usize = 8;
 
 /// It is told how many more bytes were read.
 pub type Progress<'a> = &'a (dyn Fn(u64) + Sync);
@@ -42,17 +48,6 @@ pub struct Library {
     pub path: String,
     /// What recorded it, in words.
     pub through: String,
-}
-
-/// What a replay found beside the spans.
-#[derive(Default)]
-pub struct Summary {
-    pub lost_events: u64,
-    /// For each rank with a GPU: how far its times may be from its host's, in nanoseconds, if that is known.
-    pub clock_errors: BTreeMap<super::Rank, Option<f64>>,
-    /// How to read the timeline.
-    pub notes: Vec<String>,
-    pub warnings: Vec<String>,
 }
 
 impl Timeline {
@@ -207,7 +202,8 @@ impl Timeline {
     fn numbering(&self, progress: Progress) -> std::io::Result<Numbering> {
         let Some(mut survey) = self.survey() else { return Ok(Numbering::default()) };
         let whole = self.processes.iter().map(|process| &process.chunks[..]).enumerate();
-        self.pass(&Numbering::default(), whole, &mut survey, progress).map(|_| survey.finish())
+        self.start(&Numbering::default(), whole, &mut survey).run(progress)?;
+        Ok(survey.finish())
     }
 
     fn chosen_chunks(&self) -> impl Iterator<Item = (usize, &[Chunk])> {
@@ -215,11 +211,11 @@ impl Timeline {
     }
 
     pub fn replay(&self, sink: &mut dyn Sink, progress: Progress) -> std::io::Result<Summary> {
-        Ok(self.summarise(self.pass(&self.numbering(progress)?, self.chosen_chunks(), sink, progress)?))
+        Ok(self.summarise(self.start(&self.numbering(progress)?, self.chosen_chunks(), sink).run(progress)?))
     }
 
     /// Each process into a sink of its own, side by side. `absorb` gets the sinks in order, a few at a time.
-    pub fn replay_apart<S: Sink + Send>(
+    pub fn replay_apart<S: Sink>(
         &self,
         new: impl Fn() -> S + Sync,
         mut absorb: impl FnMut(S),
@@ -228,7 +224,7 @@ impl Timeline {
         let (numbering, mut tally) = (self.numbering(progress)?, Tally::default());
         let replay = |&(index, chunks): &(usize, &[Chunk])| {
             let mut sink = new();
-            let tally = self.pass(&numbering, [(index, chunks)].into_iter(), &mut sink, progress)?;
+            let tally = self.start(&numbering, [(index, chunks)], &mut sink).run(progress)?;
             chunks.chunk_by(Chunk::is_in_file_of).for_each(|same| same[0].release_file());
             Ok((sink, tally))
         };
@@ -241,145 +237,48 @@ impl Timeline {
         Ok(self.summarise(tally))
     }
 
-    /// Takes the processes' chunks in order of time, so that a sink need keep little to match ranks up.
-    fn pass<'a>(
+    /// How many sinks `replay_together` can keep busy. A rank's lanes must all go to one.
+    pub fn most_sinks(&self) -> usize {
+        let has_own_rank = |(index, _)| self.ranks.all_of(index).nth(1).is_none();
+        let is_worth_it = self.size() >= 8 * ROUND_BYTES && self.chosen_chunks().all(has_own_rank);
+        if is_worth_it { rayon::current_num_threads().min(self.chosen_chunks().count()).min(MOST_SINKS) } else { 1 }
+    }
+
+    /// The ranks are dealt out to the sinks, which go through the time side by side. Their checkpoints take turns.
+    pub fn replay_together<S: Sink>(&self, sinks: &mut [S], progress: Progress) -> std::io::Result<Summary> {
+        let (numbering, count) = (self.numbering(progress)?, sinks.len());
+        let ranks = BTreeSet::from_iter(self.chosen_chunks().map(|(index, _)| self.ranks.of_process(index)));
+        let shares = HashMap::<_, _>::from_iter(ranks.into_iter().zip((0..count).cycle()));
+        let own = |share| {
+            self.chosen_chunks()
+                .filter(|(index, _)| shares[&self.ranks.of_process(*index)] == share)
+                .collect::<Vec<_>>()
+        };
+        let mut passes =
+            Vec::from_iter(sinks.iter_mut().enumerate().map(|(share, sink)| self.start(&numbering, own(share), sink)));
+        // On one of the pool's threads, which saves two hand-overs in each round.
+        rayon::scope(|_| -> std::io::Result<()> {
+            while let Some(earliest) = passes.iter().filter_map(Pass::next_time).min() {
+                let until = Time(earliest.0 + ROUND_NANOS);
+                progress(passes.par_iter_mut().map(|pass| pass.advance(until, ROUND_BYTES)).sum());
+                passes.iter_mut().try_for_each(Pass::checkpoint)?;
+            }
+            Ok(())
+        })?;
+        let mut tally = Tally::default();
+        passes.into_iter().try_for_each(|pass| pass.finish().map(|own| tally.absorb(own)))?;
+        Ok(self.summarise(tally))
+    }
+
+    fn start<'a>(
         &'a self,
-        numbering: &Numbering,
-        chunks: impl Iterator<Item = (usize, &'a [Chunk])>,
-        sink: &mut dyn Sink,
-        progress: Progress,
-    ) -> std::io::Result<Tally> {
+        numbering: &'a Numbering,
+        chunks: impl IntoIterator<Item = (usize, &'a [Chunk])>,
+        sink: &'a mut dyn Sink,
+    ) -> Pass<'a> {
         let replay = |(index, chunks)| {
             Replay::new(index, &self.processes, &self.ranks, numbering, self.offset(&self.processes[index]), chunks)
         };
-        let mut replays = Vec::from_iter(chunks.map(replay));
-        let mut output = Output::new(sink);
-        let next = |index: usize, replay: &Replay| replay.next_time().map(|time| Reverse((time, index)));
-        let mut queue: BinaryHeap<_> =
-            replays.iter().enumerate().filter_map(|(index, replay)| next(index, replay)).collect();
-        while let Some(Reverse((_, index))) = queue.pop() {
-            progress(replays[index].step(&mut output));
-            output.sink.checkpoint()?;
-            queue.extend(next(index, &replays[index]));
-        }
-        replays.into_iter().for_each(|replay| replay.finish(&mut output));
-        Ok(output.tally)
-    }
-
-    fn summarise(&self, tally: Tally) -> Summary {
-        let mut warnings = self.warnings.clone();
-        warnings.extend(self.process_warnings());
-        warnings.extend(tally.damage.iter().cloned());
-        let mut warn = |count: u64, text: &str| warnings.extend((count > 0).then(|| format!("{text}: {count}")));
-        warn(tally.lost_events, "events that were lost, each marked where it happened");
-        warn(tally.unfinished, "spans that were still open when the capture ended, drawn up to there and marked");
-        warn(tally.never_started, "operations that were launched and have no record from the GPU");
-        warn(
-            tally.wrong_channel_times,
-            "channels left out, since the library gave them a time of zero or another launch's",
-        );
-        warn(
-            tally.strange_proxy_operations,
-            "proxy operations left out, since the process that they ran for is not in the capture",
-        );
-        let without = |reason| tally.details.get(&reason).copied().unwrap_or(0);
-        warn(
-            without(Detail::TooLarge),
-            "operations too large for their primitives to be recorded (raise CCLSCOPE_DETAIL_MB)",
-        );
-        if tally.spans == 0
-            && self.chosen.iter().zip(&self.processes).all(|(chosen, process)| *chosen == Some(0..process.chunks.len()))
-        {
-            warnings.push(format!("the capture is empty: {}", self.why_empty()));
-        }
-        for (rank, error) in &tally.clock_errors {
-            match error {
-                None => warnings.push(format!("rank {}: its GPU's clock was never sampled, so its spans may be 25 ms late or more", rank.0)),
-                Some(nanos) if *nanos > NOTABLE_CLOCK_ERROR_NANOS => warnings.push(format!(
-                    "rank {}: its GPU's spans may be {:.1} ms off, since its clock was seldom sampled (see CCLSCOPE_CLOCK_MS)",
-                    rank.0,
-                    nanos / 1e6
-                )),
-                Some(_) => {}
-            }
-        }
-        let notes = self.notes(&tally);
-        Summary { lost_events: tally.lost_events, clock_errors: tally.clock_errors, notes, warnings }
-    }
-
-    fn why_empty(&self) -> String {
-        if self.processes.iter().any(|process| process.was_paused) {
-            return "nothing happened while it was recording (see CCLSCOPE_DELAY, CCLSCOPE_DURATION and `cclscope start`)".to_owned();
-        }
-        let events =
-            self.processes.iter().fold(EventMask::default(), |all, process| all.with(process.info.events.0.into()));
-        let chosen = if events.0 == 0 { "none".to_owned() } else { events.names().join(",") };
-        format!(
-            "CCLSCOPE_EVENTS was {chosen}, and no such event happened (net needs ranks on several hosts and probes or the \
-             profiler plugin, primitive and phase need a library with probes, and user needs probes of your own)"
-        )
-    }
-
-    /// Each once, however many processes it concerns.
-    pub fn process_warnings(&self) -> Vec<String> {
-        let mut concerned: BTreeMap<&str, Vec<&Process>> = BTreeMap::new();
-        for process in &self.processes {
-            let capped = process.capped.then_some("the oldest events were deleted to keep to CCLSCOPE_MAX_MB");
-            let running =
-                (!process.exited).then_some("no normal exit: it was killed, called _exit, or is still running");
-            for text in process.warnings.iter().map(String::as_str).chain(capped).chain(running) {
-                concerned.entry(text).or_default().push(process);
-            }
-        }
-        let sentence = |(text, processes): (&str, Vec<&Process>)| match processes.len() {
-            1 => format!("{}: {text}", processes[0].label()),
-            count => format!("{} and {} more: {text}", processes[0].label(), count - 1),
-        };
-        concerned.into_iter().map(sentence).collect()
-    }
-
-    fn notes(&self, tally: &Tally) -> Vec<String> {
-        let mut notes = Vec::new();
-        let is_host = |process: &Process, device| {
-            process.devices.get(&device).is_some_and(|device| device.backend == cclscope_capture::Backend::Host)
-        };
-        if self.processes.iter().any(|process| process.rings.values().any(|rings| is_host(process, rings.device))) {
-            notes.push(
-                "Kernels ran on the host back end: their blocks were CPU threads, and their times are not a GPU's."
-                    .to_owned(),
-            );
-        }
-        if !self.ranks.from_launcher {
-            notes.push("No launcher gave each GPU a rank, so ranks are those of the largest communicator.".to_owned());
-        }
-        let any = |holds: fn(&Process) -> bool| self.processes.iter().any(holds);
-        let sample = self.processes.iter().map(|process| process.info.sample).max().unwrap_or(1);
-        let further = [
-            (any(|process| process.was_paused), "The recording was paused for a part of the job.".to_owned()),
-            (sample > 1, format!("One operation in {sample} has more than its call recorded.")),
-            (tally.untimed > 0, format!("Calls with no GPU time, being outside the windows or left out by the settings: {}.", tally.untimed)),
-            (tally.bypassed > 0, format!("Operations that bypassed the profiler plugin, and so have no algorithm or channels: {}.", tally.bypassed)),
-            (
-                any(|process| !process.captured.is_empty()),
-                "A graph keeps what it was captured with: if it was being timed then, so is every replay, and otherwise none.".to_owned(),
-            ),
-            (
-                any(|process| !process.inferred_sizes.is_empty()),
-                "The library didn't tell its communicators' sizes, so they are taken from the ranks in the capture.".to_owned(),
-            ),
-        ];
-        notes.extend(further.into_iter().filter_map(|(holds, note)| holds.then_some(note)));
-        let reasons = [
-            (Detail::NotChosen, "between bursts or left out by the settings"),
-            (Detail::NoRoom, "with the rings still full"),
-            (Detail::NoProbes, "whose algorithm has no probes"),
-        ];
-        let counted =
-            reasons.into_iter().filter_map(|(reason, words)| Some(format!("{} {words}", tally.details.get(&reason)?)));
-        let counted: Vec<String> = counted.collect();
-        if !counted.is_empty() {
-            notes.push(format!("Operations shown without their primitives: {}.", counted.join(", ")));
-        }
-        notes
+        Pass::new(chunks.into_iter().map(replay).collect(), sink)
     }
 }
