@@ -1,6 +1,8 @@
 //! Writing a file so that a failure leaves the old one whole.
 
 use anyhow::{Context, Result};
+use flate2::Compression;
+use flate2::write::GzEncoder;
 use rustix::fs::{AtFlags, CWD, linkat};
 use std::fs::{self, File, Permissions};
 use std::io::{self, BufWriter, Write};
@@ -109,19 +111,33 @@ pub struct Pipe {
     writer: Option<JoinHandle<io::Result<Replacement>>>,
 }
 
-pub type Encode = fn(&[u8], &mut dyn Write) -> io::Result<()>;
+pub enum Encoding {
+    Plain,
+    Gzip,
+    /// It gets each buffer whole.
+    Each(fn(&[u8], &mut dyn Write) -> io::Result<()>),
+}
 
 impl Pipe {
-    /// `encode` gets each buffer whole.
-    pub fn new(mut file: Replacement, encode: Encode) -> Pipe {
+    pub fn new(mut file: Replacement, encoding: Encoding) -> Pipe {
         let ((full, filled), (emptied, empty)) = (sync_channel::<Vec<u8>>(4), channel());
         let write = move || {
-            for mut buffer in filled {
-                encode(&buffer, &mut file)?;
-                buffer.clear();
-                let _ = emptied.send(buffer);
+            let each = |write: &mut dyn FnMut(&[u8]) -> io::Result<()>| {
+                filled.iter().try_for_each(|mut buffer| {
+                    write(&buffer)?;
+                    buffer.clear();
+                    let _ = emptied.send(buffer);
+                    Ok(())
+                })
+            };
+            match encoding {
+                Encoding::Plain => each(&mut |bytes| file.write_all(bytes)).map(|()| file),
+                Encoding::Each(encode) => each(&mut |bytes| encode(bytes, &mut file)).map(|()| file),
+                Encoding::Gzip => {
+                    let mut encoder = GzEncoder::new(file, Compression::fast());
+                    each(&mut |bytes| encoder.write_all(bytes)).and_then(|()| encoder.finish())
+                }
             }
-            Ok(file)
         };
         Pipe { full, empty, writer: Some(std::thread::spawn(write)) }
     }

@@ -10,13 +10,11 @@ use crate::model::drawing::{self, Drawing, Filter};
 use crate::model::job::Source;
 use crate::model::selection::{Level, Selection};
 use crate::model::{Summary, Timeline};
-use crate::output::{Pipe, Replacement};
+use crate::output::{Encoding, Pipe, Replacement};
 use anyhow::{Context, Result, ensure};
 use cclscope_capture::{CommId, Numbers};
-use flate2::Compression;
-use flate2::write::GzEncoder;
 use rustc_hash::FxHashSet;
-use std::io::{self, Write};
+use std::io;
 use std::path::PathBuf;
 
 /// About as many as Perfetto's page holds in a browser's memory, from JSON and from its own format.
@@ -99,12 +97,6 @@ fn filter(selection: Selection, loaded: &Loaded, origin: i64) -> Result<Filter> 
     Ok(Filter { selection, window, comms: (!comms.is_empty()).then(|| FxHashSet::from_iter(comms.concat())) })
 }
 
-/// As a member of its own, of which a file may have many.
-fn gzip(bytes: &[u8], out: &mut dyn Write) -> io::Result<()> {
-    let mut encoder = GzEncoder::new(out, Compression::fast());
-    encoder.write_all(bytes).and_then(|()| encoder.try_finish())
-}
-
 fn too_big(slices: u64, is_native: bool) -> Option<String> {
     let format = if is_native { "" } else { ", or write a .pftrace" };
     (slices > MOST_SLICES[usize::from(is_native)]).then(|| {
@@ -134,9 +126,11 @@ pub fn run(Args { inputs, output, part }: Args) -> Result<()> {
     early.iter().for_each(|text| super::print(io::stderr(), &format!("cclscope: at least {text}.")));
     let (filter, file) = (filter(selection, &loaded, origin)?, Replacement::new(&output)?);
     let written = match output.extension().and_then(|extension| extension.to_str()) {
-        _ if is_native => write::<Perfetto>(&loaded, origin, filter, Pipe::new(file, perfetto::compress)),
-        Some("gz") => write::<Json>(&loaded, origin, filter, Pipe::new(file, gzip)),
-        _ => write::<Json>(&loaded, origin, filter, Pipe::new(file, |bytes, out| out.write_all(bytes))),
+        _ if is_native => {
+            write::<Perfetto>(&loaded, origin, filter, Pipe::new(file, Encoding::Each(perfetto::compress)))
+        }
+        Some("gz") => write::<Json>(&loaded, origin, filter, Pipe::new(file, Encoding::Gzip)),
+        _ => write::<Json>(&loaded, origin, filter, Pipe::new(file, Encoding::Plain)),
     };
     let (file, slices, summary) = written.with_context(|| format!("can't write {}", output.display()))?;
     file.finish()?;

@@ -94,7 +94,7 @@ pub fn nccl_program(source: &str, more_flags: &[&str]) -> PathBuf {
     build(source, Backend::Cuda, &[&flags, more_flags].concat())
 }
 
-fn build(source: &str, backend: Backend, flags: &[&str]) -> PathBuf {
+pub fn build(source: &str, backend: Backend, flags: &[&str]) -> PathBuf {
     static BUILT: LazyLock<Mutex<HashMap<String, PathBuf>>> = LazyLock::new(Mutex::default);
     let file = Path::new(source).file_name().unwrap().to_string_lossy();
     let name = format!("{file}-{:08x}", crc32fast::hash(flags.concat().as_bytes()));

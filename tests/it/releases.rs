@@ -1,6 +1,6 @@
-//! Other releases of NCCL, and MSCCL, patched with samples/own_rules.toml and built by hand. nccl.rs has the checks.
+//! Other releases of NCCL, MSCCL and MSCCL++, patched with samples/own_rules.toml and built by hand. nccl.rs has the checks.
 
-use crate::harness::{Job, by_hand, succeed};
+use crate::harness::{Backend, Job, build, by_hand, succeed};
 use crate::nccl::{RANKS, case, check_network, check_phases, sweep};
 use crate::timeline::bytes;
 use std::collections::BTreeSet;
@@ -134,5 +134,34 @@ fn msccls_interpreter_has_each_operation() {
             let [collective] = timeline.of_rank(rank, "collective")[..] else { panic!() };
             assert!(collective.args["algorithm"] == "MSCCL" && collective.number("bytes") == 1024);
         }
+    }
+}
+
+#[test]
+fn mscclpps_channels_and_proxy_have_each_operation() {
+    let Some(prefix) = by_hand("CCLSCOPE_TEST_MSCCLPP") else { return };
+    let flags = format!(
+        "-std=c++20 -arch=compute_80 -cudart=shared -I{0}/include -L{0}/lib -lmscclpp -Xlinker --allow-shlib-undefined,-rpath={0}/lib",
+        prefix.display()
+    );
+    let program = build("mscclpp_channels.cu", Backend::Cuda, &Vec::from_iter(flags.split(' ')));
+    let (job, port) = (Job::new(), std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port());
+    let mut command = job.command(Backend::Cuda, None);
+    let timeline = job.whole_timeline(
+        command.args(["env", "LD_PRELOAD=libvgpu.so"]).arg(program).arg(format!("lo:127.0.0.1:{port}")),
+    );
+    for rank in 0..2 {
+        let (in_kernel, on_host): (Vec<_>, Vec<_>) =
+            timeline.of_rank(rank, "user").into_iter().partition(|slice| slice.lane.contains("block"));
+        let words = |slices: Vec<&crate::timeline::Slice>| {
+            let word = |slice: &&crate::timeline::Slice| {
+                format!("{} {}", slice.name, slice.args["bytes"]).replace(" null", "")
+            };
+            slices.iter().map(word).collect::<Vec<_>>().join(", ")
+        };
+        assert_eq!(words(in_kernel), "put 4096, get 4096, signal, wait, put, flush, wait");
+        let on_host = words(on_host);
+        let expected = "proxy trigger, connection write 4096, proxy trigger, connection updateAndSync, proxy trigger, connection flush";
+        assert!(on_host.starts_with(expected), "{on_host}");
     }
 }

@@ -46,7 +46,7 @@ fn it_says_which_library_the_job_used_and_what_this_run_captured() {
     timeline.assert_warns("2 attempts");
     assert_job(&timeline, &["call", "collective"]);
     let ran = succeed(on_virtual_gpu(&job, &["--events", "call"]).arg(program("job.c", Backend::Cuda)));
-    assert!(ran.stderr.contains("20 calls, 0 operations"), "{}", ran.stderr);
+    assert!(ran.stderr.contains("20 calls, 0 timed operations"), "{}", ran.stderr);
 }
 
 #[test]

@@ -237,7 +237,7 @@ fn bad_input_is_named_and_the_old_output_stays() {
         ("nothing.ccls", "old.json", 1, "nothing.ccls is not a cclscope capture"),
         ("newer.ccls", "old.json", 1, "newer.ccls: it has format version 2"),
         ("capture", "missing/new.json", 1, "can't write missing/new.json: No such file"),
-        ("capture", "notes.txt", 2, "it must end in .json or .json.gz"),
+        ("capture", "notes.txt", 2, "it must end in .json, .json.gz or .pftrace"),
     ] {
         let ran = run(cclscope(["trace", input, "-o", output]).current_dir(job.path("")));
         assert!(ran.code == Some(code) && ran.stderr.contains(message), "{}", ran.stderr);

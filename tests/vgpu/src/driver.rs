@@ -7,6 +7,7 @@ use std::cell::RefCell;
 use std::ffi::{CStr, c_char, c_void};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+const INVALID_VALUE: i32 = 1;
 const NO_DEVICE: i32 = 100;
 const INVALID_DEVICE: i32 = 101;
 const NOT_FOUND: i32 = 500;
@@ -84,6 +85,12 @@ export! {
         if !base.is_null() { *base = found.base }
         if !size.is_null() { *size = found.size }
     }
+    // Only the device's ordinal, which is taken to be the thread's.
+    fn cuPointerGetAttribute(index: *mut i32, _: i32, address: usize) {
+        if memory::find(address).is_none() { return INVALID_VALUE }
+        return cuCtxGetDevice(index);
+    }
+    fn cuMemRetainAllocationHandle() { return INVALID_VALUE }
     fn cuMemcpyHtoDAsync_v2(to: usize, from: usize, size: usize, stream: usize) { Stream::get(stream).copy(to, from, size) }
 
     fn cuStreamCreate(stream: *mut usize, flags: u32) { *stream = Stream::create(flags) }

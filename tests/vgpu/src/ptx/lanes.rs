@@ -134,6 +134,7 @@ impl Lanes<'_> {
             Opcode::Atom | Opcode::Red if kind.bits == 32 && (has(Modifier::Add) || has(Modifier::Inc)) => {
                 self.atomic()
             }
+            Opcode::Atom | Opcode::Red if kind.bits == 64 && !kind.float && has(Modifier::Add) => self.atomic(),
             Opcode::Fence | Opcode::Membar => fence(Ordering::SeqCst),
             Opcode::Nanosleep => {}
             _ => return false,
@@ -228,7 +229,17 @@ impl Lanes<'_> {
     fn atomic(&mut self) {
         let returns = self.instruction.opcode == Opcode::Atom;
         for lane in lanes_of(self.mask) {
-            let value = self.get(usize::from(returns) + 1, lane) as u32;
+            let value = self.get(usize::from(returns) + 1, lane);
+            if self.instruction.kind.bits == 64 {
+                // SAFETY: as below.
+                let word = unsafe {
+                    std::sync::atomic::AtomicU64::from_ptr(self.address(returns.into(), lane, 8) as *mut u64)
+                };
+                let old = word.fetch_add(value, Ordering::SeqCst);
+                returns.then(|| self.set(0, lane, old));
+                continue;
+            }
+            let value = value as u32;
             // SAFETY: as in `load`; `address` checked the alignment.
             let word = unsafe { AtomicU32::from_ptr(self.address(returns.into(), lane, 4) as *mut u32) };
             let old =
