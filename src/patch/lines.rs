@@ -126,6 +126,10 @@ void pump(int n) const {
         check("in = ['put']\nat = 'start'\nmatches = 'some'", &text("  P;\n", "  P;\n", ""));
         check("in = ['p*|!put']\nat = 'start'", &text("", "", "  P;\n"));
         check("at = 'before'\nanchor = ['z()', 'b()', 'a()']", &text("", "  P;\n", ""));
+        check(
+            "in = ['f']\nunless = 'p->f'\nat = 'start'",
+            "void f() {\n  p->f();\n}\nvoid A::f() {\n  P;\n  g();\n}\n",
+        );
         check("in = ['get']\nat = 'start'\nmatches = 'any'", &text("", "", ""));
         assert!(error("at = 'after'\nanchor = 'z'\nmatches = 'some'", &text("", "", "")).contains("found nowhere"));
         check("in = ['S']\nat = 'end'", "struct __attribute__((aligned(16))) S {\n  int a;\n  P;\n};\n");

@@ -20,6 +20,7 @@ pub struct Rule {
     scope: Vec<String>,
     /// Tokens that the innermost one has before its body.
     signature: Option<String>,
+    unless: Option<String>,
     at: Position,
     /// Tokens to look for, with `before` and `after`. Of several, the first that is found counts.
     anchor: Option<Anchors>,
@@ -143,6 +144,7 @@ impl Rule {
         }
         scopes.retain(|scope| {
             self.signature.as_ref().is_none_or(|words| !find(source, scope.name..scope.body.start, words).is_empty())
+                && self.unless.as_ref().is_none_or(|words| find(source, scope.body.clone(), words).is_empty())
         });
         // Each line goes before one of these tokens.
         let followers: Vec<(usize, &Definition)> = match (self.at, self.anchors()) {
