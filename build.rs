@@ -54,9 +54,12 @@ fn main() {
     all.extend(runtime(&out).map(|path| ("libcclscope.so".to_owned(), path)));
     all.sort();
     let (mut hasher, mut list) = (DefaultHasher::new(), String::new());
-    for (name, path) in all {
-        (&name, fs::read(&path).unwrap_or_else(|error| panic!("{}: {error}", path.display()))).hash(&mut hasher);
-        list += &format!("({name:?}, include_bytes!({:?})),\n", fs::canonicalize(path).unwrap());
+    for (index, (name, path)) in all.into_iter().enumerate() {
+        let bytes = fs::read(&path).unwrap_or_else(|error| panic!("{}: {error}", path.display()));
+        (&name, &bytes).hash(&mut hasher);
+        // A copy, since the build's folder may outlive this checkout and serve another.
+        fs::write(out.join(format!("bundled-{index}")), bytes).unwrap();
+        list += &format!("({name:?}, include_bytes!(\"bundled-{index}\")),\n");
     }
     fs::write(out.join("bundle.rs"), format!("Bundle {{ hash: {:#x}, files: &[\n{list}] }}", hasher.finish())).unwrap();
 }

@@ -200,7 +200,8 @@ fn real_jobs(nccl: Option<&Path>) -> Report {
     assert_eq!(report("hang", 2, &[("CCLSCOPE_EVENTS", "call")])["stalled_ranks"], json!([1]));
 
     let job = Job::new();
-    let mut running = job.preloaded_case(nccl, "steps", 3).env("SKIPPING_RANK", "2").spawn().unwrap();
+    let mut running =
+        job.preloaded_case(nccl, "steps", 3).envs([("SKIPPING_RANK", "2"), ("CCLSCOPE_BURST", "12")]).spawn().unwrap();
     let hangs = || run(&mut cclscope([Path::new("report"), &job.capture()])).stdout.contains("because of rank 2");
     wait_until(hangs);
     let hung = job.report();

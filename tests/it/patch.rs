@@ -242,6 +242,7 @@ fn the_libraries_own_trees_make_the_round_trip() {
         succeed(Command::new("cp").arg("-a").args([source.join("."), copy.path("")]));
         patch(&copy.path(""), &["--revert"]);
         check_round_trip(&copy.path(""));
+        patch(&copy.path(""), &["--revert"]);
         let mut to_crlf = Command::new("find");
         to_crlf.arg(copy.path("")).args([
             "-type",

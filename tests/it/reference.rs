@@ -201,3 +201,19 @@ fn npkits_dump_has_its_counts_sizes_and_durations() {
     }
     assert_eq!(job.report().numbers("collectives", "bytes"), [4_194_304.0; 5]);
 }
+
+/// The figures are those of TraceLens's `build_df_perf_metrics`. The trace of DDP has no shapes.
+#[test]
+fn matrix_products_have_tracelenss_flops_bytes_and_times() {
+    for (name, expected) in [
+        ("hta-mi250-nocomm", [328_320.0, 141_824.0, 37.12]),
+        ("param-dlrm-8xV100/worker0_step_12.1694128201545.pt.trace.json.gz", [60_514_064.0, 8_431_492.0, 204.0]),
+    ] {
+        let report = Report::of(&data(&format!("kineto/{name}")), &[]);
+        for (column, expected) in ["flops", "bytes", "mean_us"].into_iter().zip(expected) {
+            let each = report.numbers("gemm", column).into_iter().zip(report.numbers("gemm", "calls"));
+            assert_near(each.map(|(value, calls)| value * calls).sum::<f64>(), expected, 0.02);
+        }
+    }
+    Report::of(&data("kineto/hta-ddp-rank0of2"), &[]).assert_says("notes", "no shapes");
+}

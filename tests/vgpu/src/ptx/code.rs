@@ -79,7 +79,7 @@ words!(Opcode: Add Sub Mul Mad Fma Div Rem Min Max Neg Abs And Or Xor Not Lop3 S
     Setp Selp Mov Cvt Cvta Ld St Atom Red Fence Membar Nanosleep Bra Call Ret Exit Bar Barrier Vote Lacking);
 
 words!(Modifier: Shared To Hi Wide Volatile Relaxed Acquire Warp Red Arrive All Any Ballot Shiftamt L Clamp
-    Eq Ne Lt Le Gt Ge Add Inc Or And Popc
+    Eq Ne Lt Le Gt Ge Add Inc Max Or And Popc
     // Known, and of no consequence here.
     Global Local Param Const Nc Lo Rn R Wrap Uni Sync Aligned V2 V4 Cta Gl Gpu Sys Sc Acq_rel Release);
 

@@ -134,7 +134,11 @@ impl Lanes<'_> {
             Opcode::Atom | Opcode::Red if kind.bits == 32 && (has(Modifier::Add) || has(Modifier::Inc)) => {
                 self.atomic()
             }
-            Opcode::Atom | Opcode::Red if kind.bits == 64 && !kind.float && has(Modifier::Add) => self.atomic(),
+            Opcode::Atom | Opcode::Red
+                if kind.bits == 64 && !kind.float && (has(Modifier::Add) || has(Modifier::Max)) =>
+            {
+                self.atomic()
+            }
             Opcode::Fence | Opcode::Membar => fence(Ordering::SeqCst),
             Opcode::Nanosleep => {}
             _ => return false,
@@ -235,7 +239,12 @@ impl Lanes<'_> {
                 let word = unsafe {
                     std::sync::atomic::AtomicU64::from_ptr(self.address(returns.into(), lane, 8) as *mut u64)
                 };
-                let old = word.fetch_add(value, Ordering::SeqCst);
+                let old =
+                    word.update(Ordering::SeqCst, Ordering::SeqCst, |old| match self.instruction.has(Modifier::Add) {
+                        true => old.wrapping_add(value),
+                        false if self.instruction.kind.signed => (old as i64).max(value as i64) as u64,
+                        false => old.max(value),
+                    });
                 returns.then(|| self.set(0, lane, old));
                 continue;
             }
