@@ -63,7 +63,7 @@ if api is not None:
     _begin, _end, _tags, _stream_end = api.host_begin, api.host_end, api.span_tags, api.stream_end
     _stream_begin = api.stream_begin
     # Without the types of their arguments these take half as long. A key is passed as a C int.
-    _begin.argtypes = _end.argtypes = None
+    _begin.argtypes = _end.argtypes = _tags.argtypes = None
     _NO_BYTES = ctypes.c_uint64(0)
 _modules = sys.modules
 
@@ -79,7 +79,7 @@ class _Recorded(Span):
         if self._tags:
             _tags(self._tags)
         stream = self._stream
-        if stream is not False and (stream is not None or getattr(_modules.get("torch.cuda"), "_initialized", False)):
+        if getattr(_modules.get("torch.cuda"), "_initialized", False) if stream is None else stream is not False:
             found = _stream_of(stream)
             if found:
                 _on_streams.add(True)
@@ -91,10 +91,17 @@ class _Recorded(Span):
         _end(_NO_BYTES)
 
     def __call__(self, function: Function) -> Function:
+        enter = self.__enter__
+
         @functools.wraps(function)
         def inside(*arguments: object, **keywords: object) -> object:
-            with self:
+            enter()
+            try:
                 return function(*arguments, **keywords)
+            finally:
+                if _on_streams:
+                    _stream_end()
+                _end(_NO_BYTES)
 
         return cast(Function, inside)
 
@@ -109,6 +116,8 @@ for _method in ("__enter__", "__exit__"):
 
 NOTHING: Span = _Nothing()
 _plain: dict[str, _Recorded] = {}
+# By name, tag and number: those such as a microbatch's, which come again in each step.
+_numbered: dict[tuple[str, str, int], _Recorded] = {}
 # Empty until a span has been put on a stream.
 _on_streams: set[bool] = set()
 
@@ -117,6 +126,21 @@ def span(name: str, /, *, stream: object = None, **tags: object) -> Span:
     """A span on the calling thread, and on `stream`: by default PyTorch's current one, and none if it is False."""
     if api is None:
         return NOTHING
+    if stream is None and not tags:
+        return _plain.get(name) or _make(name, stream, tags)
+    if stream is None and len(tags) == 1:
+        ((label, number),) = tags.items()
+        if type(number) is int:
+            return _numbered.get((name, label, number)) or _number(name, label, number)
+    return _make(name, stream, tags)
+
+
+def _number(name: str, label: str, number: int) -> Span:
+    made = _make(name, None, {label: number})
+    return _numbered.setdefault((name, label, number), made) if len(_numbered) < MOST_NAMES else made
+
+
+def _make(name: str, stream: object, tags: dict[str, object]) -> _Recorded:
     known = _plain.get(name)
     if known is None:
         if len(_plain) >= MOST_NAMES:

@@ -253,8 +253,8 @@ impl Job {
     /// As findings name it.
     pub fn describe(&self, rank: u32) -> String {
         let known = self.ranks.get(&rank).into_iter().flat_map(|data| [&data.host, &data.device]).flatten();
-        let place =
-            known.cloned().chain(self.ranks.get(&rank).and_then(RankData::position)).collect::<Vec<_>>().join(", ");
+        let position = self.ranks.get(&rank).and_then(RankData::position);
+        let place = position.into_iter().chain(known.cloned()).collect::<Vec<_>>().join(", ");
         if place.is_empty() { format!("rank {rank}") } else { format!("rank {rank} ({place})") }
     }
 

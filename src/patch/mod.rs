@@ -144,8 +144,14 @@ impl Plan {
                 .map(|text| text.as_deref().unwrap_or_default().split_inclusive(|&byte| byte == b'\n').collect());
             let diff = similar::TextDiff::configure().newline_terminated(true).diff_slices(&before, &after);
             writeln!(out, "--- {}\n+++ {}", label("a", old), label("b", new))?;
-            // Only a hunk's own writer leaves bytes that aren't UTF-8 as they are.
-            diff.unified_diff().iter_hunks().try_for_each(|hunk| hunk.to_writer(&mut out))?;
+            // The crate's own writers change bytes that aren't UTF-8, or take a lone carriage return for a line break.
+            for hunk in diff.unified_diff().iter_hunks() {
+                writeln!(out, "{}", hunk.header())?;
+                for change in hunk.iter_changes() {
+                    let end = if change.value().ends_with(b"\n") { "" } else { "\n\\ No newline at end of file\n" };
+                    out.write_all(&[change.tag().to_string().as_bytes(), change.value(), end.as_bytes()].concat())?;
+                }
+            }
         }
         out.flush()
     }

@@ -1,4 +1,7 @@
-"""The nanoseconds of a Python span on the host, without the loop around it. Run it with CCLSCOPE_DIR set, and without."""
+"""The nanoseconds of a Python span on the host at best, without the loop around it.
+
+Run it with CCLSCOPE_DIR set, and without.
+"""
 
 import time
 
@@ -40,7 +43,7 @@ def nanos(loop):
         start = time.perf_counter_ns()
         loop()
         times.append((time.perf_counter_ns() - start) / 5000)
-    return sorted(times)[len(times) // 2]
+    return min(times)
 
 
 for loop in (plain, calls, tagged):

@@ -63,7 +63,7 @@ pub fn make_tree(line_break: &str) -> Job {
         fs::create_dir_all(job.path(&file).parent().unwrap()).unwrap();
         fs::write(
             job.path(&file),
-            [text.replace('\n', line_break).as_bytes(), b"// Latin-1 in an open line: \xe9"].concat(),
+            [text.replace('\n', line_break).as_bytes(), b"// Latin-1 in an open line: \xe9\r"].concat(),
         )
         .unwrap();
     }
