@@ -121,6 +121,8 @@ pub struct Record {
     pub payload: u32,
 }
 
+const LONGEST_RECORD: usize = 5 + 10 + 5;
+
 /// Packed records: each is the varints of its code, the change in time (zigzag), and its payload.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Records<'a>(#[serde(serialize_with = "as_bytes")] &'a [u8]);
@@ -197,20 +199,24 @@ impl DataChunk {
 
     pub fn add_records(&mut self, ring: u32, lost: u64, records: &[Record]) {
         let mut packed = std::mem::take(&mut self.packed);
-        packed.clear();
-        let mut time = 0;
+        packed.resize(packed.len().max(records.len() * LONGEST_RECORD), 0);
+        let (mut time, mut size) = (0, 0);
         for record in records {
             let change = record.time.0.wrapping_sub(time) as i64;
             time = record.time.0;
+            let room: &mut [u8; LONGEST_RECORD] = packed[size..].first_chunk_mut().expect("each has room");
+            let mut used = 0;
             for mut value in [record.code.into(), (change << 1 ^ change >> 63) as u64, record.payload.into()] {
                 while value >= 0x80 {
-                    packed.push(value as u8 | 0x80);
-                    value >>= 7;
+                    room[used] = value as u8 | 0x80;
+                    (value, used) = (value >> 7, used + 1);
                 }
-                packed.push(value as u8);
+                room[used] = value as u8;
+                used += 1;
             }
+            size += used;
         }
-        self.add(&Batch::Ring { ring, lost, records: Records(&packed) }, lost + records.len() as u64);
+        self.add(&Batch::Ring { ring, lost, records: Records(&packed[..size]) }, lost + records.len() as u64);
         self.packed = packed;
     }
 

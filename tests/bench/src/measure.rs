@@ -37,10 +37,10 @@ fn once(command: &mut Command) -> Result<Measured> {
     Ok(Measured { seconds, megabytes: usage.ru_maxrss as f64 * 1024e-6, own_megabytes: own as f64 * 1024e-6, printed })
 }
 
-/// The best of up to five runs, as many as fit into five seconds. `before` is not timed.
+/// The best of two to five runs, as many as fit into five seconds. `before` is not timed.
 pub fn best(command: &mut Command, mut before: impl FnMut()) -> Result<Measured> {
     let mut runs: Vec<Measured> = Vec::new();
-    while runs.len() < 5 && runs.iter().map(|run| run.seconds).sum::<f64>() < 5.0 {
+    while runs.len() < 2 || runs.len() < 5 && runs.iter().map(|run| run.seconds).sum::<f64>() < 5.0 {
         before();
         runs.push(once(command)?);
     }
