@@ -96,7 +96,7 @@ impl Logs {
         let (mut ranks, mut taken, mut members) = (BTreeMap::new(), BTreeSet::new(), BTreeMap::new());
         let largest = self.records.first().map(|(_, entry, _)| entry.series.comm);
         for (process, entry, _) in &self.records {
-            let mut claim = || (entry.rank..).find(|&rank| taken.insert(rank)).unwrap_or(0);
+            let mut claim = || (entry.rank..=u32::MAX).chain(0..).find(|&rank| taken.insert(rank)).unwrap_or(0);
             let rank = *members.entry((entry.series.comm, entry.rank)).or_insert_with(|| match ranks.get(process) {
                 // A process may drive several GPUs.
                 Some(&rank) if Some(entry.series.comm) != largest => rank,

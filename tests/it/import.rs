@@ -223,6 +223,20 @@ fn an_inspectors_durations_give_bandwidths_and_a_straggler() {
     assert_eq!(job.timeline().slices.len(), 40);
 }
 
+#[test]
+fn an_inspectors_highest_rank_may_be_taken_twice() {
+    let job = Job::new();
+    for (comm, pid) in [("0xa", 1), ("0xb", 2)] {
+        let perf = json!({"coll": "AllReduce", "coll_sn": 0, "coll_msg_size_bytes": 8, "coll_exec_time_us": 1});
+        let header = json!({"id": comm, "rank": u32::MAX, "n_ranks": 2});
+        job.put(
+            comm,
+            json!({"header": header, "metadata": {"hostname": "a", "pid": pid}, "coll_perf": perf}).to_string(),
+        );
+    }
+    assert_eq!(job.report().column("ranks", "rank"), json!([0, u32::MAX]));
+}
+
 /// With bars between the cells.
 pub fn tt_metal_profile() -> String {
     let header = "OP CODE|DEVICE ID|ATTRIBUTES|HOST DURATION [ns]|OP TO OP LATENCY [ns]|DEVICE KERNEL DURATION [ns]|OUTPUT_0_W|OUTPUT_0_Z|OUTPUT_0_Y|OUTPUT_0_X|OUTPUT_0_DATATYPE";
