@@ -5,6 +5,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 const RECORD_BYTES: u32 = abi::CCLSCOPE_RECORD_BYTES;
 const CODE_MASK: u32 = (1 << abi::CCLSCOPE_CODE_BITS) - 1;
+/// Stores arrive in any order, so a half may be several laps late. Within so many bytes it is not taken to be ahead.
+const MOST_BEHIND: u32 = 1 << 28;
 
 /// Memory that both the host and a device can reach. It is never freed.
 #[derive(Clone, Copy)]
@@ -58,7 +60,7 @@ impl Ring {
 
 impl<W: Word> Ring<W> {
     /// Passes on the new records as runs, each with the number that were overwritten just before it. That number is
-    /// exact as long as the writer is less than 2^28 records, less two rings, ahead.
+    /// exact as long as the writer is less than 250 million records ahead.
     pub fn drain(&mut self, run: &mut Vec<Record>, mut pass_on: impl FnMut(u64, &[Record])) {
         run.clear();
         let (lap_bits, mut lost) = (!(self.size - 1), 0);
@@ -74,7 +76,7 @@ impl<W: Word> Ring<W> {
                 self.cursor = self.cursor.wrapping_add(RECORD_BYTES);
                 continue;
             }
-            let is_ahead = |lead: &u32| (1..(2 * self.size).wrapping_neg()).contains(lead);
+            let is_ahead = |lead: &u32| (1..(2 * self.size).max(MOST_BEHIND).wrapping_neg()).contains(lead);
             // With no half ahead, the record is yet to come, or half of it is.
             let Some(lead) = leads.into_iter().filter(is_ahead).max() else { break };
             if !run.is_empty() {

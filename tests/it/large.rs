@@ -213,3 +213,17 @@ fn a_capture_may_have_more_files_than_a_process_has_mappings() {
     timeline.assert_whole();
     assert_eq!(timeline.slices.len(), 70_000);
 }
+
+#[test]
+fn a_timeline_that_is_too_big_for_a_viewer_says_how_to_narrow_it() {
+    let (job, mut writer) = (Job::new(), crate::synthetic::Writer::new("a", 0, Some(0), "", None));
+    let marks = Vec::from_iter((0..4_000_000).map(|time| (time, cclscope_capture::abi::CCLSCOPE_CODE_MARK, 1)));
+    marks
+        .chunks(10_000)
+        .for_each(|marks| _ = writer.records(crate::synthetic::BLOCK, 0, marks).flush(marks[0].0 + 10_000));
+    writer.save(&job);
+    std::os::unix::fs::symlink("/dev/null", job.path("trace.json")).unwrap();
+    let said = succeed(&mut job.trace_command()).stderr;
+    assert!(said.contains("4 million spans are too many for a browser. Narrow them with --steps"), "{said}");
+    assert_eq!(succeed(job.trace_command().arg("--to=0.001")).stderr, "");
+}

@@ -7,6 +7,8 @@ use std::time::Duration;
 
 /// How long a kernel that only polls leaves the core to its peers.
 const IDLE: Duration = Duration::from_micros(100);
+/// After so many it seldom rests, since NCCL looks for an abort only once in a million polls.
+const PATIENT_PASSES: u64 = 25_000;
 /// Shared memory starts as rubbish, as it does on a GPU.
 const RUBBISH: u128 = u128::from_ne_bytes([0xcd; 16]);
 
@@ -65,13 +67,15 @@ impl Launch {
             let shared = memory.as_mut_ptr() as u64;
             resident.push((Block { shared, device, live_threads: threads, barriers: Default::default() }, warps));
         }
+        let mut idle_passes = 0u64;
         while !resident.is_empty() {
             let mut progress = false;
             for (block, warps) in &mut resident {
                 warps.iter_mut().for_each(|warp| progress |= warp.run(block));
             }
             resident.retain(|(block, _)| block.live_threads > 0);
-            if !progress {
+            idle_passes = if progress { 0 } else { idle_passes + 1 };
+            if !progress && (idle_passes < PATIENT_PASSES || idle_passes % 200 == 0) {
                 std::thread::sleep(IDLE);
             }
         }
