@@ -75,7 +75,7 @@ impl Launch {
             }
             resident.retain(|(block, _)| block.live_threads > 0);
             idle_passes = if progress { 0 } else { idle_passes + 1 };
-            if !progress && (idle_passes < PATIENT_PASSES || idle_passes % 200 == 0) {
+            if !progress && (idle_passes < PATIENT_PASSES || idle_passes.is_multiple_of(200)) {
                 std::thread::sleep(IDLE);
             }
         }
