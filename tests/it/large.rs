@@ -128,6 +128,8 @@ fn spark_gives_the_numbers_of_the_report() {
     let options = "--master local[2] --conf spark.ui.enabled=false --conf spark.sql.shuffle.partitions=2 pyspark-shell";
     let mut spark = job.python();
     spark.args(["python", "-m", "cclscope.spark", "tables", "out"]);
+    // So short a job ends before the optimising compiler pays.
+    spark.env("JAVA_TOOL_OPTIONS", "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC");
     succeed(spark.env("PYSPARK_SUBMIT_ARGS", options).env("SPARK_LOCAL_IP", "127.0.0.1"));
     let report = job.report();
     report.assert_finds(&[("straggler", &[5])]);

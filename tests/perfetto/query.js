@@ -6,6 +6,9 @@ const fs = require("fs");
 const path = require("path");
 const vm = require("vm");
 
+// Optimising the engine takes longer than running the tests' queries without.
+require("v8").setFlagsFromString("--no-wasm-tier-up --no-wasm-dynamic-tiering");
+
 // Just enough protobuf for the engine's RPC.
 function varint(number) {
   const bytes = [];
