@@ -222,8 +222,9 @@ fn with_real_nccl_a_late_rank_and_one_that_skips_are_named_and_else_nobody() {
 }
 
 #[test]
+#[ignore = "needs CCLSCOPE_TEST_NCCL"]
 fn with_probes_a_hang_has_its_primitive_and_its_peer() {
-    let Some(nccl) = by_hand("CCLSCOPE_TEST_NCCL") else { return };
+    let nccl = by_hand("CCLSCOPE_TEST_NCCL");
     real_jobs(Some(&nccl)).assert_says("hangs", "for rank 2");
     let job = Job::new();
     let mut sweep = job.command(Backend::Cuda, Some(&nccl));

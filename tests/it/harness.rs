@@ -30,16 +30,11 @@ pub fn tool(path: &str) -> PathBuf {
     existing(std::env::var_os("CCLSCOPE_TEST_TOOLS").map_or_else(|| repository(".tools"), PathBuf::from).join(path))
 }
 
-/// What a variable names that only a library built by hand can fill. Without it the test skips, and says so.
-pub fn by_hand(variable: &str) -> Option<PathBuf> {
-    let path = std::env::var_os(variable).filter(|path| !path.is_empty()).map(PathBuf::from);
-    if path.is_none() {
-        let note =
-            format!("skipped {}: {variable} names no NCCL built by hand\n", std::thread::current().name().unwrap());
-        // Past the test runner, which shows no output of a test that passes.
-        std::io::Write::write_all(&mut std::io::stderr(), note.as_bytes()).unwrap();
-    }
-    path
+/// The path of a library built by hand. A test that calls this is marked `#[ignore = "needs VARIABLE"]`, and
+/// `tests/run` runs it when that variable is set.
+pub fn by_hand(variable: &str) -> PathBuf {
+    let path = std::env::var_os(variable).filter(|path| !path.is_empty());
+    path.unwrap_or_else(|| panic!("{variable} must name a library built by hand: see docs/testing.md")).into()
 }
 
 pub struct Ran {

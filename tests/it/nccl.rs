@@ -3,20 +3,15 @@
 use crate::harness::{Backend, CCLSCOPE, Job, built, by_hand, cclscope, program, succeed};
 use crate::timeline::{Slice, Timeline, bytes};
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 pub const RANKS: u64 = 4;
 const SIZE: u64 = 6 << 20;
 const PROTOCOLS: [&str; 3] = ["Simple", "LL", "LL128"];
 
-macro_rules! library {
-    () => {
-        match by_hand("CCLSCOPE_TEST_NCCL") {
-            Some(library) => library,
-            None => return,
-        }
-    };
+fn library() -> PathBuf {
+    by_hand("CCLSCOPE_TEST_NCCL")
 }
 
 /// One call of each size, whose every element the sample checks.
@@ -136,8 +131,9 @@ fn all_reduce(nccl: &Path, algorithm: &str, protocol: &str, sockets: bool) -> Ti
 }
 
 #[test]
+#[ignore = "needs CCLSCOPE_TEST_NCCL"]
 fn ring_all_reduce_has_the_events_of_its_arithmetic() {
-    let nccl = library!();
+    let nccl = library();
     // A chunk is 4 of Simple's 8 steps of 512 KiB, and the data in one step of the others.
     for (protocol, chunk) in PROTOCOLS.into_iter().zip([2 << 20, 32 << 10, 576_000]) {
         for sockets in [false, true] {
@@ -170,8 +166,9 @@ fn ring_all_reduce_has_the_events_of_its_arithmetic() {
 }
 
 #[test]
+#[ignore = "needs CCLSCOPE_TEST_NCCL"]
 fn tree_all_reduce_has_the_events_of_its_arithmetic() {
-    let nccl = library!();
+    let nccl = library();
     for protocol in PROTOCOLS {
         for sockets in [false, true] {
             let timeline = all_reduce(&nccl, "Tree", protocol, sockets);
@@ -202,8 +199,9 @@ fn tree_all_reduce_has_the_events_of_its_arithmetic() {
 }
 
 #[test]
+#[ignore = "needs CCLSCOPE_TEST_NCCL"]
 fn every_send_meets_its_receive() {
-    let nccl = library!();
+    let nccl = library();
     for (ops, size, protocol) in
         [("send_recv", SIZE, "Simple"), ("send_recv", 1024, "LL"), ("all_to_all", 1 << 20, "Simple")]
     {
@@ -244,8 +242,9 @@ fn every_send_meets_its_receive() {
 }
 
 #[test]
+#[ignore = "needs CCLSCOPE_TEST_NCCL"]
 fn the_other_collectives_have_their_bytes_and_one_sequence() {
-    let nccl = library!();
+    let nccl = library();
     let (job, ops, size) = (Job::new(), ["all_gather", "reduce_scatter", "broadcast", "reduce"], 1 << 20);
     let timeline = job.whole_timeline(&mut sweep(&job, &nccl, false, &ops.join(","), size));
     for rank in 0..RANKS {
@@ -261,8 +260,9 @@ fn the_other_collectives_have_their_bytes_and_one_sequence() {
 }
 
 #[test]
+#[ignore = "needs CCLSCOPE_TEST_NCCL"]
 fn pat_has_its_steps() {
-    let (nccl, job, size) = (library!(), Job::new(), 1 << 18);
+    let (nccl, job, size) = (library(), Job::new(), 1 << 18);
     let mut command = sweep(&job, &nccl, true, "all_gather,reduce_scatter", size);
     let timeline = job.whole_timeline(command.env("NCCL_PAT_ENABLE", "1").env("NCCL_ALGO", "PAT"));
     assert!(timeline.of("collective").iter().all(|slice| slice.args["algorithm"] == "PAT"));
@@ -278,8 +278,9 @@ fn pat_has_its_steps() {
 }
 
 #[test]
+#[ignore = "needs CCLSCOPE_TEST_NCCL"]
 fn without_the_runtime_the_results_are_the_same_and_nothing_is_written() {
-    let nccl = library!();
+    let nccl = library();
     for (algorithm, protocol) in
         ["Ring", "Tree"].into_iter().flat_map(|algorithm| PROTOCOLS.map(|protocol| (algorithm, protocol)))
     {
@@ -295,16 +296,18 @@ fn without_the_runtime_the_results_are_the_same_and_nothing_is_written() {
 }
 
 #[test]
+#[ignore = "needs CCLSCOPE_TEST_NCCL"]
 fn the_folder_alone_is_enough_to_record() {
-    let (nccl, job) = (library!(), Job::new());
+    let (nccl, job) = (library(), Job::new());
     let timeline =
         job.whole_timeline(case(&job, &nccl, "once", 2).env_remove("CCLSCOPE_LIB").env("CCLSCOPE_EVENTS", "primitive"));
     assert_eq!(["collective", "primitive", "wait", "call"].map(|category| timeline.of(category).len()), [2, 6, 0, 0]);
 }
 
 #[test]
+#[ignore = "needs CCLSCOPE_TEST_NCCL"]
 fn two_communicators_are_apart_and_peers_are_global_ranks() {
-    let (nccl, job) = (library!(), Job::new());
+    let (nccl, job) = (library(), Job::new());
     let timeline = job.whole_timeline(&mut case(&job, &nccl, "two-comms", 2));
     for rank in 0..2 {
         let seen: Vec<_> = timeline
@@ -318,8 +321,9 @@ fn two_communicators_are_apart_and_peers_are_global_ranks() {
 }
 
 #[test]
+#[ignore = "needs CCLSCOPE_TEST_NCCL"]
 fn two_gpus_in_one_process_and_a_communicator_of_one_rank_are_recorded() {
-    let (nccl, job) = (library!(), Job::new());
+    let (nccl, job) = (library(), Job::new());
     let timeline = job.whole_timeline(&mut case(&job, &nccl, "one-process", 1));
     assert_eq!([0, 1].map(|rank| timeline.of_rank(rank, "primitive").len()), [3, 3]);
     let job = Job::new();
@@ -331,8 +335,9 @@ fn two_gpus_in_one_process_and_a_communicator_of_one_rank_are_recorded() {
 }
 
 #[test]
+#[ignore = "needs CCLSCOPE_TEST_NCCL"]
 fn two_thousand_all_reduces_without_synchronisation_all_appear() {
-    let (nccl, job) = (library!(), Job::new());
+    let (nccl, job) = (library(), Job::new());
     let timeline = job.whole_timeline(&mut case(&job, &nccl, "unsynchronised", 2));
     for rank in 0..2 {
         let numbers =
@@ -361,8 +366,9 @@ fn collectives(timeline: &Timeline, rank: u64) -> BTreeSet<(&str, u64, u64)> {
 }
 
 #[test]
+#[ignore = "needs CCLSCOPE_TEST_NCCL"]
 fn calls_in_one_group_keep_their_own_numbers_and_sizes() {
-    let nccl = library!();
+    let nccl = library();
     let cases: [(_, _, &[_]); 3] = [
         // The third call is empty, and launches nothing.
         ("grouped", 2, &[("all_gather", 0, 800), ("all_gather", 1, 24_000), ("all_reduce", 3, 200)]),
@@ -379,8 +385,9 @@ fn calls_in_one_group_keep_their_own_numbers_and_sizes() {
 }
 
 #[test]
+#[ignore = "needs CCLSCOPE_TEST_NCCL"]
 fn a_graph_that_is_replayed_100_times_is_100_instances() {
-    let nccl = library!();
+    let nccl = library();
     for sockets in [false, true] {
         let job = Job::new();
         let timeline = job.whole_timeline(case(&job, &nccl, "graph", 2).envs(sockets.then_some(("AS_HOSTS", "1"))));
@@ -406,8 +413,9 @@ fn a_graph_that_is_replayed_100_times_is_100_instances() {
 }
 
 #[test]
+#[ignore = "needs CCLSCOPE_TEST_NCCL"]
 fn the_leaves_of_a_tree_wait_for_a_late_root() {
-    let (nccl, job) = (library!(), Job::new());
+    let (nccl, job) = (library(), Job::new());
     let timeline = job.whole_timeline(case(&job, &nccl, "late-root", 4).env("NCCL_ALGO", "Tree"));
     let root = timeline.of_rank(0, "collective")[1];
     for rank in 1..4 {
@@ -418,16 +426,18 @@ fn the_leaves_of_a_tree_wait_for_a_late_root() {
 }
 
 #[test]
+#[ignore = "needs CCLSCOPE_TEST_NCCL"]
 fn a_non_blocking_communicator_has_the_times_of_its_kernels() {
-    let (nccl, job) = (library!(), Job::new());
+    let (nccl, job) = (library(), Job::new());
     let timeline = job.whole_timeline(&mut case(&job, &nccl, "non-blocking", 2));
     let (early, late) = (timeline.of_rank(0, "collective")[1], timeline.of_rank(1, "call")[1]);
     assert!(timeline.of_rank(0, "call")[1].end < late.start && late.start < early.end);
 }
 
 #[test]
+#[ignore = "needs CCLSCOPE_TEST_NCCL"]
 fn a_hung_collective_shows_its_primitive_and_its_peer() {
-    let (nccl, job) = (library!(), Job::new());
+    let (nccl, job) = (library(), Job::new());
     succeed(&mut case(&job, &nccl, "hang", 2));
     let timeline = job.timeline();
     let cut: BTreeSet<_> = timeline
@@ -442,8 +452,9 @@ fn a_hung_collective_shows_its_primitive_and_its_peer() {
 }
 
 #[test]
+#[ignore = "needs CCLSCOPE_TEST_NCCL"]
 fn an_aborted_communicator_leaves_a_capture_that_reads() {
-    let (nccl, job) = (library!(), Job::new());
+    let (nccl, job) = (library(), Job::new());
     succeed(&mut case(&job, &nccl, "abort", 2));
     let timeline = job.timeline();
     assert_eq!([0, 1].map(|rank| timeline.of_rank(rank, "collective").len()), [2, 1]);
@@ -451,8 +462,9 @@ fn an_aborted_communicator_leaves_a_capture_that_reads() {
 }
 
 #[test]
+#[ignore = "needs CCLSCOPE_TEST_NCCL"]
 fn a_call_that_the_interposers_the_plugin_and_the_probes_all_see_is_one_collective() {
-    let (nccl, job) = (library!(), Job::new());
+    let (nccl, job) = (library(), Job::new());
     // The program asks for the packaged library.
     let mut command = job.command(Backend::Cuda, None);
     command

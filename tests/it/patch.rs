@@ -235,8 +235,9 @@ fn the_tutorials_rules_go_in_and_come_out_without_their_file() {
 }
 
 #[test]
+#[ignore = "needs CCLSCOPE_TEST_TREES"]
 fn the_libraries_own_trees_make_the_round_trip() {
-    for source in by_hand("CCLSCOPE_TEST_TREES").iter().flat_map(std::env::split_paths) {
+    for source in std::env::split_paths(&by_hand("CCLSCOPE_TEST_TREES")) {
         println!("{}", source.display());
         let copy = Job::new();
         succeed(Command::new("cp").arg("-a").args([source.join("."), copy.path("")]));

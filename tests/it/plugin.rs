@@ -304,8 +304,9 @@ fn a_proxy_operation_that_runs_in_another_process_belongs_to_the_rank_that_calle
 }
 
 #[test]
+#[ignore = "needs CCLSCOPE_TEST_NCCL_SOURCE"]
 fn the_pinned_layout_is_that_of_the_real_headers() {
-    let Some(source) = by_hand("CCLSCOPE_TEST_NCCL_SOURCE") else { return };
+    let source = by_hand("CCLSCOPE_TEST_NCCL_SOURCE");
     let (job, headers) = (Job::new(), source.join("src/include/plugin/profiler"));
     let versions: Vec<_> = (1..=8).filter(|version| headers.join(format!("profiler_v{version}.h")).exists()).collect();
     assert!(versions.len() >= 6);
@@ -332,8 +333,8 @@ fn the_pinned_layout_is_that_of_the_real_headers() {
 
 /// Runs `test` with each stock library that was built by hand, and its minor version.
 fn with_each_release(test: impl Fn(Option<&Path>, u32)) {
-    let paths = by_hand("CCLSCOPE_TEST_NCCL_STOCK").unwrap_or_default();
-    for path in std::env::split_paths(&paths).filter(|path| *path != PathBuf::new()) {
+    let paths = by_hand("CCLSCOPE_TEST_NCCL_STOCK");
+    for path in std::env::split_paths(&paths) {
         println!("{}", path.display());
         let name = path.canonicalize().unwrap().file_name().unwrap().to_string_lossy().into_owned();
         test(Some(&path), name.strip_prefix("libnccl.so.2.").unwrap().split('.').next().unwrap().parse().unwrap());
@@ -341,6 +342,7 @@ fn with_each_release(test: impl Fn(Option<&Path>, u32)) {
 }
 
 #[test]
+#[ignore = "needs CCLSCOPE_TEST_NCCL_STOCK"]
 fn under_real_releases_each_call_is_one_collective_with_its_channels_and_network_steps() {
     with_each_release(|nccl, minor| {
         let job = Job::new();
@@ -365,6 +367,7 @@ fn under_real_releases_each_call_is_one_collective_with_its_channels_and_network
 }
 
 #[test]
+#[ignore = "needs CCLSCOPE_TEST_NCCL_STOCK"]
 fn under_real_releases_the_plugin_alone_records_too() {
     with_each_release(|nccl, minor| {
         let plugin_only = |job: &Job, program: PathBuf| {
@@ -388,6 +391,7 @@ fn under_real_releases_the_plugin_alone_records_too() {
 }
 
 #[test]
+#[ignore = "needs CCLSCOPE_TEST_NCCL_STOCK"]
 fn under_real_releases_the_scenarios_hold() {
     with_each_release(|nccl, minor| {
         stock::communicators_are_apart(nccl);
@@ -407,6 +411,7 @@ fn under_real_releases_the_scenarios_hold() {
 }
 
 #[test]
+#[ignore = "needs CCLSCOPE_TEST_NCCL_STOCK"]
 fn under_real_releases_splits_and_graphs_among_plain_calls_keep_their_numbers() {
     with_each_release(|nccl, _| {
         let job = Job::new();
@@ -433,6 +438,7 @@ fn under_real_releases_splits_and_graphs_among_plain_calls_keep_their_numbers() 
 
 /// A plugin that turned channel events on again after a rank has sent to itself would hang `ncclCommDestroy`.
 #[test]
+#[ignore = "needs CCLSCOPE_TEST_NCCL_STOCK"]
 fn under_real_releases_channel_events_come_and_go_only_where_that_is_safe() {
     with_each_release(|nccl, minor| {
         let with_channels = |timeline: &Timeline| {
@@ -453,6 +459,7 @@ fn under_real_releases_channel_events_come_and_go_only_where_that_is_safe() {
 }
 
 #[test]
+#[ignore = "needs CCLSCOPE_TEST_NCCL_STOCK"]
 fn under_real_releases_another_plugin_is_left_in_place() {
     with_each_release(|nccl, _| {
         let job = Job::new();
@@ -468,6 +475,7 @@ fn under_real_releases_another_plugin_is_left_in_place() {
 }
 
 #[test]
+#[ignore = "needs CCLSCOPE_TEST_NCCL_STOCK"]
 fn under_real_releases_one_hardware_queue_gets_its_times_from_the_plugin() {
     with_each_release(|nccl, minor| {
         if minor >= 27 {

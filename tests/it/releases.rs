@@ -4,17 +4,17 @@ use crate::harness::{Backend, Job, build, by_hand, succeed};
 use crate::nccl::{RANKS, case, check_network, check_phases, sweep};
 use crate::timeline::bytes;
 use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 fn each(check: impl Fn(&Path)) {
-    let list = by_hand("CCLSCOPE_TEST_NCCL_RELEASES");
-    for library in list.iter().flat_map(std::env::split_paths).collect::<Vec<PathBuf>>() {
+    for library in std::env::split_paths(&by_hand("CCLSCOPE_TEST_NCCL_RELEASES")) {
         println!("{}", library.display());
         check(&library);
     }
 }
 
 #[test]
+#[ignore = "needs CCLSCOPE_TEST_NCCL_RELEASES"]
 fn all_reduce_has_the_events_of_its_arithmetic() {
     const SIZE: u64 = 1 << 20;
     each(|nccl| {
@@ -55,6 +55,7 @@ fn all_reduce_has_the_events_of_its_arithmetic() {
 }
 
 #[test]
+#[ignore = "needs CCLSCOPE_TEST_NCCL_RELEASES"]
 fn the_other_operations_have_their_bytes() {
     each(|nccl| {
         let (job, size) = (Job::new(), 1 << 20);
@@ -78,6 +79,7 @@ fn the_other_operations_have_their_bytes() {
 }
 
 #[test]
+#[ignore = "needs CCLSCOPE_TEST_NCCL_RELEASES"]
 fn many_calls_in_a_group_and_replays_of_a_graph_keep_their_numbers() {
     each(|nccl| {
         let job = Job::new();
@@ -95,6 +97,7 @@ fn many_calls_in_a_group_and_replays_of_a_graph_keep_their_numbers() {
 }
 
 #[test]
+#[ignore = "needs CCLSCOPE_TEST_NCCL_RELEASES"]
 fn a_hang_shows_its_peer_and_npkits_variable_is_enough() {
     each(|nccl| {
         let job = Job::new();
@@ -104,6 +107,7 @@ fn a_hang_shows_its_peer_and_npkits_variable_is_enough() {
 }
 
 #[test]
+#[ignore = "needs CCLSCOPE_TEST_NCCL_RELEASES"]
 fn without_the_runtime_the_results_are_right() {
     each(|nccl| {
         let job = Job::new();
@@ -113,8 +117,9 @@ fn without_the_runtime_the_results_are_right() {
 }
 
 #[test]
+#[ignore = "needs CCLSCOPE_TEST_MSCCL"]
 fn msccls_interpreter_has_each_operation() {
-    let Some(msccl) = by_hand("CCLSCOPE_TEST_MSCCL") else { return };
+    let msccl = by_hand("CCLSCOPE_TEST_MSCCL");
     for protocol in ["Simple", "LL", "LL128"] {
         let job = Job::new();
         std::fs::create_dir(job.path("algorithms")).unwrap();
@@ -138,8 +143,9 @@ fn msccls_interpreter_has_each_operation() {
 }
 
 #[test]
+#[ignore = "needs CCLSCOPE_TEST_MSCCLPP"]
 fn mscclpps_channels_and_proxy_have_each_operation() {
-    let Some(prefix) = by_hand("CCLSCOPE_TEST_MSCCLPP") else { return };
+    let prefix = by_hand("CCLSCOPE_TEST_MSCCLPP");
     let flags = format!(
         "-std=c++20 -arch=compute_80 -cudart=shared -I{0}/include -L{0}/lib -lmscclpp -Xlinker --allow-shlib-undefined,-rpath={0}/lib",
         prefix.display()

@@ -151,8 +151,9 @@ fn the_check_for_real_gpus_works_on_the_virtual_one() {
 }
 
 #[test]
+#[ignore = "needs CCLSCOPE_TEST_NCCL"]
 fn the_check_for_real_gpus_measures_an_instrumented_nccl() {
-    let Some(nccl) = by_hand("CCLSCOPE_TEST_NCCL") else { return };
+    let nccl = by_hand("CCLSCOPE_TEST_NCCL");
     let said = gpu_check(&["--nccl".as_ref(), nccl.as_ref(), "--stock".as_ref(), nccl.as_ref()]);
     assert!(said.contains("probes off") && said.contains("6 passed, 0 failed, 2 skipped"), "{said}");
 }
