@@ -35,3 +35,4 @@ mod stock;
 mod synthetic;
 mod timeline;
 mod trace;
+mod vgpu;

@@ -113,7 +113,7 @@ fn the_sweep_runs_under_a_launcher() {
 fn the_virtual_gpu_names_what_it_lacks() {
     let job = Job::new();
     let source = "__global__ void k(double* x) { *x = sqrt(*x); }\n\
-                  int main(int n, char**) { double* x; cudaMalloc(&x, 8); if (n > 1) cudaMemGetInfo(0, 0); k<<<1, 1>>>(x); return cudaDeviceSynchronize(); }";
+                  int main(int n, char**) { double* x; cudaMalloc(&x, 8); if (n > 1) cudaMallocPitch((void**)0, 0, 0, 0); k<<<1, 1>>>(x); return cudaDeviceSynchronize(); }";
     std::fs::write(job.path("lacks.cu"), source).unwrap();
     succeed(
         Command::new(crate::harness::tool("cuda/bin/nvcc"))
@@ -121,7 +121,7 @@ fn the_virtual_gpu_names_what_it_lacks() {
             .current_dir(job.path("")),
     );
     for (arguments, lacking) in
-        [(&["./lacks"][..], "vgpu: the instruction sqrt.rn.f64"), (&["./lacks", "call"], "cudaMemGetInfo")]
+        [(&["./lacks"][..], "vgpu: the instruction sqrt.rn.f64"), (&["./lacks", "call"], "cudaMallocPitch")]
     {
         let ran = run(job.command(Backend::Cuda, None).args(arguments));
         assert!(ran.code != Some(0) && ran.stderr.contains(lacking), "{}", ran.stderr);

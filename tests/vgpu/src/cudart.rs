@@ -1,17 +1,14 @@
 //! The CUDA runtime API, for versions 11 and 12. Structs are filled only as far as both versions agree.
 
 use crate::ptx::{Arguments, Function, Launch, Program, Shape};
-use crate::stream::{Event, Stream};
+use crate::status::{self, INVALID_DEVICE, INVALID_VALUE, NO_DEVICE};
+use crate::stream::Stream;
 use crate::{device, driver, fatbin, memory};
 use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::ffi::{CStr, c_char, c_void};
 use std::sync::Mutex;
 
-const INVALID_VALUE: i32 = 1;
-const NO_DEVICE: i32 = 100;
-const INVALID_DEVICE: i32 = 101;
-const NOT_READY: i32 = 600;
 const MEMORY_TYPE_DEVICE: i32 = 2;
 
 /// Each kernel's program and name, by the address of its stub on the host.
@@ -62,7 +59,7 @@ pub unsafe extern "C" fn __cudaRegisterFatBinary(wrapper: &'static fatbin::Wrapp
 
 #[unsafe(no_mangle)]
 pub extern "C" fn cudaGetErrorString(status: i32) -> *const c_char {
-    if status == 0 { c"no error" } else { c"an error of the virtual GPU" }.as_ptr()
+    status::describe(status).as_ptr()
 }
 
 export! {
@@ -81,7 +78,8 @@ export! {
     }
     fn cudaLaunchKernel(stub: usize, grid: Dim3, block: Dim3, each: *const *const u8, shared_bytes: usize, stream: usize) {
         let shape = Shape::new(grid.0, block.0, shared_bytes);
-        Stream::get(stream).launch(Launch::new(kernel(stub), shape, Arguments::Each(each)));
+        let kernel = kernel(stub);
+        Stream::get(stream).launch(kernel.name, Launch::new(kernel, shape, Arguments::Each(each)));
     }
     fn cudaLaunchKernelExC(config: &LaunchConfig, stub: usize, each: *const *const u8) {
         return cudaLaunchKernel(stub, config.grid, config.block, each, config.shared_bytes, config.stream);
@@ -106,6 +104,7 @@ export! {
     fn cudaSetDevice(index: i32) {
         if !(0..*device::COUNT).contains(&index) { return INVALID_DEVICE }
         device::CURRENT.set(index);
+        device::activate(index);
     }
     fn cudaDeviceGetAttribute(value: *mut i32, which: i32) { *value = device::attribute(which) }
     fn cudaGetDeviceProperties(properties: &mut Properties) {
@@ -160,27 +159,6 @@ export! {
     }
     fn cudaMemcpyAsync(to: usize, from: usize, size: usize, _: i32, stream: usize) { Stream::get(stream).copy(to, from, size) }
     fn cudaMemsetAsync(to: usize, byte: i32, size: usize, stream: usize) { Stream::get(stream).fill(to, byte as u8, size) }
-
-    fn cudaStreamCreate(stream: *mut usize) { *stream = Stream::create(0) }
-    fn cudaStreamCreateWithFlags(stream: *mut usize, flags: u32) { *stream = Stream::create(flags) }
-    fn cudaStreamDestroy(stream: usize) { Stream::destroy(stream) }
-    fn cudaStreamSynchronize(stream: usize) { Stream::get(stream).mark().wait(); }
-    fn cudaStreamGetId(stream: usize, id: *mut u64) { *id = stream as u64 }
-    fn cudaStreamWaitEvent(stream: usize, event: &'static Event, flags: u32) { event.hold_up(&Stream::get(stream), flags != 0) }
-    fn cudaLaunchHostFunc(stream: usize, function: extern "C" fn(usize), argument: usize) {
-        Stream::get(stream).push(move || function(argument));
-    }
-
-    fn cudaEventCreate(event: *mut *mut Event) { *event = Box::into_raw(Box::default()) }
-    fn cudaEventCreateWithFlags(event: *mut *mut Event) { return cudaEventCreate(event) }
-    fn cudaEventDestroy(event: *mut Event) { drop(Box::from_raw(event)) }
-    fn cudaEventRecord(event: &Event, stream: usize) { event.record(&Stream::get(stream)) }
-    fn cudaEventQuery(event: &Event) { if event.marker().is_some_and(|marker| marker.get().is_none()) { return NOT_READY } }
-    fn cudaEventSynchronize(event: &Event) { event.marker().iter().for_each(|marker| _ = marker.wait()) }
-    fn cudaEventElapsedTime(milliseconds: *mut f32, start: &Event, end: &Event) {
-        let [Some(start), Some(end)] = [start, end].map(|event| event.marker()?.get().copied()) else { return NOT_READY };
-        *milliseconds = (end - start).as_secs_f32() * 1000.0;
-    }
 }
 
 /// The path under /proc at which another process can open an allocation.

@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::ffi::c_char;
 use std::sync::LazyLock;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 pub const VERSION: i32 = 12090;
 pub const NAME: &str = "cclscope virtual GPU";
@@ -16,7 +17,18 @@ thread_local! {
     pub static CURRENT: Cell<i32> = const { Cell::new(0) };
 }
 
-fn setting(name: &str, default: i32) -> i32 {
+/// One bit for each device that has a primary context. A test can see from it that a rank touched another rank's GPU.
+static ACTIVE: AtomicU64 = AtomicU64::new(0);
+
+pub fn activate(device: i32) {
+    ACTIVE.fetch_or(1u64.unbounded_shl(device as u32), Ordering::Relaxed);
+}
+
+pub fn is_active(device: i32) -> bool {
+    ACTIVE.load(Ordering::Relaxed).unbounded_shr(device as u32) & 1 != 0
+}
+
+pub fn setting(name: &str, default: i32) -> i32 {
     std::env::var(name).map_or(default, |text| text.parse().unwrap_or_else(|_| lacks!("{name} is not a number")))
 }
 

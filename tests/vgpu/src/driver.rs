@@ -1,16 +1,12 @@
 //! The CUDA driver API. A context is its device's index plus one.
 
 use crate::ptx::{Arguments, Function, Launch, Program, Shape};
+use crate::status::{self, INVALID_DEVICE, INVALID_VALUE, NO_DEVICE, NOT_FOUND};
 use crate::stream::Stream;
 use crate::{device, memory};
 use std::cell::RefCell;
 use std::ffi::{CStr, c_char, c_void};
 use std::sync::atomic::{AtomicUsize, Ordering};
-
-const INVALID_VALUE: i32 = 1;
-const NO_DEVICE: i32 = 100;
-const INVALID_DEVICE: i32 = 101;
-const NOT_FOUND: i32 = 500;
 
 static REGISTERED: AtomicUsize = AtomicUsize::new(0);
 
@@ -44,7 +40,7 @@ export! {
         *function = entry_point(name);
         if (*function).is_null() { return NOT_FOUND }
     }
-    fn cuGetErrorString(_: i32, text: *mut *const c_char) { *text = c"an error of the virtual GPU".as_ptr() }
+    fn cuGetErrorString(code: i32, text: *mut *const c_char) { *text = status::describe(code).as_ptr() }
     fn cuGetErrorName(_: i32, text: *mut *const c_char) { *text = c"CUDA_ERROR_VGPU".as_ptr() }
 
     fn cuDeviceGetCount(count: *mut i32) { *count = *device::COUNT }
@@ -59,13 +55,21 @@ export! {
     }
     fn cuDeviceGetUuid(uuid: *mut [u8; 16], index: i32) { *uuid = [index as u8 + 1; 16] }
 
-    fn cuDevicePrimaryCtxRetain(context: *mut usize, index: i32) { *context = index as usize + 1 }
+    fn cuDevicePrimaryCtxRetain(context: *mut usize, index: i32) {
+        device::activate(index);
+        *context = index as usize + 1;
+    }
+    fn cuDevicePrimaryCtxGetState(index: i32, flags: *mut u32, active: *mut i32) {
+        *flags = 0;
+        *active = device::is_active(index).into();
+    }
     fn cuCtxGetCurrent(context: *mut usize) { *context = (device::CURRENT.get() + 1) as usize }
     fn cuCtxSetCurrent(context: usize) { device::CURRENT.set(context as i32 - 1) }
     fn cuCtxPushCurrent_v2(context: usize) {
         PUSHED.with_borrow_mut(|pushed| pushed.push(device::CURRENT.replace(context as i32 - 1)));
     }
-    fn cuCtxPopCurrent_v2(_: *mut usize) {
+    fn cuCtxPopCurrent_v2(popped: *mut usize) {
+        crate::set_if_wanted(popped, (device::CURRENT.get() + 1) as usize);
         device::CURRENT.set(PUSHED.with_borrow_mut(Vec::pop).unwrap_or_else(|| lacks!("no context was pushed")));
     }
     fn cuCtxGetDevice(index: *mut i32) { *index = device::CURRENT.get() }
@@ -93,9 +97,6 @@ export! {
     fn cuMemRetainAllocationHandle() { return INVALID_VALUE }
     fn cuMemcpyHtoDAsync_v2(to: usize, from: usize, size: usize, stream: usize) { Stream::get(stream).copy(to, from, size) }
 
-    fn cuStreamCreate(stream: *mut usize, flags: u32) { *stream = Stream::create(flags) }
-    fn cuStreamSynchronize(stream: usize) { Stream::get(stream).mark().wait(); }
-
     fn cuModuleLoadData(module: *mut &'static Program, text: *const c_char) {
         *module = Program::from_text(CStr::from_ptr(text).to_string_lossy().into_owned());
     }
@@ -116,6 +117,6 @@ export! {
             false => Arguments::Packed(std::slice::from_raw_parts(*extra.add(1) as _, *(*extra.add(3) as *const usize))),
         };
         let shape = Shape::new(config.grid, config.block, config.shared_bytes as usize);
-        Stream::get(config.stream).launch(Launch::new(function, shape, arguments));
+        Stream::get(config.stream).launch(function.name, Launch::new(function, shape, arguments));
     }
 }

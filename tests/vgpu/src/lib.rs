@@ -31,9 +31,21 @@ macro_rules! export {
 mod cudart;
 mod device;
 mod driver;
+mod event;
 mod fatbin;
 mod graph;
+mod log;
 mod memory;
 mod nvml;
 mod ptx;
+mod single_queue;
+mod status;
 mod stream;
+
+/// Writes a result that the caller may decline by passing null.
+unsafe fn set_if_wanted<T>(place: *mut T, value: T) {
+    if !place.is_null() {
+        // SAFETY: CUDA's contract has it valid if it isn't null.
+        unsafe { place.write(value) };
+    }
+}

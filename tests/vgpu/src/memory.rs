@@ -25,6 +25,7 @@ pub struct Found {
 
 pub fn allocate(size: usize) -> usize {
     crate::graph::check_allocation();
+    device::activate(device::CURRENT.get());
     // SAFETY: the name is a C string, and nobody else owns the new descriptor.
     let file = unsafe { File::from_raw_fd(libc::memfd_create(c"vgpu".as_ptr(), libc::MFD_CLOEXEC)) };
     file.set_len(size.max(1) as u64).unwrap_or_else(|error| lacks!("can't allocate {size} bytes: {error}"));
