@@ -37,6 +37,11 @@ pub fn by_hand(variable: &str) -> PathBuf {
     path.unwrap_or_else(|| panic!("{variable} must name a library built by hand: see docs/testing.md")).into()
 }
 
+/// The first of the stock releases. A test that calls this is marked `#[ignore = "needs CCLSCOPE_TEST_NCCL_STOCK"]`.
+pub fn first_stock_nccl() -> PathBuf {
+    std::env::split_paths(&by_hand("CCLSCOPE_TEST_NCCL_STOCK")).next().unwrap()
+}
+
 pub struct Ran {
     pub code: Option<i32>,
     pub stdout: String,
@@ -172,14 +177,36 @@ impl Job {
 
     /// A command that records, and can't hang the tests. Its program and arguments are yet to be added.
     pub fn command(&self, backend: Backend, nccl: Option<&Path>) -> Command {
+        match backend {
+            Backend::Host => self.limited(),
+            Backend::Cuda => self.on_virtual_gpu(&[], nccl),
+        }
+    }
+
+    /// One on the virtual GPU whose PATH has `cclscope`, and the `python` and `torchrun` of PyTorch's CUDA build. Like
+    /// a user's shell, it has no `CCLSCOPE_DIR`: record with `cclscope run -o capture`.
+    pub fn torch(&self, nccl: Option<&Path>) -> Command {
+        let mut command = self.on_virtual_gpu(&["--torch"], nccl);
+        command.env("PATH", format!("{}:{}", built("").display(), std::env::var("PATH").unwrap()));
+        command.env("PYTHONPATH", repository("python")).env_remove("CCLSCOPE_DIR").env_remove("CCLSCOPE_LIB");
+        // PyTorch's watchdog would write its dumps to the home folder.
+        command.env("TORCH_FR_DUMP_TEMP_FILE", self.path("flight_recorder_"));
+        command
+    }
+
+    fn on_virtual_gpu(&self, options: &[&str], nccl: Option<&Path>) -> Command {
+        let mut command = self.limited();
+        command.arg(repository("tests/vgpu/run")).args(options);
+        if let Some(nccl) = nccl {
+            command.arg("--nccl").arg(nccl);
+        }
+        command.arg("--");
+        command
+    }
+
+    fn limited(&self) -> Command {
         let mut command = Command::new("timeout");
         command.args(["--signal=KILL", "240"]).current_dir(self.folder.path());
-        if backend == Backend::Cuda {
-            command
-                .arg(repository("tests/vgpu/run"))
-                .args(nccl.into_iter().flat_map(|nccl| [Path::new("--nccl"), nccl]))
-                .arg("--");
-        }
         LAUNCHER_VARIABLES.iter().for_each(|name| _ = command.env_remove(name));
         command.env("CCLSCOPE_DIR", self.capture()).env("CCLSCOPE_LIB", built("libcclscope.so"));
         command

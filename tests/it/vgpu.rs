@@ -1,6 +1,6 @@
 //! The virtual GPU itself: other tests rely on it to refuse what CUDA refuses.
 
-use crate::harness::{Backend, Job, program, succeed};
+use crate::harness::{Backend, Job, program, repository, run, succeed};
 
 /// The codes are those of CUDA's manual: 400 is an invalid handle, 600 not ready, 900 a call that a capture forbids,
 /// 901 an invalidated capture, and 907 an event of a capture.
@@ -18,4 +18,33 @@ fn events_follow_the_rules_of_cuda() {
         "thread-local capture, query by a global thread: 0 0",
     ];
     assert_eq!(ran.stdout.lines().collect::<Vec<_>>(), expected);
+}
+
+#[test]
+fn the_kernels_of_pytorch_agree_with_those_for_cpus() {
+    let job = Job::new();
+    let ran = succeed(
+        job.torch(None).env("VGPU_STRICT", "1").arg("python").arg(repository("tests/programs/torch/kernels.py")),
+    );
+    assert_eq!(ran.stdout, "All kernels agree.\n");
+}
+
+#[test]
+fn a_kernel_of_pytorch_that_does_nothing_is_named_once() {
+    let job = Job::new();
+    let script = "import torch; torch.ones(4, device='cuda').atan().atan()";
+    let ran = succeed(job.torch(None).args(["python", "-c", script]));
+    assert_eq!(ran.stderr.lines().count(), 1, "{}", ran.stderr);
+    assert!(ran.stderr.contains("does nothing") && ran.stderr.contains("atan_kernel_cuda"), "{}", ran.stderr);
+}
+
+#[test]
+fn a_command_with_pytorch_has_only_loopback_and_keeps_its_exit_status() {
+    let job = Job::new();
+    let ran = run(job.torch(None).args(["sh", "-c", "tail -n +3 /proc/net/dev; exit 7"]));
+    assert_eq!(ran.code, Some(7));
+    // Some kernels put tunnel devices in every network, which are down and so have carried nothing.
+    let used = |line: &str| line.split_whitespace().skip(1).any(|count| count != "0");
+    let is_private = ran.stdout.contains("lo:") && !ran.stdout.lines().any(used);
+    assert!(is_private || ran.stderr.contains("allows no private network"), "{}", ran.stdout);
 }

@@ -1,9 +1,9 @@
-//! The CUDA runtime API, for versions 11 and 12. Structs are filled only as far as both versions agree.
+//! The CUDA runtime API, for versions 11 and 12.
 
 use crate::ptx::{Arguments, Function, Launch, Program, Shape};
 use crate::status::{self, INVALID_DEVICE, INVALID_VALUE, NO_DEVICE};
 use crate::stream::Stream;
-use crate::{device, driver, fatbin, memory};
+use crate::{device, driver, fatbin, memory, torch};
 use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::ffi::{CStr, c_char, c_void};
@@ -32,14 +32,6 @@ pub struct LaunchConfig {
 }
 
 #[repr(C)]
-pub struct Properties {
-    name: [c_char; 256],
-    _unfilled: [u8; 104],
-    major: i32,
-    minor: i32,
-}
-
-#[repr(C)]
 pub struct PointerAttributes {
     kind: i32,
     device: i32,
@@ -62,6 +54,11 @@ pub extern "C" fn cudaGetErrorString(status: i32) -> *const c_char {
     status::describe(status).as_ptr()
 }
 
+#[unsafe(no_mangle)]
+pub extern "C" fn cudaGetErrorName(status: i32) -> *const c_char {
+    if status == status::SUCCESS { c"cudaSuccess" } else { c"cudaErrorVgpu" }.as_ptr()
+}
+
 export! {
     fn __cudaRegisterFatBinaryEnd() {}
     fn __cudaUnregisterFatBinary() {}
@@ -77,6 +74,10 @@ export! {
         (*grid, *block, *shared_bytes, *stream) = CONFIGURATION.get();
     }
     fn cudaLaunchKernel(stub: usize, grid: Dim3, block: Dim3, each: *const *const u8, shared_bytes: usize, stream: usize) {
+        if let Some(kernel) = torch::Kernel::find(stub) {
+            kernel.launch(grid.0, each, &Stream::get(stream));
+            return status::SUCCESS;
+        }
         let shape = Shape::new(grid.0, block.0, shared_bytes);
         let kernel = kernel(stub);
         Stream::get(stream).launch(kernel.name, Launch::new(kernel, shape, Arguments::Each(each)));
@@ -91,8 +92,13 @@ export! {
         *function = driver::entry_point(name);
         if !missing.is_null() { *missing = (*function).is_null().into() }
     }
+    fn cudaGetDriverEntryPointByVersion(name: *const c_char, function: *mut *mut c_void, _: u32, flags: u64, missing: *mut i32) {
+        return cudaGetDriverEntryPoint(name, function, flags, missing);
+    }
+    fn cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(blocks: *mut i32) { *blocks = 1 }
 
     fn cudaGetLastError() {}
+    fn cudaPeekAtLastError() {}
     fn cudaDriverGetVersion(version: *mut i32) { *version = device::VERSION }
     fn cudaRuntimeGetVersion(version: *mut i32) { *version = device::VERSION }
 
@@ -107,11 +113,6 @@ export! {
         device::activate(index);
     }
     fn cudaDeviceGetAttribute(value: *mut i32, which: i32) { *value = device::attribute(which) }
-    fn cudaGetDeviceProperties(properties: &mut Properties) {
-        device::write_text(properties.name.as_mut_ptr(), 256, device::NAME);
-        (properties.major, properties.minor) = (8, 0);
-    }
-    fn cudaGetDeviceProperties_v2(properties: &mut Properties) { return cudaGetDeviceProperties(properties) }
     fn cudaDeviceGetPCIBusId(text: *mut c_char, size: i32, index: i32) { return driver::cuDeviceGetPCIBusId(text, size, index) }
     fn cudaDeviceGetByPCIBusId(index: *mut i32, address: *const c_char) {
         let Some(found) = device::at_bus(address) else { return INVALID_DEVICE };
@@ -124,6 +125,7 @@ export! {
     fn cudaDeviceSynchronize() { Stream::synchronize_device(true) }
 
     fn cudaMalloc(address: *mut usize, size: usize) { *address = memory::allocate(size) }
+    fn cudaMemGetInfo(free: *mut usize, total: *mut usize) { (*free, *total) = (device::MEMORY, device::MEMORY) }
     fn cudaHostAlloc(address: *mut usize, size: usize) { *address = memory::allocate(size) }
     fn cudaMallocHost(address: *mut usize, size: usize) { *address = memory::allocate(size) }
     fn cudaFree(address: usize) { memory::free(address) }
@@ -158,6 +160,7 @@ export! {
         std::ptr::write_bytes(to, byte as u8, size);
     }
     fn cudaMemcpyAsync(to: usize, from: usize, size: usize, _: i32, stream: usize) { Stream::get(stream).copy(to, from, size) }
+    fn cudaMemcpyPeerAsync(to: usize, _: i32, from: usize, _: i32, size: usize, stream: usize) { Stream::get(stream).copy(to, from, size) }
     fn cudaMemsetAsync(to: usize, byte: i32, size: usize, stream: usize) { Stream::get(stream).fill(to, byte as u8, size) }
 }
 

@@ -7,6 +7,13 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 pub const VERSION: i32 = 12090;
 pub const NAME: &str = "cclscope virtual GPU";
+/// What each device claims to have. Nothing enforces it.
+pub const MEMORY: usize = 16 << 30;
+pub const WARP_SIZE: i32 = 32;
+pub const MULTIPROCESSORS: i32 = 108;
+pub const CAPABILITY_MAJOR: i32 = 8;
+/// The most that a kernel can opt in to.
+pub const SHARED_BYTES_PER_BLOCK: i32 = 166_912;
 /// Device `n` sits on this PCI bus plus `n`, where no real device is likely to be.
 pub const FIRST_BUS: i32 = 0xe0;
 
@@ -32,13 +39,13 @@ pub fn setting(name: &str, default: i32) -> i32 {
     std::env::var(name).map_or(default, |text| text.parse().unwrap_or_else(|_| lacks!("{name} is not a number")))
 }
 
-/// Answers as an A100 would, with every optional feature off.
+/// Answers as an A100 would, with every optional feature off. `which` is a `cudaDeviceAttr`.
 pub fn attribute(which: i32) -> i32 {
     match which {
-        10 => 32,      // warp size
-        16 => 108,     // multiprocessors
-        75 => 8,       // compute capability, major
-        97 => 166_912, // shared memory per block, opted in
+        10 => WARP_SIZE,
+        16 => MULTIPROCESSORS,
+        75 => CAPABILITY_MAJOR,
+        97 => SHARED_BYTES_PER_BLOCK,
         _ => 0,
     }
 }

@@ -1,4 +1,5 @@
 //! The virtual GPU: stand-ins for the CUDA runtime, the CUDA driver and NVML, over a PTX interpreter.
+//! PyTorch's kernels and cuBLAS's matrix products are done on the host, in `torch`.
 //!
 //! Device memory is host memory and a stream is a thread. It proves logic, never speed. Whatever it lacks ends
 //! the process with a message: a function that isn't exported fails in the loader, and the rest calls [`lacks!`].
@@ -37,10 +38,12 @@ mod graph;
 mod log;
 mod memory;
 mod nvml;
+mod properties;
 mod ptx;
 mod single_queue;
 mod status;
 mod stream;
+mod torch;
 
 /// Writes a result that the caller may decline by passing null.
 unsafe fn set_if_wanted<T>(place: *mut T, value: T) {
