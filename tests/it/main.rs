@@ -34,5 +34,8 @@ mod samples;
 mod stock;
 mod synthetic;
 mod timeline;
+mod torch;
+mod torch_calls;
+mod torch_overlap;
 mod trace;
 mod vgpu;

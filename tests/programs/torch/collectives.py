@@ -118,6 +118,7 @@ def restart():
     for _ in range(4 if attempt else 2):
         checked_all_reduce(256 * (attempt + 1))
     if attempt == 0 and RANK == 1:
+        time.sleep(2)  # Meanwhile, rank 0 enters a third all-reduce.
         raise RuntimeError("This rank fails on purpose.")
     if attempt == 0:
         checked_all_reduce(256)
