@@ -5,6 +5,25 @@ namespace nccl {
 static_assert(NCCL_MAX_DEV_WORK_BATCH_COLLS <= CCLSCOPE_GROUPS && 2 * NCCL_MAX_DEV_WORK_P2P_PER_BATCH <= CCLSCOPE_GROUPS,
               "cclscope: more works in a batch than counters");
 
+#if CCLSCOPE_RCCL
+// A collective's work lasts as long as this object does. All threads of the block make it.
+class Collective {
+ public:
+  __device__ __forceinline__ Collective(const uint64_t& work, int index, int tid, int threads)
+    : work_(work), index_(index), threads_(threads) {
+    if (tid < threads) enter(work, tid);
+  }
+
+  __device__ __forceinline__ ~Collective() {
+    if (int(threadIdx.x) < threads_) leave(work_, index_, threads_);
+  }
+
+ private:
+  const uint64_t& work_;
+  const int index_;
+  const int threads_;
+};
+#else
 inline __device__ __noinline__ void enter_out_of_line(uint64_t work, int tid) { enter(work, tid); }
 inline __device__ __noinline__ void leave_out_of_line(uint64_t work, int index, int threads) {
   leave(work, index, threads);
@@ -24,6 +43,7 @@ __device__ __forceinline__ void leave_coll(const uint64_t& work, int index, int 
   if (Protocol == NCCL_PROTO_SIMPLE) leave(work, index, threads);
   else if (first_lane() && work) leave_out_of_line(work, index, threads);
 }
+#endif
 
 // The two halves of a send/recv. A copy to oneself is both at once.
 __device__ __forceinline__ void enter_p2p(ncclDevWorkP2p* work, bool is_send, bool is_copy, int tid) {

@@ -2,7 +2,26 @@
 namespace cclscope {
 namespace nccl {
 
-inline void plan_coll(ncclComm* comm, ncclKernelPlan* plan, ncclTaskColl* task, ncclDevWorkColl* work) {
+// A channel's part of a collective.
+struct Share {
+  size_t elements;
+  size_t chunk_grains;
+};
+
+// RCCL has the library's own function for this only in its kernels.
+inline Share share_of(const ncclDevWorkColl* work, uint32_t channel) {
+  if (channel == work->channelLo) return {work->cbd.countLo, work->cbd.chunkGrainsLo};
+  if (channel == work->channelHi) return {work->cbd.countHi, work->cbd.chunkGrainsHi};
+  return {work->cbd.countMid, work->cbd.chunkGrainsMid};
+}
+
+// From 2.31 PAT may go through NVLS within a host. Those steps have no probes, and their waits would be counted as
+// the copies of other steps.
+inline bool has_probes_in_primitives(const ncclTaskColl* task) {
+  return task->algorithm != CCLSCOPE_ALGORITHM_PAT || !task->isNvls;
+}
+
+inline void plan_coll(ncclComm* comm, ncclKernelPlan* plan, ncclTaskColl* task, ncclDevWorkColl* work, size_t grain_bytes) {
   if (!task->cclscope.comm) return;
   const size_t element = ncclTypeSize(task->datatype), ranks = comm->nRanks;
   const bool per_rank = task->func == ncclFuncAllGather || task->func == ncclFuncReduceScatter;
@@ -15,10 +34,10 @@ inline void plan_coll(ncclComm* comm, ncclKernelPlan* plan, ncclTaskColl* task, 
       part.records = most_records(2 * divUp(work->collnet.count * (per_rank ? ranks : 1), round), task->protocol);
       continue;
     }
-    size_t offset, elements, chunk;
-    ncclCollCbdPart(work, channel, task->protocol, element, (size_t*)nullptr, &offset, &elements, &chunk);
-    part.bytes = elements * element * (per_rank ? ranks : 1);
-    const size_t chunks = divUp(elements, std::max<size_t>(chunk, 1));
+    const Share share = share_of(work, channel);
+    part.bytes = share.elements * element * (per_rank ? ranks : 1);
+    if (!has_probes_in_primitives(task)) continue;
+    const size_t chunks = divUp(share.elements, std::max<size_t>(share.chunk_grains * (grain_bytes / element), 1));
     if (task->algorithm != NCCL_ALGO_RING) {
       part.records = most_records(2 * chunks * (per_rank ? ranks : 1), task->protocol);
     } else {
@@ -35,7 +54,15 @@ inline void plan_coll(ncclComm* comm, ncclKernelPlan* plan, ncclTaskColl* task, 
                                           plan->persistent, registered});
 }
 
-inline void plan_p2p(ncclKernelPlan* plan, ncclDevWorkP2p* work) {
+inline uint32_t channel_of_part(ncclComm* comm, const ncclDevWorkP2p* work, int part) {
+#if CCLSCOPE_RCCL
+  return ncclP2pChannelForPart(work->nP2pChannels, work->channelBase, part, comm->p2pnChannelsPerPeer, comm->nNodes);
+#else
+  return ncclP2pChannelForPart(work->nP2pChannels, work->channelBase, part);
+#endif
+}
+
+inline void plan_p2p(ncclComm* comm, ncclKernelPlan* plan, ncclDevWorkP2p* work) {
   for (int sends = 0; sends < 2; sends++) {
     work->cclscope[sends] = 0;
     if (!plan->cclscope.calls[sends].comm) continue;
@@ -46,7 +73,7 @@ inline void plan_p2p(ncclKernelPlan* plan, ncclDevWorkP2p* work) {
     for (uint32_t part = 0; part < count; part++) {
       size_t begin, end;
       ncclP2pPartBounds(count, part, sends ? work->sendBytes : work->recvBytes, &begin, &end);
-      parts[part] = {end - begin, uint32_t(ncclP2pChannelForPart(work->nP2pChannels, work->channelBase, part)),
+      parts[part] = {end - begin, channel_of_part(comm, work, part),
                      most_records((end - begin) / std::max<size_t>(chunk, 1) + 1, protocol)};
     }
     const uint32_t half = sends ? CCLSCOPE_ALGORITHM_SEND : CCLSCOPE_ALGORITHM_RECV;
@@ -69,9 +96,10 @@ inline void plan_broadcast(ncclKernelPlan* plan, ncclTaskBcast* task, ncclDevWor
 }
 #endif
 
-// A proxy operation for broadcasts from several roots belongs to no one call.
+// A proxy operation for broadcasts from several roots belongs to no one call. RCCL's pointer from an operation to
+// its task is not used: that of ROCm 7.1.0 is wrong for sends.
 inline void identify(ncclKernelPlan* plan, ncclProxyOp* op) {
-#if NCCL_VERSION_CODE < NCCL_VERSION(2, 24, 0)
+#if CCLSCOPE_RCCL || NCCL_VERSION_CODE < NCCL_VERSION(2, 24, 0)
   op->cclscope = plan->cclscope.calls[op->pattern == ncclPatternSend];
 #else
   const bool is_p2p = op->coll == ncclFuncSend || op->coll == ncclFuncRecv;

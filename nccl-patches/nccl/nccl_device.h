@@ -143,8 +143,9 @@ __device__ __forceinline__ cclscope_ring* own_ring() {
 // CCLSCOPE_KERNEL_SPAN("name") or CCLSCOPE_KERNEL_SPAN("name", bytes), in an algorithm or a primitive.
 #define CCLSCOPE_KERNEL_SPAN(...) CCLSCOPE_LONE_SPAN_(::cclscope::nccl::own_ring(), __VA_ARGS__, 0, 0)
 
-// The word that has the events of a group of LL or LL128. Older releases take any bit of `abort` for an abort.
-#if NCCL_VERSION_CODE >= NCCL_VERSION(2, 26, 0)
+// The word that has the events of a group of LL or LL128. RCCL, and NCCL before 2.26, take any bit of `abort` for an
+// abort. For the others, the rules check that they don't.
+#if !CCLSCOPE_RCCL && NCCL_VERSION_CODE >= NCCL_VERSION(2, 26, 0)
 #define CCLSCOPE_LL_EVENTS abort
 #else
 #define CCLSCOPE_LL_EVENTS cclscopeEvents

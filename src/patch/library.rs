@@ -29,16 +29,18 @@ impl fmt::Display for Version {
     }
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Family {
+#[derive(Clone, Copy, PartialEq, serde::Deserialize)]
+#[serde(rename_all = "UPPERCASE")]
+pub enum Family {
     Nccl,
     Rccl,
     Msccl,
+    #[serde(rename = "MSCCL++")]
     Mscclpp,
 }
 
 pub struct Library {
-    family: Family,
+    pub family: Family,
     /// For RCCL and MSCCL, that of the NCCL which they follow.
     pub version: Version,
     has_interpreter: bool,
@@ -104,8 +106,8 @@ impl Library {
     /// The releases that the rules were written for. Newer ones are tried.
     pub fn known(&self) -> [Version; 2] {
         match self.family {
-            Family::Nccl => [[2, 17, 1], [2, 30, 7]],
-            Family::Rccl => [[2, 18, 3], [2, 21, 5]],
+            Family::Nccl => [[2, 17, 1], [2, 31, 2]],
+            Family::Rccl => [[2, 18, 3], [2, 28, 3]],
             Family::Msccl => [[2, 17, 1], [2, 23, 4]],
             Family::Mscclpp => [[0, 5, 0], [0, 10, 0]],
         }
@@ -137,6 +139,7 @@ impl Library {
             "kernels/cclscope": "collective.h";
             "nccl-patches/nccl": "nccl_types.h" "nccl_host.h" "nccl_device.h" "batches_host.h" "batches_device.h"
                                  "elements_host.h" "elements_device.h" "symmetric.h";
+            "nccl-patches/rccl": "rccl_host.h";
             "nccl-patches/msccl": "msccl_host.h" "msccl_device.h";
         };
         let (is_rccl, has_interpreter) = (u8::from(self.family == Family::Rccl), u8::from(self.has_interpreter));

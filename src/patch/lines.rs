@@ -165,6 +165,25 @@ void pump(int n) const {
     }
 
     #[test]
+    fn a_check_allows_only_the_uses_that_it_lists() {
+        let fields =
+            "name = 'r'\nfile = 'f'\nin = ['f']\nat = 'check'\nanchor = 'w'\nonly_in = ['w &', 'p->w']\nreason = 'why'";
+        let rule: Rule = toml::from_str(fields).unwrap();
+        let outcome = |body: &str| {
+            let text = format!("int w;\nvoid f() {{ {body} }}\n");
+            match insert(text.as_bytes(), &[&rule], "//") {
+                Ok((patched, _)) => Ok(patched == text.as_bytes()),
+                Err(error) => Err(error.root_cause().to_string()),
+            }
+        };
+        assert_eq!(outcome("g(w & 1, p->w, \"w\", w2); /* w */"), Ok(true));
+        for body in ["return w;", "g(w & 1, w);", "g(w && 1);"] {
+            assert_eq!(outcome(body), Err("line 2 uses `w` in a way that the rule doesn't allow: why".to_owned()));
+        }
+        assert_eq!(outcome("g();"), Err("`w` is not found: why".to_owned()));
+    }
+
+    #[test]
     fn text_cut_anywhere_does_not_panic() {
         let text = "#include <a>\nvoid f() : a{1} {\n  g(R\"x(s)x\", '\\'', \"\\\\\"); /* c */ // d\\\r\n e\n}\n";
         for end in 0..text.len() {

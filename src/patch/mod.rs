@@ -76,7 +76,7 @@ impl Plan {
             let own = fs::read_to_string(path).map_err(Into::into).and_then(|text| rule::parse(&text));
             rules.extend(own.with_context(|| format!("can't read {}", path.display()))?);
         }
-        rules.retain(|rule| rule.applies_to(self.library.version));
+        rules.retain(|rule| rule.applies_to(&self.library));
         Ok(rules)
     }
 
@@ -103,7 +103,7 @@ impl Plan {
             }
             self.changes.extend((old != new).then(|| Change { file: file.clone(), old: Some(old), new: Some(new) }));
         }
-        match rules.iter().zip(counts).find(|(rule, count)| *count == 0 && !rule.is_optional()) {
+        match rules.iter().zip(counts).find(|(rule, count)| *count == 0 && rule.must_insert()) {
             Some((rule, _)) => bail!("rule `{}` doesn't fit: it finds no place in any of its files", rule.name),
             None => Ok(()),
         }

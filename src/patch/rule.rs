@@ -1,6 +1,6 @@
 //! A rule, and the places in a file that it names.
 
-use super::library::Version;
+use super::library::{Family, Library, Version};
 use super::syntax::{Definition, definitions, statement_end, statement_start};
 use super::tokens::Source;
 use anyhow::{Context, Result, bail, ensure};
@@ -15,6 +15,8 @@ pub struct Rule {
     file: String,
     since: Option<Version>,
     below: Option<Version>,
+    /// If there is no list, the rule is for every library.
+    libraries: Option<Vec<Family>>,
     /// Definitions of classes or functions, outermost first. `a|b` is either, `*` is any text, and `!c` is not that.
     #[serde(default, rename = "in")]
     scope: Vec<String>,
@@ -26,7 +28,13 @@ pub struct Rule {
     anchor: Option<Anchors>,
     #[serde(default)]
     matches: Matches,
+    #[serde(default)]
     insert: String,
+    /// With `check`: the only runs of tokens in which the anchor may appear.
+    #[serde(default)]
+    only_in: Vec<String>,
+    /// With `check`: why any other use is refused.
+    reason: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -61,6 +69,8 @@ enum Position {
     After,
     /// After the first line that starts with the anchor, in a file that isn't C++.
     AfterLine,
+    /// Nowhere: the rule inserts nothing, and refuses a tree that uses the anchor in a way that it doesn't list.
+    Check,
 }
 
 /// A line, and where it goes.
@@ -77,11 +87,19 @@ pub fn parse(text: &str) -> Result<Vec<Rule>> {
         rule: Vec<Rule>,
     }
     let rules = toml::from_str::<File>(text.trim_start_matches('\u{feff}'))?.rule;
-    for Rule { name, insert, .. } in &rules {
+    for Rule { name, insert, at, only_in, .. } in &rules {
         let is_plain =
             !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
         ensure!(is_plain, "the name {name:?} is not one of letters, digits, - and _");
         ensure!(!insert.contains(['\n', '\r']), "rule `{name}` inserts more than one line");
+        if *at == Position::Check {
+            ensure!(
+                insert.is_empty() && !only_in.is_empty(),
+                "rule `{name}` is a check: it takes `only_in`, and no `insert`"
+            );
+        } else {
+            ensure!(!insert.is_empty() && only_in.is_empty(), "rule `{name}` takes `insert`, and no `only_in`");
+        }
     }
     Ok(rules)
 }
@@ -94,12 +112,37 @@ fn find(source: &Source, within: std::ops::Range<usize>, words: &str) -> Vec<usi
         .collect()
 }
 
+/// The tokens that are part of any of these runs of tokens.
+fn tokens_in(source: &Source, within: std::ops::Range<usize>, runs: &[String]) -> BTreeSet<usize> {
+    let mut covered = BTreeSet::new();
+    for run in runs {
+        let length = Source::new(run.as_bytes()).tokens.len();
+        for start in find(source, within.clone(), run) {
+            // Each character of punctuation is a token, so `word &` is also found in `word &&`, which tests all bits.
+            let end = start + length;
+            let splits_operator =
+                matches!((source.at(end - 1), source.at(end)), (b"&", b"&") | (b"|", b"|") | (b"=", b"="));
+            if !splits_operator {
+                covered.extend(start..end);
+            }
+        }
+    }
+    covered
+}
+
 impl Rule {
-    pub fn applies_to(&self, version: Version) -> bool {
-        self.since.is_none_or(|since| since <= version) && self.below.is_none_or(|below| version < below)
+    pub fn applies_to(&self, library: &Library) -> bool {
+        self.since.is_none_or(|since| since <= library.version)
+            && self.below.is_none_or(|below| library.version < below)
+            && self.libraries.as_ref().is_none_or(|families| families.contains(&library.family))
     }
 
-    pub fn is_optional(&self) -> bool {
+    /// Whether a tree in which it inserts no line is refused.
+    pub fn must_insert(&self) -> bool {
+        !self.is_optional() && self.at != Position::Check
+    }
+
+    fn is_optional(&self) -> bool {
         self.matches == Matches::Any
     }
 
@@ -146,6 +189,10 @@ impl Rule {
             self.signature.as_ref().is_none_or(|words| !find(source, scope.name..scope.body.start, words).is_empty())
                 && self.unless.as_ref().is_none_or(|words| find(source, scope.body.clone(), words).is_empty())
         });
+        if self.at == Position::Check {
+            self.check_uses(source, &scopes, may_miss)?;
+            return Ok(Vec::new());
+        }
         // Each line goes before one of these tokens.
         let followers: Vec<(usize, &Definition)> = match (self.at, self.anchors()) {
             (Position::Start | Position::End, []) if self.scope.is_empty() => bail!("`start` and `end` need `in`"),
@@ -184,6 +231,26 @@ impl Rule {
             .collect::<Result<_>>()?;
         ensure!(!places.is_empty() || may_miss, "`{what}` is found nowhere that a line can go");
         Ok(places)
+    }
+
+    /// An anchor that is gone is refused too, since the code that the rule vouches for must then be somewhere else.
+    fn check_uses(&self, source: &Source, scopes: &[Definition], may_miss: bool) -> Result<()> {
+        let [anchor] = self.anchors() else { bail!("`check` needs one anchor") };
+        let reason = self.reason.as_ref().map_or(String::new(), |reason| format!(": {reason}"));
+        let mut is_used = false;
+        for scope in scopes {
+            let allowed = tokens_in(source, scope.body.clone(), &self.only_in);
+            for at in find(source, scope.body.clone(), anchor) {
+                let line = source.line_of(at);
+                ensure!(
+                    allowed.contains(&at),
+                    "line {line} uses `{anchor}` in a way that the rule doesn't allow{reason}"
+                );
+                is_used = true;
+            }
+        }
+        ensure!(is_used || may_miss, "`{anchor}` is not found{reason}");
+        Ok(())
     }
 
     fn place<'a>(&self, source: &Source<'a>, follower: usize) -> Result<(usize, &'a [u8])> {

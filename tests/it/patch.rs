@@ -2,6 +2,7 @@
 //! engine's own tests are in src/patch. The last test takes real trees.
 
 use crate::harness::{Job, Ran, by_hand, cclscope, limit_files, repository, run, succeed};
+use serde_json::Value;
 use std::collections::BTreeMap;
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -17,57 +18,97 @@ struct Scope {
 
 impl Scope {
     fn text(&self) -> String {
-        let anchors = self.anchors.iter().map(|(anchor, &count)| format!("use({anchor});\n").repeat(count));
-        anchors.chain(self.inner.iter().map(|(name, scope)| format!("{name}() {{\n{}}}\n", scope.text()))).collect()
+        let mut text = String::new();
+        for (anchor, &count) in &self.anchors {
+            text += &statement_with(anchor).repeat(count);
+        }
+        for (name, scope) in &self.inner {
+            text += &format!("{name}() {{\n{}}}\n", scope.text());
+        }
+        text
     }
-}
 
-pub fn make_tree(line_break: &str) -> Job {
-    let rules: serde_json::Value =
-        toml::from_str(&fs::read_to_string(repository("nccl-patches/nccl/rules.toml")).unwrap()).unwrap();
-    let mut files: BTreeMap<String, Scope> = BTreeMap::new();
-    let choices = |pattern: &serde_json::Value| -> Vec<String> {
-        pattern
-            .as_str()
-            .unwrap()
-            .split('|')
-            .filter(|name| !name.starts_with('!'))
-            .map(|name| name.replace('*', "x"))
-            .collect()
-    };
-    for rule in
-        rules["rule"].as_array().unwrap().iter().filter(|rule| rule["below"].is_null() && rule["matches"] != "any")
-    {
-        let (mut scope, count) = (
-            files.entry(choices(&rule["file"]).remove(0)).or_default(),
-            rule["matches"].as_u64().unwrap_or(1) as usize,
-        );
-        let path = rule["in"].as_array().map_or(&[][..], Vec::as_slice);
-        let anchor = rule["anchor"].as_str().or(rule["anchor"][0].as_str());
-        for names in path.iter().map(choices) {
+    /// Adds what the rule looks for in its file.
+    fn add(&mut self, rule: &Value) {
+        let count = rule["matches"].as_u64().unwrap_or(1) as usize;
+        let anchor = rule["only_in"][0].as_str().or(rule["anchor"].as_str()).or(rule["anchor"][0].as_str());
+        let mut scope = self;
+        for names in rule["in"].as_array().into_iter().flatten().map(choices) {
             // A rule for two definitions has its matches there.
             if names.len() == count && (anchor.is_none() || scope.inner.contains_key(&names[1 % count])) {
-                names.iter().for_each(|name| _ = scope.inner.entry(name.clone()).or_default());
+                for name in &names {
+                    scope.inner.entry(name.clone()).or_default();
+                }
             }
             let known = names.iter().find(|&name| scope.inner.contains_key(name));
             scope = scope.inner.entry(known.unwrap_or(&names[0]).clone()).or_default();
         }
-        scope.anchors.extend(anchor.map(|anchor| {
-            (anchor.to_owned() + &")".repeat(anchor.matches('(').count() - anchor.matches(')').count()), count)
-        }));
+        scope.anchors.extend(anchor.map(|anchor| (anchor.to_owned(), count)));
     }
+}
+
+/// A statement that has these tokens in it, with their open brackets closed.
+fn statement_with(tokens: &str) -> String {
+    let still_open = |open: char, close: char| tokens.matches(open).count() - tokens.matches(close).count();
+    match still_open('{', '}') {
+        0 => format!("use({tokens}{});\n", ")".repeat(still_open('(', ')'))),
+        braces => format!("{tokens}{}\n", "}".repeat(braces)),
+    }
+}
+
+/// Names that fit a rule's pattern.
+fn choices(pattern: &Value) -> Vec<String> {
+    let names = pattern.as_str().unwrap().split('|');
+    names.filter(|name| !name.starts_with('!')).map(|name| name.replace('*', "x")).collect()
+}
+
+/// The built-in rules for NCCL or RCCL at version 2.`minor`.7.
+fn rules_for(library: &str, minor: u32) -> Vec<Value> {
+    let minor_of = |version: &Value| Some(version.as_str()?.split('.').nth(1)?.parse::<u32>().unwrap());
+    let mut rules = Vec::new();
+    let folders: &[&str] = if library == "RCCL" { &["rccl", "nccl"] } else { &["nccl"] };
+    for folder in folders {
+        let text = fs::read_to_string(repository(&format!("nccl-patches/{folder}/rules.toml"))).unwrap();
+        rules.extend(toml::from_str::<Value>(&text).unwrap()["rule"].as_array().unwrap().iter().cloned());
+    }
+    rules.retain(|rule| {
+        minor_of(&rule["since"]).is_none_or(|since| since <= minor)
+            && minor_of(&rule["below"]).is_none_or(|below| minor < below)
+            && rule["libraries"].as_array().is_none_or(|libraries| libraries.contains(&library.into()))
+    });
+    rules
+}
+
+fn write(tree: &Job, file: &str, content: impl AsRef<[u8]>) {
+    fs::create_dir_all(tree.path(file).parent().unwrap()).unwrap();
+    fs::write(tree.path(file), content).unwrap();
+}
+
+fn make_tree_of(library: &str, minor: u32, line_break: &str) -> Job {
+    let mut texts = BTreeMap::new();
+    texts.insert(
+        "makefiles/version.mk".to_owned(),
+        format!("NCCL_MAJOR := 2\nNCCL_MINOR := {minor}\nNCCL_PATCH := 7\n"),
+    );
+    let mut sources: BTreeMap<String, Scope> = BTreeMap::new();
+    for rule in rules_for(library, minor).iter().filter(|rule| rule["matches"] != "any") {
+        let file = choices(&rule["file"]).remove(0);
+        if file == "CMakeLists.txt" {
+            texts.insert(file, format!("project(rccl)\n{})\n", rule["anchor"].as_str().unwrap()));
+        } else {
+            sources.entry(file).or_default().add(rule);
+        }
+    }
+    texts.extend(sources.into_iter().map(|(file, scope)| (file, format!("#include <a>\n{}", scope.text()))));
     let job = Job::new();
-    let version = "NCCL_MAJOR := 2\nNCCL_MINOR := 30\nNCCL_PATCH := 7\n".to_owned();
-    let sources = files.into_iter().map(|(file, scope)| (file, format!("#include <a>\n{}", scope.text())));
-    for (file, text) in sources.chain([("makefiles/version.mk".to_owned(), version)]) {
-        fs::create_dir_all(job.path(&file).parent().unwrap()).unwrap();
-        fs::write(
-            job.path(&file),
-            [text.replace('\n', line_break).as_bytes(), b"// Latin-1 in an open line: \xe9\r"].concat(),
-        )
-        .unwrap();
+    for (file, text) in texts {
+        write(&job, &file, [text.replace('\n', line_break).as_bytes(), b"// Latin-1 in an open line: \xe9\r"].concat());
     }
     job
+}
+
+pub fn make_tree(line_break: &str) -> Job {
+    make_tree_of("NCCL", 30, line_break)
 }
 
 /// Every file and folder, with its mode and its bytes.
@@ -128,6 +169,83 @@ fn patching_twice_changes_nothing_and_reverting_restores_every_byte() {
         fs::set_permissions(tree.path("src/init.cc"), fs::Permissions::from_mode(0o755)).unwrap();
         check_round_trip(&tree.path(""));
     }
+}
+
+#[test]
+fn the_newest_nccl_and_rccl_make_the_round_trip() {
+    let nccl = make_tree_of("NCCL", 31, "\n");
+    prepend(&nccl, "src/enqueue/enqueue.cc", fs::read(nccl.path("src/enqueue.cc")).unwrap());
+    fs::remove_file(nccl.path("src/enqueue.cc")).unwrap();
+    check_round_trip(&nccl.path(""));
+    check_round_trip(&make_tree_of("RCCL", 28, "\n").path(""));
+}
+
+/// Puts lines at the start of one of the tree's files.
+fn prepend(tree: &Job, file: &str, lines: impl AsRef<[u8]>) {
+    write(tree, file, [lines.as_ref(), b"\n", &fs::read(tree.path(file)).unwrap()].concat());
+}
+
+#[test]
+fn a_tree_that_reads_the_whole_of_a_word_with_our_bits_is_refused() {
+    let cases = [
+        ("prims_ll.h", "bool stop() { return abort; }", "abort-word"),
+        ("prims_ll128.h", "void spin() { while (!abort) {} }", "abort-word"),
+        ("prims_ll.h", "int checkAbort(int& word, int, int&) { return word; }", "ll-abort-check"),
+        ("prims_simple.h", "int checkAbort(int& word, int, int&) { return word; }", "simple-abort-check"),
+        ("prims_simple.h", "bool busy() { return flags && other; }", "flags-word"),
+        ("primitives.h", "int checkAbort(int& abortCache) { return abortCache; }", "shared-abort-check"),
+    ];
+    for (file, code, rule) in cases {
+        let (tree, file) = (make_tree("\n"), format!("src/device/{file}"));
+        prepend(&tree, &file, code);
+        let before = snapshot(&tree.path(""));
+        let ran = patch(&tree.path(""), &[]);
+        assert!(ran.stderr.contains("corrupt the job's results"), "{}", ran.stderr);
+        assert_says(ran, 1, &format!("{file}: rule `{rule}` doesn't fit: line 1 uses"));
+        assert!(snapshot(&tree.path("")) == before);
+    }
+    let tree = make_tree("\n");
+    prepend(&tree, "src/device/prims_ll.h", "int abort = 0; // abort\nvoid spin() { checkAbort(abort, 1, spins); }");
+    assert_says(patch(&tree.path(""), &[]), 0, "Patched ");
+}
+
+/// The member in which LL and LL128 keep their events, as the preprocessor sees it in a patched tree.
+fn word_of_ll_events(tree: &Job, headers: &str, minor: u32) -> String {
+    write(tree, "nccl.h", format!("#define NCCL_VERSION(a, b, c) (b)\n#define NCCL_VERSION_CODE {minor}\n"));
+    let mut preprocess = Command::new("c++");
+    preprocess
+        .args(["-E", "-dM", "-I.", "-Isrc/include", &format!("{headers}/nccl_device.h")])
+        .current_dir(tree.path(""));
+    let macros = succeed(&mut preprocess).stdout;
+    macros.lines().find_map(|line| line.strip_prefix("#define CCLSCOPE_LL_EVENTS ")).unwrap().to_owned()
+}
+
+#[test]
+fn our_bits_are_in_abort_only_where_a_rule_has_checked_it() {
+    let cases = [
+        ("NCCL", 25, "src/include/cclscope"),
+        ("RCCL", 25, "cclscope"),
+        ("RCCL", 26, "cclscope"),
+        ("RCCL", 28, "cclscope"),
+    ];
+    for (library, minor, headers) in cases {
+        let tree = make_tree_of(library, minor, "\n");
+        let files = ["src/device/prims_ll.h", "src/device/prims_ll128.h"];
+        for file in files {
+            prepend(&tree, file, "int checkAbort(int& abort) { return abort; }");
+        }
+        assert_says(patch(&tree.path(""), &[]), 0, &format!("Patched {library}"));
+        assert_eq!(word_of_ll_events(&tree, headers, minor), "cclscopeEvents");
+        for file in files {
+            let text = String::from_utf8_lossy(&fs::read(tree.path(file)).unwrap()).into_owned();
+            assert_eq!(text.matches("int cclscopeEvents = 0;").count(), 1, "{library} 2.{minor} {file}");
+        }
+    }
+    let tree = make_tree_of("NCCL", 26, "\n");
+    assert_says(patch(&tree.path(""), &[]), 0, "Patched NCCL");
+    assert_eq!(word_of_ll_events(&tree, "src/include/cclscope", 26), "abort");
+    prepend(&tree, "src/device/prims_ll.h", "bool stop() { return abort; }");
+    assert_says(patch(&tree.path(""), &[]), 1, "rule `abort-word` doesn't fit");
 }
 
 #[test]
@@ -194,7 +312,7 @@ fn a_rule_that_does_not_fit_names_itself_and_leaves_the_tree_untouched() {
 
 #[test]
 fn an_unknown_release_is_tried_and_one_that_is_too_old_is_refused() {
-    let tree = make_tree("\n");
+    let tree = make_tree_of("NCCL", 31, "\n");
     let release = |minor| {
         fs::write(
             tree.path("makefiles/version.mk"),

@@ -1,10 +1,11 @@
 //! Other releases of NCCL, MSCCL and MSCCL++, patched with samples/own_rules.toml and built by hand. nccl.rs has the checks.
 
-use crate::harness::{Backend, Job, build, by_hand, succeed};
+use crate::harness::{Backend, Job, build, by_hand, run, succeed};
 use crate::nccl::{RANKS, case, check_network, check_phases, sweep};
 use crate::timeline::bytes;
 use std::collections::BTreeSet;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::process::Command;
 
 fn each(check: impl Fn(&Path)) {
     for library in std::env::split_paths(&by_hand("CCLSCOPE_TEST_NCCL_RELEASES")) {
@@ -57,25 +58,45 @@ fn all_reduce_has_the_events_of_its_arithmetic() {
 #[test]
 #[ignore = "needs CCLSCOPE_TEST_NCCL_RELEASES"]
 fn the_other_operations_have_their_bytes() {
-    each(|nccl| {
-        let (job, size) = (Job::new(), 1 << 20);
-        let timeline = job.whole_timeline(&mut sweep(
-            &job,
-            nccl,
-            false,
-            "all_gather,reduce_scatter,broadcast,reduce,send_recv",
-            size,
-        ));
-        for (rank, op) in (0..RANKS).flat_map(|rank| {
-            ["all_gather", "reduce_scatter", "broadcast", "reduce", "send", "recv"].map(|op| (rank, op))
-        }) {
+    each(|nccl| check_other_operations(nccl, &[]));
+}
+
+fn check_other_operations(nccl: &Path, settings: &[(&str, &str)]) {
+    const SIZE: u64 = 1 << 20;
+    let job = Job::new();
+    let mut command = sweep(&job, nccl, false, "all_gather,reduce_scatter,broadcast,reduce,send_recv", SIZE);
+    let timeline = job.whole_timeline(command.envs(settings.iter().copied()));
+    for rank in 0..RANKS {
+        for op in ["all_gather", "reduce_scatter", "broadcast", "reduce", "send", "recv"] {
             for category in ["call", "collective", "primitive"] {
                 let slices = timeline.of_rank(rank, category);
-                assert_eq!(bytes(slices.iter().filter(|slice| slice.args["op"] == op)), size, "{op} {category}");
+                assert_eq!(bytes(slices.iter().filter(|slice| slice.args["op"] == op)), SIZE, "{op} {category}");
             }
         }
-        timeline.assert_opens();
-    });
+    }
+    timeline.assert_opens();
+}
+
+/// From 2.31 a variable makes calls take another way to their tasks. One of the libraries must be that new.
+#[test]
+#[ignore = "needs CCLSCOPE_TEST_NCCL_RELEASES"]
+fn calls_keep_their_identity_through_raw_tasks() {
+    const RAW_TASKS: (&str, &str) = ("NCCL_ENQUEUE_REARCH_ENABLE", "1");
+    let knows_variable = |nccl: &PathBuf| run(Command::new("grep").args(["-q", RAW_TASKS.0]).arg(nccl)).code == Some(0);
+    let nccl = std::env::split_paths(&by_hand("CCLSCOPE_TEST_NCCL_RELEASES")).find(knows_variable);
+    let nccl = nccl.expect("CCLSCOPE_TEST_NCCL_RELEASES names no NCCL from 2.31.2 on");
+    check_other_operations(&nccl, &[RAW_TASKS]);
+
+    let job = Job::new();
+    let timeline = job.whole_timeline(case(&job, &nccl, "all-to-all", RANKS).envs([RAW_TASKS]));
+    for rank in 0..RANKS {
+        let [collective] = timeline.of_rank(rank, "collective")[..] else {
+            panic!("rank {rank} has not one collective")
+        };
+        assert_eq!((collective.name.as_str(), collective.number("bytes")), ("all_to_all", 160_000));
+        // Its channels show its sends and its receives.
+        assert_eq!(bytes(&timeline.of_rank(rank, "channel")), 2 * 160_000);
+    }
 }
 
 #[test]
