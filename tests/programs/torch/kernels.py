@@ -17,6 +17,10 @@ EXPRESSIONS = {
     "integers": lambda x, y: [(9 * x).long() // 2, (9 * x).int() % 4, (9 * x).long().sum(), (9 * x).long() + 1],
     "powers": lambda x, y: [x**2, x**3, x**-2, x.abs() ** 1.5, x.abs().sqrt(), x.abs().rsqrt()],
     "functions": lambda x, y: [-x, x.sign(), x.exp(), x.abs().log(), x.sin(), x.cos()],
+    "rounding": lambda x, y: [x.ceil(), x.floor(), x.round()],
+    "indexing": lambda x, y: [x[y.argmax(0) - 3], x[y > 0], (x > 0).nonzero(), x.index_put_((y.argmax(0)[:1],), y[0])],
+    "few embeddings": lambda x, y: with_gradient(lambda x: F.embedding(y.argmax(0), x, padding_idx=1), x),
+    "many embeddings": lambda x, y: with_gradient(lambda x: F.embedding(y.argmax(0).repeat(5), x), x),
     "compare": lambda x, y: [x == y, x != 0, x > y, x <= y, x >= 0.5, x < 0.5, x.isfinite(), (x > 0).logical_not()],
     "masks": lambda x, y: [(x > 0) & (y > 0), (x > 0) | (y > 0), x.where(y > 0, y), x.masked_fill(y > 0, 7)],
     "limits": lambda x, y: [x.clamp(min=0.1), x.clamp(max=0.1), x.clamp(-0.1, 0.1), x.maximum(y), x.minimum(y)],
@@ -31,6 +35,7 @@ EXPRESSIONS = {
     "lists": lambda x, y: [*torch._foreach_norm([x, y]), *torch._foreach_div([x, y], 3), *copies(x, y)],
     "softmax": lambda x, y: with_gradient(lambda x: x.softmax(1) * y, x),
     "mean squared error": lambda x, y: with_gradient(lambda x: F.mse_loss(x, y), x),
+    "logistic loss": lambda x, y: with_gradient(lambda x: F.binary_cross_entropy_with_logits(x, y.sigmoid()), x),
     "cross entropy": lambda x, y: with_gradient(lambda x: F.cross_entropy(x, y.argmax(1), ignore_index=2), x),
 }
 LAYERS = [nn.ReLU(), nn.LeakyReLU(0.2), nn.Tanh(), nn.Sigmoid(), nn.SiLU(), nn.GELU()]
@@ -94,6 +99,7 @@ def check_random_numbers():
         (torch.empty(count, 2, 3, device="cuda")[:, :, 1:].uniform_(2, 5), 3.5, 3 / 12**0.5),
         (torch.randint(4, 6, (count,), device="cuda"), 4.5, 0.5),
         (dropped, 1, 0.5),
+        (F.dropout(torch.ones(count, 4, device="cuda")[1:, 1:], 0.2), 1, 0.5),
     ]:
         numbers = numbers.detach().cpu().float()
         assert abs(numbers.mean() - mean) < 0.03 and abs(numbers.std() - deviation) < 0.03, numbers
@@ -119,6 +125,8 @@ def main():
     if wrong:
         sys.exit("\n".join(wrong))
     check_random_numbers()
+    assert str(torch.tensor([1.5, 0.0]).cuda()) == "tensor([1.5000, 0.0000], device='cuda:0')"
+    assert torch.ones(1).pin_memory().is_pinned()
     print("All kernels agree.")
 
 

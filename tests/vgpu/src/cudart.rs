@@ -9,6 +9,7 @@ use std::collections::BTreeMap;
 use std::ffi::{CStr, c_char, c_void};
 use std::sync::Mutex;
 
+const MEMORY_TYPE_HOST: i32 = 1;
 const MEMORY_TYPE_DEVICE: i32 = 2;
 
 /// Each kernel's program and name, by the address of its stub on the host.
@@ -29,6 +30,17 @@ pub struct LaunchConfig {
     block: Dim3,
     shared_bytes: usize,
     stream: usize,
+}
+
+/// The start of `cudaFuncAttributes`.
+#[repr(C)]
+#[derive(Default)]
+pub struct FunctionAttributes {
+    shared_constant_and_local_bytes: [usize; 3],
+    threads_per_block: i32,
+    registers: i32,
+    ptx_version: i32,
+    binary_version: i32,
 }
 
 #[repr(C)]
@@ -86,7 +98,10 @@ export! {
         return cudaLaunchKernel(stub, config.grid, config.block, each, config.shared_bytes, config.stream);
     }
     fn cudaGetFuncBySymbol(function: *mut &'static Function, stub: usize) { *function = kernel(stub) }
-    fn cudaFuncGetAttributes(shared_constant_local_sizes: *mut [usize; 3]) { *shared_constant_local_sizes = [0; 3] }
+    fn cudaFuncGetAttributes(attributes: *mut FunctionAttributes) {
+        let version = device::CAPABILITY_MAJOR * 10;
+        *attributes = FunctionAttributes { threads_per_block: 1024, ptx_version: version, binary_version: version, ..Default::default() };
+    }
     fn cudaFuncSetAttribute() {}
     fn cudaGetDriverEntryPoint(name: *const c_char, function: *mut *mut c_void, _: u64, missing: *mut i32) {
         *function = driver::entry_point(name);
@@ -126,8 +141,8 @@ export! {
 
     fn cudaMalloc(address: *mut usize, size: usize) { *address = memory::allocate(size) }
     fn cudaMemGetInfo(free: *mut usize, total: *mut usize) { (*free, *total) = (device::MEMORY, device::MEMORY) }
-    fn cudaHostAlloc(address: *mut usize, size: usize) { *address = memory::allocate(size) }
-    fn cudaMallocHost(address: *mut usize, size: usize) { *address = memory::allocate(size) }
+    fn cudaHostAlloc(address: *mut usize, size: usize) { *address = memory::allocate_pinned(size) }
+    fn cudaMallocHost(address: *mut usize, size: usize) { *address = memory::allocate_pinned(size) }
     fn cudaFree(address: usize) { memory::free(address) }
     fn cudaFreeHost(address: usize) { memory::free(address) }
     fn cudaHostRegister() {}
@@ -138,6 +153,7 @@ export! {
     fn cudaMemPoolDestroy() {}
     fn cudaPointerGetAttributes(attributes: *mut PointerAttributes, address: usize) {
         *attributes = match memory::find(address) {
+            Some(found) if found.pinned => PointerAttributes { kind: MEMORY_TYPE_HOST, device: found.device, device_address: address },
             Some(found) => PointerAttributes { kind: MEMORY_TYPE_DEVICE, device: found.device, device_address: address },
             None => PointerAttributes { kind: 0, device: 0, device_address: 0 },
         };

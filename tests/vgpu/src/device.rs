@@ -42,6 +42,7 @@ pub fn setting(name: &str, default: i32) -> i32 {
 /// Answers as an A100 would, with every optional feature off. `which` is a `cudaDeviceAttr`.
 pub fn attribute(which: i32) -> i32 {
     match which {
+        5 => i32::MAX, // The widest grid.
         10 => WARP_SIZE,
         16 => MULTIPROCESSORS,
         75 => CAPABILITY_MAJOR,

@@ -10,6 +10,7 @@ struct Allocation {
     size: usize,
     file: File,
     device: i32,
+    pinned: bool,
 }
 
 static ALLOCATIONS: Mutex<BTreeMap<usize, Allocation>> = Mutex::new(BTreeMap::new());
@@ -19,6 +20,8 @@ pub struct Found {
     pub base: usize,
     pub size: usize,
     pub device: i32,
+    /// Whether it is the host's memory.
+    pub pinned: bool,
     /// Where another process can open it.
     pub path: String,
 }
@@ -30,6 +33,12 @@ pub fn allocate(size: usize) -> usize {
     let file = unsafe { File::from_raw_fd(libc::memfd_create(c"vgpu".as_ptr(), libc::MFD_CLOEXEC)) };
     file.set_len(size.max(1) as u64).unwrap_or_else(|error| lacks!("can't allocate {size} bytes: {error}"));
     map(file)
+}
+
+pub fn allocate_pinned(size: usize) -> usize {
+    let base = allocate(size);
+    ALLOCATIONS.lock().unwrap().entry(base).and_modify(|allocation| allocation.pinned = true);
+    base
 }
 
 pub fn open(path: &str) -> Option<usize> {
@@ -44,7 +53,10 @@ fn map(file: File) -> usize {
     if base == libc::MAP_FAILED {
         lacks!("can't map {size} bytes: {}", std::io::Error::last_os_error());
     }
-    ALLOCATIONS.lock().unwrap().insert(base as usize, Allocation { size, file, device: device::CURRENT.get() });
+    ALLOCATIONS
+        .lock()
+        .unwrap()
+        .insert(base as usize, Allocation { size, file, device: device::CURRENT.get(), pinned: false });
     base as usize
 }
 
@@ -62,6 +74,7 @@ pub fn find(address: usize) -> Option<Found> {
         base,
         size: allocation.size,
         device: allocation.device,
+        pinned: allocation.pinned,
         path: format!("/proc/{}/fd/{}", std::process::id(), allocation.file.as_raw_fd()),
     })
 }

@@ -83,6 +83,9 @@ fn arithmetic(name: &str, lambda: usize, constants: &[f64]) -> Option<Formula> {
             Box::new(move |[x, ..]| x.powi(exponent))
         }
         ("pow_tensor_scalar_kernel_impl", &[exponent]) => Box::new(move |[x, ..]| x.powf(exponent)),
+        ("ceil_kernel_cuda", []) => Box::new(|[x, ..]| x.ceil()),
+        ("floor_kernel_cuda", []) => Box::new(|[x, ..]| x.floor()),
+        ("round_kernel_cuda", []) => Box::new(|[x, ..]| x.round_ties_even()),
         ("AbsFunctor", []) => Box::new(|[x, ..]| x.abs()),
         ("neg_kernel_cuda", []) => Box::new(|[x, ..]| -x),
         ("sign_kernel_cuda", []) => Box::new(|[x, ..]| f64::from(x > 0.0) - f64::from(x < 0.0)),
@@ -133,6 +136,7 @@ fn activation(name: &str, lambda: usize, constants: &[f64]) -> Option<Formula> {
         ("tanh_backward_kernel_cuda", []) => Box::new(|[gradient, y, _]| gradient * (1.0 - y * y)),
         ("sigmoid_kernel_cuda", []) => Box::new(|[x, ..]| sigmoid(x)),
         ("sigmoid_backward_kernel_cuda", []) => Box::new(|[gradient, y, _]| gradient * y * (1.0 - y)),
+        ("launch_log_sigmoid_forward_kernel", []) => Box::new(|[x, ..]| x.min(0.0) - (-x.abs()).exp().ln_1p()),
         ("silu_kernel", []) => Box::new(|[x, ..]| x * sigmoid(x)),
         ("silu_backward_kernel", []) => {
             Box::new(|[gradient, x, _]| gradient * sigmoid(x) * (1.0 + x * (1.0 - sigmoid(x))))

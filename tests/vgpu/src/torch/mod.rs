@@ -11,6 +11,7 @@ mod cxx;
 mod elementwise;
 mod foreach;
 mod functor;
+mod indexing;
 mod layers;
 mod offsets;
 mod random;
@@ -93,7 +94,8 @@ impl Kernel {
 
     fn warn(&self) {
         let name: String = self.name.text().chars().take(SHOWN_CHARACTERS).collect();
-        if *STRICT {
+        // What CUB's sorts and scans leave behind becomes sizes, so going on could use up the machine's memory.
+        if *STRICT || name.starts_with("at_cuda_detail::cub::") {
             lacks!("PyTorch's kernel {name}");
         }
         // One write keeps the lines of different ranks apart.
@@ -108,8 +110,15 @@ fn prepare(call: &Call) -> Option<Work> {
         let cycles = call.argument(0);
         return Some(Box::new(move || std::thread::sleep(Duration::from_nanos(cycles))));
     }
-    let families =
-        [elementwise::prepare, reduce::prepare, foreach::prepare, copies::prepare, random::prepare, layers::prepare];
+    let families = [
+        elementwise::prepare,
+        reduce::prepare,
+        foreach::prepare,
+        copies::prepare,
+        indexing::prepare,
+        random::prepare,
+        layers::prepare,
+    ];
     families.iter().find_map(|prepare| prepare(call))
 }
 

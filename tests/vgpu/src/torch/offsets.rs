@@ -1,4 +1,4 @@
-//! PyTorch's `OffsetCalculator`: where an element of each operand is, given its index.
+//! PyTorch's `OffsetCalculator` and `TensorInfo`, which say where an element is, given its index.
 
 use super::tensor::Address;
 
@@ -42,6 +42,27 @@ impl Offsets {
         for dimension in &self.0 {
             offset += index % dimension.size * dimension.strides[operand];
             index /= dimension.size;
+        }
+        offset
+    }
+}
+
+/// A tensor with 32-bit indices. Its strides count elements, and its last dimension changes fastest.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct TensorInfo {
+    pub address: Address,
+    pub sizes: [u32; MAX_DIMENSIONS],
+    pub strides: [u32; MAX_DIMENSIONS],
+    dimensions: u32,
+}
+
+impl TensorInfo {
+    pub fn offset(&self, mut index: usize) -> usize {
+        let mut offset = 0;
+        for dimension in (0..self.dimensions as usize).rev() {
+            offset += index % self.sizes[dimension] as usize * self.strides[dimension] as usize;
+            index /= self.sizes[dimension] as usize;
         }
         offset
     }

@@ -1,6 +1,6 @@
 //! Random numbers and dropout. They follow from PyTorch's seed, but are not the numbers that a GPU would draw.
 
-use super::offsets::Offsets;
+use super::offsets::{Offsets, TensorInfo};
 use super::tensor::{Address, Dtype};
 use super::{Call, Work};
 use std::f64::consts::TAU;
@@ -49,7 +49,7 @@ impl Generator {
 pub fn prepare(call: &Call) -> Option<Work> {
     match call.kernel.name() {
         "distribution_elementwise_grid_stride_kernel" => draw(call),
-        "fused_dropout_kernel_vec" => dropout(call),
+        "fused_dropout_kernel" | "fused_dropout_kernel_vec" => dropout(call),
         _ => None,
     }
 }
@@ -82,12 +82,13 @@ fn draw(call: &Call) -> Option<Work> {
     }))
 }
 
-/// The first three arguments start with their tensors' addresses, and the tensors are dense.
+/// The first three arguments are the input, the result and the mask, which has the result's shape.
 fn dropout(call: &Call) -> Option<Work> {
     let dtype = call.kernel.argument(0)?.dtype()?;
     let input = call.tensor(0, dtype);
     let result = call.tensor(1, dtype);
     let mask = call.tensor(2, Dtype::Bool);
+    let [input_shape, result_shape] = [0, 1].map(|index| call.argument::<TensorInfo>(index));
     let count = call.count(3);
     let kept_share = dtype.for_arithmetic().load(call.address(4));
     let state = call.argument(5);
@@ -95,8 +96,8 @@ fn dropout(call: &Call) -> Option<Work> {
         let mut generator = Generator::new(state);
         for index in 0..count {
             let kept = f64::from(generator.uniform() < kept_share);
-            mask.set(index, kept);
-            result.set(index, input.get(index) * kept / kept_share);
+            mask.set(result_shape.offset(index), kept);
+            result.set(result_shape.offset(index), input.get(input_shape.offset(index)) * kept / kept_share);
         }
     }))
 }
