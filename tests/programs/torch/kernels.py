@@ -28,10 +28,11 @@ EXPRESSIONS = {
     "extremes": lambda x, y: [x.max(), x.min(), x.argmax(1), *x.max(1), (x > 1).any(0), (x > -1).all(1)],
     "variance": lambda x, y: [x.var(), x.std(0), *torch.var_mean(x, 1)],
     "products": lambda x, y: [x @ y.t(), x.t() @ y, x @ y[0], y[:, 0] @ x, x.view(2, 3, 8) @ y.view(2, 8, 3)],
+    "dot product": lambda x, y: [x[:, 0] @ y[:, 1]],
     "bfloat16 product": lambda x, y: [x.bfloat16() @ y.bfloat16().t()],
     "cat": lambda x, y: [torch.cat([x, y]), torch.cat([x[0, 1:], y[0]]), torch.cat([x, y], 1), torch.stack([x, y], 2)],
     "cat of views": lambda x, y: [torch.cat([x[:, 1:], y[:, :3]], 1), torch.stack([x.sum(), y.sum()])],
-    "chunks": lambda x, y: [torch._chunk_cat([x[1:], y], 0, 2), *split(x)],
+    "chunks": lambda x, y: [torch._chunk_cat([x[1:], y], 0, 2), widened_chunks(x, y), *split(x)],
     "lists": lambda x, y: [*torch._foreach_norm([x, y]), *torch._foreach_div([x, y], 3), *copies(x, y)],
     "softmax": lambda x, y: with_gradient(lambda x: x.softmax(1) * y, x),
     "mean squared error": lambda x, y: with_gradient(lambda x: F.mse_loss(x, y), x),
@@ -49,6 +50,10 @@ def split(x):
     halves = [x.new_empty(6, 3), x.new_empty(6, 5)]
     torch.split_with_sizes_copy(x, [3, 5], dim=1, out=halves)
     return halves
+
+
+def widened_chunks(x, y):
+    return torch._chunk_cat([x[1:].bfloat16(), y.bfloat16()], 0, 2, out=x.new_empty(2, 48))
 
 
 def copies(x, y):

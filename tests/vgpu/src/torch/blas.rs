@@ -95,6 +95,9 @@ export! {
     fn cublasSetStream_v2(handle: *mut usize, stream: usize) { *handle = stream }
     fn cublasSetWorkspace_v2() {}
     fn cublasSetMathMode() {}
+    // Only a dot product's result is ever on the device, and PyTorch's always is.
+    fn cublasSetPointerMode_v2() {}
+    fn cublasGetPointerMode_v2(_: usize, mode: *mut i32) { *mode = 0 }
     fn cublasGetMathMode(_: usize, mode: *mut i32) { *mode = 0 }
 
     fn cublasSgemm_v2(
@@ -122,6 +125,10 @@ export! {
         let b = Matrix::new(b, ldb, transpose_b).every(stride_b);
         let c = Matrix::new(c, ldc, 0).every(stride_c);
         Product { batches: batches as usize, ..Product::new([m, n, k], *alpha, *beta, [a, b, c]) }.launch(*stream);
+    }
+    fn cublasSdot_v2(stream: &usize, count: u32, x: Address, x_stride: u32, y: Address, y_stride: u32, result: Address) {
+        let matrices = [Matrix::new(x, x_stride, 0), Matrix::new(y, y_stride, 1), Matrix::new(result, 1, 0)];
+        Product::new([1, 1, count], 1.0, 0.0, matrices).launch(*stream);
     }
     // A vector is a matrix of one row, transposed.
     fn cublasSgemv_v2(

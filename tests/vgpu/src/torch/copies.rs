@@ -1,7 +1,7 @@
-//! Kernels that only move bytes: `torch.cat`, and FSDP2's copies out of an all-gather and into a reduce-scatter.
+//! Kernels that move elements: `torch.cat`, and FSDP2's copies out of an all-gather and into a reduce-scatter.
 
 use super::offsets::{Dimension, Offsets};
-use super::tensor::Address;
+use super::tensor::{Address, Tensor};
 use super::{Call, Work};
 
 /// The sizes and strides of a tensor in `torch.cat`, in elements.
@@ -25,7 +25,7 @@ pub fn prepare(call: &Call) -> Option<Work> {
     match call.kernel.name() {
         name if name.starts_with("CatArrayBatchedCopy") => concatenate(call),
         "split_with_sizes_copy_out_contiguous_no_cast_kernel" => Some(split(call)),
-        "chunk_cat_cuda_kernel" if call.kernel.argument(0)?.text() == "char" => Some(concatenate_chunks(call)),
+        "chunk_cat_cuda_kernel" => concatenate_chunks(call),
         _ => None,
     }
 }
@@ -101,25 +101,27 @@ fn split(call: &Call) -> Work {
     })
 }
 
-/// Cuts each tensor into one padded chunk for each rank, and puts each rank's chunks together.
-fn concatenate_chunks(call: &Call) -> Work {
-    let [sources, result, tensor_of_block, starts] = [0, 1, 2, 3].map(|index| call.argument::<Address>(index));
-    let [sizes, padded_chunk_sizes] = [5, 6].map(|index| call.argument::<Address>(index));
-    let [slice_stride, chunk_stride] = [8, 9].map(|index| call.argument::<usize>(index));
+/// Cuts each tensor into one padded chunk for each rank, and puts each rank's chunks together. The result's type may be
+/// wider than the tensors'. Sizes and strides are in bytes.
+fn concatenate_chunks(call: &Call) -> Option<Work> {
+    let dtype = call.kernel.argument(0)?.dtype()?;
+    let source_dtype = call.kernel.argument(1)?.dtype()?;
+    let result = call.tensor(1, dtype);
+    let [sources, tensor_of_block, starts, sizes, padded_sizes] =
+        [0, 2, 3, 5, 6].map(|index| call.argument::<Address>(index));
+    let [slice_stride, chunk_stride] = [8, 9].map(|index| call.argument::<usize>(index) / dtype.size());
     let [blocks, chunks, slices] = call.grid;
-    Box::new(move || {
+    Some(Box::new(move || {
         for tensor in 0..=tensor_of_block.element(blocks - 1) {
-            let size: usize = sizes.element(tensor);
-            let padded: usize = padded_chunk_sizes.element(tensor);
+            let source = Tensor { address: sources.element(tensor), dtype: source_dtype };
+            let size = sizes.element::<usize>(tensor) / source_dtype.size();
+            let [start, padded] = [starts, padded_sizes].map(|table| table.element::<usize>(tensor) / dtype.size());
             for slice in 0..slices {
-                for chunk in 0..chunks {
-                    let destination =
-                        result.plus(slice * slice_stride + chunk * chunk_stride + starts.element::<usize>(tensor));
-                    let source = sources.element::<Address>(tensor).plus(slice * size + chunk * padded);
-                    destination.clear(padded);
-                    destination.copy_from(source, size.saturating_sub(chunk * padded).min(padded));
+                for index in 0..chunks * padded {
+                    let value = if index < size { source.get(slice * size + index) } else { 0.0 };
+                    result.set(slice * slice_stride + index / padded * chunk_stride + start + index % padded, value);
                 }
             }
         }
-    })
+    }))
 }

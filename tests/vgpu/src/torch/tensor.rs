@@ -38,11 +38,6 @@ impl Address {
         // SAFETY: see `Address`.
         unsafe { std::ptr::copy(source.0 as *const u8, self.0 as *mut u8, bytes) }
     }
-
-    pub fn clear(self, bytes: usize) {
-        // SAFETY: see `Address`.
-        unsafe { std::ptr::write_bytes(self.0 as *mut u8, 0, bytes) }
-    }
 }
 
 /// The values are those of `c10::ScalarType`.
@@ -59,8 +54,9 @@ pub enum Dtype {
     BFloat16 = 15,
 }
 
-const CXX_NAMES: [(Dtype, &str); 11] = [
+const CXX_NAMES: [(Dtype, &str); 12] = [
     (Dtype::Byte, "unsigned char"),
+    (Dtype::Char, "char"),
     (Dtype::Char, "signed char"),
     (Dtype::Short, "short"),
     (Dtype::Int, "int"),
