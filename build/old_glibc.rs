@@ -21,7 +21,7 @@ int stat64(const char* path, void* status) { return syscall(SYS_newfstatat, -100
 int lstat64(const char* path, void* status) { return syscall(SYS_newfstatat, -100, path, status, 0x100); }
 "#;
 
-fn compile(folder: &Path, source: &str, flags: &[&str]) {
+pub fn compile(folder: &Path, source: &str, flags: &[&str]) {
     fs::write(folder.join("stub.c"), source).unwrap();
     let mut command = Command::new(std::env::var("RUSTC_LINKER").unwrap_or_else(|_| "cc".to_owned()));
     let status = command.current_dir(folder).args(["-fPIC", "-O2", "stub.c"]).args(flags).status();

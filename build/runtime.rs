@@ -9,6 +9,9 @@ fn main() {
     println!("cargo::rustc-cdylib-link-arg=-Wl,-z,nodelete,-soname,libcclscope.so");
     let out = std::path::PathBuf::from(std::env::var_os("OUT_DIR").unwrap());
     old_glibc::link(&out);
+    old_glibc::compile(&out, include_str!("thread_exit.c"), &["-c", "-o", "thread_exit.o"]);
+    println!("cargo::rustc-cdylib-link-arg={}", out.join("thread_exit.o").display());
+    println!("cargo::rustc-cdylib-link-arg=-Wl,--wrap=__cxa_thread_atexit_impl");
     let code = out.join("runtime.hsaco");
     let build = |mut hipcc: std::process::Command| {
         toolchain::try_build(hipcc.args(["--genco", "../../kernels/runtime.hip"]), &code)

@@ -8,6 +8,7 @@ use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io::Read;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 #[derive(Default)]
 struct Search {
@@ -16,6 +17,8 @@ struct Search {
     visited: HashSet<PathBuf>,
     foreign: Vec<(Format, PathBuf)>,
     warnings: Vec<String>,
+    /// Only so much of each stream's end is needed.
+    last: Option<Duration>,
 }
 
 pub struct Found {
@@ -26,7 +29,12 @@ pub struct Found {
 }
 
 pub fn find(inputs: &[PathBuf]) -> Result<Found> {
-    let mut search = Search::default();
+    find_recent(inputs, None)
+}
+
+/// With `last`, a folder's older segments of each stream are left out, as long as the others hold so much time.
+pub fn find_recent(inputs: &[PathBuf], last: Option<Duration>) -> Result<Found> {
+    let mut search = Search { last, ..Search::default() };
     for input in inputs {
         let metadata = fs::metadata(input).with_context(|| format!("can't read {}", input.display()))?;
         if metadata.is_file() {
@@ -84,6 +92,8 @@ impl Search {
         for entry in entries {
             if entry.is_dir() {
                 any |= !self.visited.contains(&fs::canonicalize(&entry).unwrap_or_default()) && self.folder(&entry)?;
+            } else if self.last.and_then(|last| is_older_than(&entry, last)) == Some(true) {
+                any = true;
             } else if entry.is_file() && looks_like_capture(&entry) {
                 match self.file(&entry) {
                     Ok(true) => any = true,
@@ -104,6 +114,17 @@ impl Search {
         }
         Ok(any)
     }
+}
+
+/// Whether the segment after the next one alone took longer than `last` to write. None if there is no such segment.
+fn is_older_than(segment: &Path, last: Duration) -> Option<bool> {
+    let (stem, number) = segment.file_name()?.to_str()?.strip_suffix(EXTENSION)?.strip_suffix('.')?.rsplit_once('.')?;
+    let number: u32 = number.parse().ok()?;
+    let last_written = |later: u64| {
+        let name = format!("{stem}.{:04}.{EXTENSION}", u64::from(number) + later);
+        fs::metadata(segment.with_file_name(name)).and_then(|metadata| metadata.modified()).ok()
+    };
+    Some(last_written(2)?.duration_since(last_written(1)?).ok()? > last)
 }
 
 /// By its name, in case its start is damaged, or by its start, in case it was renamed.

@@ -227,6 +227,10 @@ typedef struct cclscope_api {
   /* Names what the communicators that this thread calls are for, until it is given 0. */
   void (*role)(uint32_t key);
   void (*warn)(const char* text);
+  /* As `step`, but the step begins when the stream has done the work that it was given before. */
+  void (*step_on_stream)(uint64_t number, uint32_t backend, void* stream);
+  /* Writes out what has been recorded, and waits 2 s at most for that. It may be called from a signal handler. */
+  void (*flush)(void);
 } cclscope_api;
 
 /* Null if the runtime doesn't have that version. */

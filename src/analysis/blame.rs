@@ -1,6 +1,7 @@
 //! Which of the ranks that others waited for are at fault.
 
 use super::Finding;
+use super::onset::{self, Delay};
 use super::operations::Measured;
 use super::table::{Table, median, micros, row, time, total};
 use super::waits::Wait;
@@ -55,10 +56,58 @@ fn out_of_sight(job: &Job) -> BTreeSet<u32> {
     partial.flat_map(|comm| &comm.members).copied().collect()
 }
 
+fn delay(operations: &[Measured], wait: &Wait, nanos: i64) -> Option<Delay> {
+    operations[wait.operation].arrivals.map(|(_, time, _)| Delay { time, nanos })
+}
+
+/// For each series, how late its last ranks came, in order of time.
+fn all_delays(operations: &[Measured], waits: &[Wait]) -> BTreeMap<Series, Vec<Delay>> {
+    let mut delays: BTreeMap<Series, Vec<Delay>> = BTreeMap::new();
+    for wait in waits.iter().filter(|wait| !operations[wait.operation].is_first) {
+        delays.entry(operations[wait.operation].instance.series).or_default().extend(delay(
+            operations,
+            wait,
+            wait.lateness,
+        ));
+    }
+    delays
+}
+
+/// The evidence that a rank has turned slow, on any of its communicators.
+fn turned_slow(
+    job: &Job,
+    operations: &[Measured],
+    record: &Record,
+    delays: &BTreeMap<Series, Vec<Delay>>,
+    share: f64,
+) -> Option<String> {
+    let mut by_series: BTreeMap<Series, Vec<(Delay, &Measured)>> = BTreeMap::new();
+    for &(own, wait) in &record.late {
+        let operation = &operations[wait.operation];
+        by_series
+            .entry(operation.instance.series)
+            .or_default()
+            .extend(delay(operations, wait, own).zip(Some(operation)));
+    }
+    by_series.into_iter().find_map(|(series, late)| {
+        let own: Vec<Delay> = late.iter().map(|&(delay, _)| delay).collect();
+        let onset = onset::find(&own, delays.get(&series)?, share)?;
+        let first = late[onset.first].1;
+        Some(format!(
+            "Since {} {} of communicator {} it has come late {} times by its own doing, by {} on average.",
+            first.name(),
+            first.instance.seq,
+            job.comms[series.comm].name,
+            onset.count,
+            time(onset.nanos / onset.count as i64)
+        ))
+    })
+}
+
 pub fn judge(job: &Job, operations: &[Measured], waits: &[Wait]) -> (Table, Vec<Finding>) {
     let mut records: BTreeMap<u32, Record> = BTreeMap::new();
     for (.., rank) in
-        operations.iter().filter(|each| !each.op.is_p2p() && !each.is_warmup).filter_map(|each| each.arrivals)
+        operations.iter().filter(|each| !each.op.is_p2p() && !each.is_warmup).filter_map(Measured::known_arrivals)
     {
         records.entry(rank).or_default().times_last += 1;
     }
@@ -101,6 +150,7 @@ pub fn judge(job: &Job, operations: &[Measured], waits: &[Wait]) -> (Table, Vec<
 
     let own = |rank: &u32| records.get(rank).map_or(0, |record| total(record.late.iter().map(|late| late.0)));
     let (hidden, mut findings, mut usual_own) = (out_of_sight(job), Vec::new(), BTreeMap::new());
+    let delays = all_delays(operations, waits);
     let mut worst_first: Vec<_> = records.iter().collect();
     worst_first.sort_by_key(|(_, record)| Reverse((record.caused as i64, record.times_last)));
     let mut table = Table::new(
@@ -110,9 +160,8 @@ pub fn judge(job: &Job, operations: &[Measured], waits: &[Wait]) -> (Table, Vec<
     );
     for (&rank, record) in worst_first {
         let (data, who) = (&job.ranks[&rank], job.describe(rank));
-        let is_much = |nanos: i64, series| {
-            nanos as f64 >= covered[&series].0 as f64 * if data.on_cpu { LEAST_SHARE_ON_CPU } else { LEAST_SHARE }
-        };
+        let share = if data.on_cpu { LEAST_SHARE_ON_CPU } else { LEAST_SHARE };
+        let is_much = |nanos: i64, series| nanos as f64 >= covered[&series].0 as f64 * share;
         let spread = match record.reached.len() {
             0 | 1 => String::new(),
             count => format!(", on {count} communicators"),
@@ -149,7 +198,11 @@ pub fn judge(job: &Job, operations: &[Measured], waits: &[Wait]) -> (Table, Vec<
                 time(own)
             ))
         };
-        let text = often().or_else(once).filter(|_| !hidden.contains(&rank));
+        let lately = || {
+            let evidence = turned_slow(job, operations, record, &delays, share)?;
+            Some(format!("The job is held up by {who}, which has turned slow. {evidence} {harm}"))
+        };
+        let text = often().or_else(lately).or_else(once).filter(|_| !hidden.contains(&rank));
         if text.is_some() || record.times_last > 0 || record.caused >= 1.0 {
             row!(
                 table,

@@ -1,7 +1,7 @@
 //! The rate from each rank to each other, and the links that are much slower than their like.
 
 use super::Finding;
-use super::operations::{Measured, ends};
+use super::operations::{Latencies, Measured, ends};
 use super::table::{Table, median, micros, rounded, row, time, total};
 use crate::model::job::{Job, Link, LinkId};
 use std::collections::{BTreeMap, BTreeSet};
@@ -30,16 +30,32 @@ fn nanos(profile: &Profile, cost: impl Fn(u32, i64) -> i64) -> f64 {
     profile.iter().map(|(&size, &(own, bytes))| cost(size, own) as f64 * bytes / 1_024_000.0).sum()
 }
 
-pub fn compare(job: &Job, operations: &[Measured], stragglers: &[Finding]) -> (Table, Vec<Finding>) {
-    let mut sends: BTreeMap<LinkId, Link> = BTreeMap::new();
+/// The links as sends and receives have measured them.
+fn of_transfers<'a>(job: &Job, operations: &'a [Measured<'a>]) -> BTreeMap<LinkId, Link> {
+    let mut alike: BTreeMap<(LinkId, u32), Vec<&Measured>> = BTreeMap::new();
     for each in operations
         .iter()
         .filter(|each| each.op.is_p2p() && each.is_alone && !each.is_warmup && each.instance.entries.len() == 2)
     {
-        if let ([Some(from), Some(to)], Some(bytes @ 1..), Some(nanos)) = (ends(job, each), each.bytes, each.latency) {
-            sends.entry(LinkId { kind: "send_recv", from, to, channel: None }).or_default().push((bytes, nanos));
+        if let ([Some(from), Some(to)], Some(bytes @ 1..)) = (ends(job, each), each.bytes) {
+            alike.entry((LinkId { kind: "send_recv", from, to, channel: None }, bytes.ilog2())).or_default().push(each);
         }
     }
+    let mut links: BTreeMap<LinkId, Link> = BTreeMap::new();
+    for ((id, _), transfers) in alike {
+        let latencies = Latencies::new(&transfers);
+        if latencies.is_precise() && !latencies.counted.is_empty() {
+            links
+                .entry(id)
+                .or_default()
+                .extend(latencies.counted.iter().filter_map(|each| each.bytes.zip(each.latency)));
+        }
+    }
+    links
+}
+
+pub fn compare<'a>(job: &Job, operations: &'a [Measured<'a>], stragglers: &[Finding]) -> (Table, Vec<Finding>) {
+    let sends = of_transfers(job, operations);
     let links: Vec<_> = job
         .links
         .iter()

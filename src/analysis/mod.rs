@@ -5,6 +5,7 @@ pub mod diff;
 mod dimensions;
 mod hangs;
 mod links;
+mod onset;
 mod operations;
 mod operators;
 mod performance;

@@ -1,7 +1,7 @@
 //! Operations that are alike, together.
 
 use super::Finding;
-use super::operations::Measured;
+use super::operations::{Latencies, Measured};
 use super::table::{Sample, Table, median, micros, rounded, row, size, time};
 use crate::model::job::{Entry, Job, Source, rank_list, synchronises};
 use rustc_hash::FxHashMap;
@@ -10,7 +10,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 pub struct Group<'a> {
     pub members: Vec<&'a Measured<'a>>,
-    pub latencies: Sample,
+    pub latencies: Latencies<'a>,
 }
 
 impl Group<'_> {
@@ -22,7 +22,7 @@ impl Group<'_> {
 
     /// Over the mean time of those that had their launches to themselves, as nccl-tests has it.
     pub fn bandwidths(&self) -> [Option<f64>; 2] {
-        let mut alone = self.members.iter().filter(|each| each.is_alone);
+        let mut alone = self.latencies.counted.iter().filter(|each| each.is_alone && self.latencies.is_precise());
         let mean = Sample::from_iter(alone.clone().filter_map(|each| each.latency)).mean();
         alone.next().map_or([None; 2], |first| first.bandwidths(mean))
     }
@@ -38,12 +38,9 @@ pub fn groups<'a>(job: &Job, operations: &'a [Measured<'a>]) -> Vec<Group<'a>> {
             .or_default()
             .push(each);
     }
-    let group = |members: Vec<&'a Measured<'a>>| Group {
-        latencies: members.iter().filter_map(|each| each.latency).collect(),
-        members,
-    };
+    let group = |members: Vec<&'a Measured<'a>>| Group { latencies: Latencies::new(&members), members };
     let mut groups: Vec<_> = alike.into_values().map(group).collect();
-    groups.sort_by_cached_key(|group| Reverse(group.latencies.sum()));
+    groups.sort_by_cached_key(|group| Reverse(group.latencies.sample.sum()));
     groups
 }
 
@@ -68,18 +65,21 @@ fn gaps(job: &Job) -> Vec<Option<i64>> {
 
 pub fn table(job: &Job, groups: &[Group]) -> Table {
     let columns = "op bytes dtype comm ranks algorithm protocol count timed total_us min_us mean_us p50_us p99_us max_us \
-                   host_us launch_delay_us device_us gap_us algbw_gbps busbw_gbps link_gbps";
+                   host_us launch_delay_us device_us gap_us algbw_gbps busbw_gbps link_gbps error_us";
     let (mut table, gaps) = (Table::new("performance", "Operations by kind and size", columns), gaps(job));
-    for group @ Group { members, latencies } in groups {
+    for group @ Group { members, latencies: Latencies { sample: latencies, error, .. } } in groups {
         let indices = || members.iter().flat_map(|each| &each.instance.entries).copied();
         let mean = |value: &dyn Fn(usize) -> Option<i64>| {
             let (count, sum) =
                 indices().filter_map(value).fold((0.0, 0.0), |(count, sum), nanos| (count + 1.0, sum + nanos as f64));
             micros((count > 0.0).then(|| (sum / count).round() as i64))
         };
-        let of_entry = |value: fn(&Entry) -> Option<i64>| mean(&|index| value(&job.entries[index]));
-        let host = of_entry(|entry| entry.call.map(|(start, end)| end - start));
-        let delay = of_entry(|entry| Some((entry.start()? - entry.call?.1).max(0)));
+        let host = mean(&|index| job.entries[index].call.map(|(start, end)| end - start));
+        // Polled times count for the other means only where they count for the latency.
+        let on_gpu = |value: &dyn Fn(usize) -> Option<i64>| {
+            mean(&|index| value(index).filter(|_| *error > 0 || !job.entries[index].errors.any()))
+        };
+        let delay = on_gpu(&|index| Some((job.entries[index].earliest_start()? - job.entries[index].call?.1).max(0)));
         let (first, [algorithm, bus]) = (members[0], group.bandwidths());
         let links =
             median(indices().filter_map(|index| job.entries[index].links.map(i64::from))).filter(|&links| links > 0);
@@ -103,11 +103,12 @@ pub fn table(job: &Job, groups: &[Group]) -> Table {
             max,
             host,
             delay,
-            of_entry(Entry::nanos),
-            mean(&|index| gaps[index]),
+            on_gpu(&|index| job.entries[index].nanos()),
+            on_gpu(&|index| gaps[index]),
             rounded(algorithm),
             rounded(bus),
             rounded(bus.zip(links).map(|(bus, links)| bus / links as f64)),
+            micros((*error > 0).then_some(*error)),
         );
     }
     table
@@ -142,7 +143,7 @@ pub fn primitives(job: &Job) -> Table {
 /// Communicators that take much longer than others of their shape for the same work, once all their ranks are there.
 pub fn slow_comms(job: &Job, groups: &[Group]) -> Vec<Finding> {
     let mut alike: BTreeMap<_, Vec<(i64, &Group)>> = BTreeMap::new();
-    for group in groups.iter().filter(|group| group.latencies.count() >= 5) {
+    for group in groups.iter().filter(|group| group.latencies.sample.count() >= 5 && group.latencies.is_precise()) {
         let (first, comm) = (group.members[0], &job.comms[group.members[0].instance.series.comm]);
         let is_whole = comm.size == Some(comm.members.len() as u32)
             && comm.members.iter().all(|rank| job.ranks.get(rank).is_some_and(|data| !data.on_cpu));
@@ -156,19 +157,19 @@ pub fn slow_comms(job: &Job, groups: &[Group]) -> Vec<Finding> {
             // Communicators of one role have their ranks the same distances apart.
             let shape: Vec<u32> = comm.members.iter().map(|rank| rank - comm.members.first().unwrap_or(rank)).collect();
             let key = (shape, first.op, first.bytes, first.datatype, first.algorithm, first.protocol, hosts.len());
-            alike.entry(key).or_default().extend(group.latencies.percentile(50).map(|latency| (latency, group)));
+            alike.entry(key).or_default().extend(group.latencies.sample.percentile(50).map(|latency| (latency, group)));
         }
     }
     let mut spent: BTreeMap<usize, i64> = BTreeMap::new();
     groups.iter().for_each(|group| {
-        *spent.entry(group.members[0].instance.series.comm).or_default() += group.latencies.sum() / 1024
+        *spent.entry(group.members[0].instance.series.comm).or_default() += group.latencies.sample.sum() / 1024
     });
     let mut findings = BTreeMap::new();
     for peers in alike.values().filter(|peers| peers.len() >= 3) {
         let usual = median(peers.iter().map(|peer| peer.0)).unwrap_or(0);
         for &(latency, group) in peers.iter().filter(|peer| peer.0 / 2 >= usual.max(1)) {
             let index = group.members[0].instance.series.comm;
-            if group.latencies.sum() / 1024 < spent[&index] / 10 {
+            if group.latencies.sample.sum() / 1024 < spent[&index] / 10 {
                 continue;
             }
             let comm = &job.comms[index];

@@ -42,7 +42,7 @@ pub fn sentences(
     shares: &BTreeMap<u32, Shares>,
     is_healthy: bool,
 ) -> Vec<String> {
-    let spent = total(groups.iter().map(|group| group.latencies.sum()));
+    let spent = total(groups.iter().map(|group| group.latencies.sample.sum()));
     let mut sentences = Vec::from_iter(
         (is_healthy && !job.entries.is_empty())
             .then(|| "No finding: no rank or link is to blame, and nothing hangs.".to_owned()),
@@ -58,9 +58,9 @@ pub fn sentences(
             let rate =
                 group.bandwidths()[1].map_or(String::new(), |rate| format!(", at a bus bandwidth of {rate:.3} GB/s"));
             let (count, mean, share) = (
-                group.latencies.count(),
-                time(group.latencies.mean().unwrap_or(0)),
-                percent(group.latencies.sum(), spent),
+                group.latencies.sample.count(),
+                time(group.latencies.sample.mean().unwrap_or(0)),
+                percent(group.latencies.sample.sum(), spent),
             );
             sentences.push(format!(
                 "Once all ranks are there, {} takes the most time ({share}): {count} of {mean} on average{rate}.",
@@ -82,8 +82,9 @@ pub fn sentences(
         let most = caused.into_iter().find(is_most).map(|(rank, _)| {
             format!(" Most of that is for {}, but too little speaks against it for blame.", job.describe(rank))
         });
+        let at_least = if job.entries.iter().any(|entry| entry.errors.any()) { "at least " } else { "" };
         sentences.push(format!(
-            "Waiting for the last rank to come is {} of the time in operations.{}",
+            "Waiting for the last rank to come is {at_least}{} of the time in operations.{}",
             percent(waited, inside),
             most.unwrap_or_default()
         ));

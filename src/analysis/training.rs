@@ -48,6 +48,8 @@ struct Spent {
     work: [i64; 3],
     /// From its first forward pass to the end of its last backward one.
     extent: i64,
+    /// How far polling may have put its passes' time off.
+    error: i64,
 }
 
 /// With a GPU, only the steps whose spans were all timed on it: the host runs ahead.
@@ -68,7 +70,8 @@ fn spent(data: &RankData, steps: &BTreeSet<u64>) -> BTreeMap<u64, Spent> {
             passes.reduce(|a, b| (a.0.min(b.0), a.1.max(b.1))).filter(|_| !is_on_gpu || 2 * spans.len() == all)?;
         let work = WORK
             .map(|name| super::ranks::union(spans.iter().filter(|span| span.name == name).map(|span| span.interval)));
-        Some((step, Spent { work, extent: end - start }))
+        let error = total(spans.iter().filter(|span| span.name != WORK[2]).map(|span| span.error));
+        Some((step, Spent { work, extent: end - start, error }))
     };
     by_step.into_iter().filter_map(of_step).collect()
 }
@@ -110,7 +113,11 @@ fn stages(job: &Job, steps: &BTreeSet<u64>) -> Vec<Stage> {
             .for_each(|(step, spent)| all.entry(step).or_default().push(spent));
         let mean = |own: Vec<Spent>| {
             let of = |part: &dyn Fn(&Spent) -> i64| total(own.iter().map(part)) / own.len() as i64;
-            Spent { work: [0, 1, 2].map(|kind| of(&|spent| spent.work[kind])), extent: of(&|spent| spent.extent) }
+            Spent {
+                work: [0, 1, 2].map(|kind| of(&|spent| spent.work[kind])),
+                extent: of(&|spent| spent.extent),
+                error: of(&|spent| spent.error),
+            }
         };
         Stage { number, ranks, steps: all.into_iter().map(|(step, own)| (step, mean(own))).collect() }
     };
@@ -188,8 +195,7 @@ impl Training {
         }
         if !stages.is_empty() && stages.iter().all(|stage| stage.steps.is_empty()) {
             self.sentences.push(
-                "No whole step has its spans timed, so the stages' times are unknown: see CCLSCOPE_FIRST_WINDOW."
-                    .to_owned(),
+                "No whole step has its spans timed, so the stages' times are unknown: see CCLSCOPE_POLL_US.".to_owned(),
             );
         }
         let others = |slowest: &Stage| {
@@ -210,7 +216,9 @@ impl Training {
             stage.number
         ));
         let first = stage.ranks[0];
+        let error = stages.iter().filter_map(|stage| stage.median(|_, spent| spent.error)).max().unwrap_or(0);
         if busy as f64 >= usual as f64 * if job.ranks[&first].on_cpu { LEAST_RATIO_ON_CPU } else { LEAST_RATIO }
+            && (busy - usual) / 2 >= error
             && stage.steps.len() >= 2
         {
             let ranks = rank_list(stage.ranks.iter().copied());
@@ -226,7 +234,12 @@ impl Training {
 
 pub fn spans(job: &Job) -> Table {
     let mut times: FxHashMap<(&str, &str), Vec<i64>> = FxHashMap::default();
+    let mut errors: FxHashMap<&str, i64> = FxHashMap::default();
     for span in job.ranks.values().flat_map(|data| &data.spans) {
+        if span.error > 0 {
+            let sum = errors.entry(span.name).or_default();
+            *sum = sum.saturating_add(span.error);
+        }
         times
             .entry((span.name, if span.on_stream { "stream" } else { "host" }))
             .or_default()
@@ -245,7 +258,7 @@ pub fn spans(job: &Job) -> Table {
     let mut table = Table::new(
         "spans",
         "Spans of the framework's and your own",
-        "name timed_on count total_us mean_us p50_us p99_us max_us operations bytes",
+        "name timed_on count total_us mean_us p50_us p99_us max_us operations bytes error_us",
     );
     for ((name, place), times) in rows {
         let ([p50, p99, max], inside) = (
@@ -263,7 +276,8 @@ pub fn spans(job: &Job) -> Table {
             p99,
             max,
             inside.map(|inside| inside.0),
-            inside.map(|inside| inside.1)
+            inside.map(|inside| inside.1),
+            micros(errors.get(name).filter(|_| place == "stream").map(|sum| sum / times.count() as i64))
         );
     }
     table

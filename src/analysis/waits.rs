@@ -42,8 +42,17 @@ struct History {
     waits: Vec<(u32, [i64; 2])>,
     /// The nanoseconds that it has been in operations.
     busy: i64,
-    /// How many waits and such nanoseconds there were after its latest operation of each series.
-    marks: FxHashMap<Series, (usize, i64)>,
+    /// The sum of the squares of the errors in those, which come from polling.
+    doubt: f64,
+    /// Where it stood after its latest operation of each series.
+    marks: FxHashMap<Series, Mark>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Mark {
+    waits: usize,
+    busy: i64,
+    doubt: f64,
 }
 
 impl History {
@@ -51,19 +60,33 @@ impl History {
         count.checked_sub(1).map_or([0; 2], |index| self.waits[index].1)
     }
 
-    fn mark(&self, series: Series) -> (usize, i64) {
+    fn mark(&self, series: Series) -> Mark {
         self.marks.get(&series).copied().unwrap_or_default()
+    }
+
+    fn add(&mut self, entry: &Entry, series: Series) {
+        self.busy = self.busy.saturating_add(entry.gpu.map_or(0, |(start, end)| end - start));
+        self.doubt += (entry.errors.start() as f64).powi(2) + (entry.errors.end() as f64).powi(2);
+        self.marks.insert(series, Mark { waits: self.waits.len(), busy: self.busy, doubt: self.doubt });
     }
 
     /// Both kinds of wait, and all its time in operations.
     fn since(&self, series: Series) -> [i64; 3] {
-        let (count, busy) = self.mark(series);
+        let Mark { waits: count, busy, .. } = self.mark(series);
         let (before, now) = (self.until(count), self.until(self.waits.len()));
         [now[0] - before[0], now[1] - before[1], self.busy - busy]
     }
 }
 
-/// The last rank, and how long each other one waited for it.
+/// How far polling may have put the difference of two ranks' times in operations off, since their last of the series.
+/// The errors of many operations mostly cancel, so they add up as squares. That is 3.5 standard deviations, and no less
+/// than any one of them.
+fn doubt(histories: &FxHashMap<u32, History>, ranks: [u32; 2], series: Series) -> i64 {
+    let since = |history: &History| history.doubt - history.mark(series).doubt;
+    ranks.iter().filter_map(|rank| histories.get(rank)).map(since).sum::<f64>().sqrt() as i64
+}
+
+/// The last rank, and how long each other one waited for it at least.
 fn who_waited(job: &Job, operation: &Measured, in_input: &[usize]) -> Option<(u32, Vec<(i64, u32)>)> {
     let entries = || operation.entries(job);
     let (comm, count) = (&job.comms[operation.instance.series.comm], operation.instance.entries.len());
@@ -78,11 +101,12 @@ fn who_waited(job: &Job, operation: &Measured, in_input: &[usize]) -> Option<(u3
     }
     // Where all end together, the shortest is the last, whatever the clocks say.
     let shortest = entries()
-        .map(|entry| (entry.nanos(), entry.rank))
+        .map(|entry| (entry.longest(), entry.rank))
         .min()
         .and_then(|(nanos, rank)| Some((nanos?, rank)))
         .filter(|_| waits_for_all(operation.op));
-    let by_duration = |entry: &Entry| shortest.map(|(least, _)| entry.nanos().unwrap_or(least) - least);
+    let by_duration =
+        |entry: &Entry| shortest.map(|(least, _)| (entry.nanos().unwrap_or(least) - entry.errors.end() - least).max(0));
     let is_beyond_bound = |&(first, last, rank): &(i64, i64, u32)| {
         let earliest = entries().find(|entry| entry.start() == Some(first));
         earliest.and_then(|entry| job.clock_error_between(entry.rank, rank)).is_some_and(|error| last - first > error)
@@ -94,7 +118,7 @@ fn who_waited(job: &Job, operation: &Measured, in_input: &[usize]) -> Option<(u3
                 entry
                     .gpu
                     .filter(|&(_, end)| end >= arrived || waits_for_all(operation.op))
-                    .map_or(0, |(start, _)| arrived - start)
+                    .map_or(0, |(start, _)| (arrived - start).max(0))
             };
             (
                 last,
@@ -127,15 +151,22 @@ pub fn follow(job: &Job, operations: &[Measured]) -> Vec<Wait> {
             let [of_last, of_typical] = [history, histories.get(&typical)]
                 .map(|history| history.map_or([0; 3], |history| history.since(series)));
             let among_equals = (of_last[0] - of_typical[0]).clamp(0, lateness);
-            let not_own = (of_last[2] - of_typical[2]).clamp(among_equals, lateness);
+            let in_operations =
+                |rank, busy: i64| (busy - of_typical[2]).saturating_add(doubt(&histories, [rank, typical], series));
+            let not_own = in_operations(last, of_last[2]).clamp(among_equals, lateness);
             let (own, passed_on) =
                 (lateness - not_own, [among_equals, (of_last[1] - of_typical[1]).clamp(0, not_own - among_equals)]);
 
             let mut late = vec![(last, own)];
             if others.iter().all(|&(nanos, _)| nanos < lateness / 4 || nanos >= lateness - lateness / 4) {
+                // A rank whose poller was held up seems not to have waited.
+                let errors = FxHashMap::from_iter(
+                    operation.entries(job).filter(|entry| entry.errors.any()).map(|entry| (entry.rank, entry.errors)),
+                );
                 for &(nanos, rank) in others.iter().filter(|other| other.0 < lateness / 4) {
                     let busy = histories.get(&rank).map_or(0, |history| history.since(series)[2]);
-                    late.push((rank, (lateness - nanos - (busy - of_typical[2]).max(0)).max(0)));
+                    let error = errors.get(&rank).map_or(0, |errors| errors.start() + errors.end());
+                    late.push((rank, (lateness - nanos - error - in_operations(rank, busy).max(0)).max(0)));
                 }
             }
             let mut causes = BTreeMap::from([(Cause { rank: last, is_among_equals }, own as f64 + 1e-3)]);
@@ -143,7 +174,7 @@ pub fn follow(job: &Job, operations: &[Measured]) -> Vec<Wait> {
             *causes.entry(Cause { rank: last, is_among_equals: false }).or_default() +=
                 (not_own - total(passed_on)) as f64;
             if let Some(history) = history.filter(|_| own < lateness) {
-                for position in history.mark(series).0..history.waits.len() {
+                for position in history.mark(series).waits..history.waits.len() {
                     let nanos = total(history.until(position + 1)) - total(history.until(position));
                     for &(cause, share) in &waits[history.waits[position].0 as usize].causes {
                         let kind = usize::from(!cause.is_among_equals);
@@ -171,9 +202,7 @@ pub fn follow(job: &Job, operations: &[Measured]) -> Vec<Wait> {
             waits.push(Wait { operation: index, lateness, late, is_among_equals, nanos, causes });
         }
         for entry in operation.entries(job) {
-            let history = histories.entry(entry.rank).or_default();
-            history.busy = history.busy.saturating_add(entry.gpu.map_or(0, |(start, end)| end - start));
-            history.marks.insert(series, (history.waits.len(), history.busy));
+            histories.entry(entry.rank).or_default().add(entry, series);
         }
     }
     waits

@@ -3,7 +3,7 @@
 use crate::{DataChunk, HostNanos, Meta};
 
 pub(crate) const MAGIC: [u8; 4] = *b"CCLS";
-pub(crate) const VERSION: u16 = 1;
+pub(crate) const VERSION: u16 = 2;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum ChunkKind {

@@ -1,5 +1,6 @@
 //! The events in a data chunk. They are stored by position: add variants at the end, and change none.
 
+use crate::polled::{self, Edges};
 use crate::stock::StockEvent;
 use crate::{CommId, CommRank, EventMask, HostNanos, Op, Ticks, abi};
 use serde::{Deserialize, Serialize};
@@ -90,7 +91,7 @@ pub enum HostEvent {
     Stock(StockEvent),
     /// A JSON object, for the thread's innermost span.
     Tags(String),
-    /// That span also lies between the two records with this tag in a ring of stamps.
+    /// That span also lies between the two stamps, or the two polled events, with this tag.
     OnStream {
         tag: u32,
         stream: u64,
@@ -142,6 +143,13 @@ pub enum Batch<'a> {
     },
     /// Each event has the nanoseconds since the one before, and the first those since 0.
     Host { thread: u32, events: Vec<(i64, HostEvent)> },
+    /// Events of the kinds that came after format 1. They have their length in front, so that a reader can skip a kind
+    /// that it doesn't know.
+    Extra {
+        kind: u32,
+        #[serde(serialize_with = "as_bytes")]
+        bytes: &'a [u8],
+    },
 }
 
 impl<'a> Batch<'a> {
@@ -230,6 +238,10 @@ impl DataChunk {
         if !events.is_empty() {
             self.add(&Batch::Host { thread, events }, count);
         }
+    }
+
+    pub fn add_edges(&mut self, edges: &Edges) {
+        self.add(&Batch::Extra { kind: polled::BATCH_KIND, bytes: &edges.encode() }, edges.edges.len() as u64);
     }
 
     /// Moves all of `later` to the end of this chunk.

@@ -12,6 +12,7 @@ pub mod control;
 mod events;
 mod meta;
 mod numbers;
+pub mod polled;
 #[cfg(feature = "read")]
 pub mod read;
 pub mod stock;

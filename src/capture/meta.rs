@@ -28,6 +28,12 @@ pub enum Meta {
         number: u64,
         time: HostNanos,
     },
+    /// When the step's stream had done the work that came before the step's mark. `marked` is that `Step`'s time.
+    StepOnStream {
+        marked: HostNanos,
+        not_before: HostNanos,
+        not_after: HostNanos,
+    },
     /// A JSON object that says what the process is in the job.
     RankTags {
         tags: String,

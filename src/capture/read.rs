@@ -88,9 +88,11 @@ impl Reader {
         let mut damage = Vec::new();
         while offset < bytes.len() {
             let header = Header::decode(&bytes[offset..]);
-            if let Some(Header { version: version @ (0 | 2..), .. }) = header {
+            if let Some(Header { version, .. }) = header
+                && !(1..=VERSION).contains(&version)
+            {
                 let cause =
-                    format!("it has format version {version}, and this cclscope reads {VERSION}: use a newer one");
+                    format!("it has format version {version}, and this cclscope reads 1 to {VERSION}: use a newer one");
                 return Err(io::Error::other(cause));
             }
             let end = header.map(|header| offset + Header::SIZE + header.payload_size as usize);

@@ -15,7 +15,7 @@ pub enum Function {
     GroupEnd,
 }
 
-/// A call whose launch lies between the two records with this tag in a ring of stamps.
+/// A call whose launch lies between the two stamps, or the two polled events, with this tag.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Stamped {
     pub call: Call,
@@ -107,7 +107,7 @@ pub enum StockEvent {
     /// Instead of a call's end: the library refused it, and the next call takes its number.
     CallFailed,
     Stamped(Stamped),
-    /// The stamp with this tag will get no end.
+    /// The stamp or the polled event with this tag will get no end.
     StampDropped(u32),
     Task(Task),
     Channel(ChannelEdge),
@@ -126,4 +126,6 @@ pub enum StockEvent {
         id: u32,
         bytes: u64,
     },
+    /// As `Stamped`, for polled events.
+    Polled(Stamped),
 }

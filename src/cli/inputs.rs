@@ -6,6 +6,7 @@ use crate::model::collect::Depth;
 use crate::model::selection::Selection;
 use anyhow::{Result, ensure};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 #[derive(clap::Args)]
 pub struct Inputs {
@@ -39,7 +40,12 @@ impl Inputs {
 
     /// The captures alone, on their hosts' own clocks.
     pub fn timeline(&self) -> Result<Timeline> {
-        let found = crate::input::find(&self.inputs)?;
+        self.recent_timeline(None)
+    }
+
+    /// The same, but with `last` it may lack what is older than that.
+    pub fn recent_timeline(&self, last: Option<Duration>) -> Result<Timeline> {
+        let found = crate::input::find_recent(&self.inputs, last)?;
         ensure!(!found.streams.is_empty(), "the input has no capture of cclscope's own");
         Timeline::new(found.streams, self.attempt, found.warnings)
     }

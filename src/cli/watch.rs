@@ -37,7 +37,8 @@ pub struct Args {
 
 /// `held` is the attempt and the start of the window in which a hang was seen. It stays while the hang does.
 fn look(args: &Args, held: &mut Option<(String, i64)>) -> Result<Report> {
-    let mut timeline = Inputs::of(&args.folder).timeline()?;
+    let window = Duration::from_secs_f64(args.window.min(1e9));
+    let mut timeline = Inputs::of(&args.folder).recent_timeline(Some(window))?;
     let (attempt, recent) = (timeline.label(), timeline.last_event().saturating_sub((args.window * 1e9) as i64));
     let from = held.take().filter(|(known, _)| *known == attempt).map_or(recent, |(_, from)| from);
     timeline.narrow(|_| true, (from, i64::MAX));

@@ -1,5 +1,6 @@
 //! One host's part of a capture as Parquet, on that host's own clock. docs/large-jobs.md has the schema.
 
+use crate::model::is_precise;
 use crate::model::job::{Job, State};
 use crate::model::{Lane, LaneId, Peer, Progress, Sink, Span, Timeline};
 use parquet::basic::Compression;
@@ -122,6 +123,10 @@ pub fn operations(job: &Job, out: impl Write + Send) -> io::Result<u64> {
             State::Pending => "pending",
         };
         let ((sender, receiver), text) = (entry.series.pair.unzip(), |text| Cell::Text(Some(text)));
+        // A polled end is an upper bound, which matters unless it is a close one.
+        let is_rough =
+            entry.nanos().is_some_and(|nanos| entry.errors.any() && !is_precise(nanos, entry.errors.duration()));
+        let end_is_unsure = if is_rough { 2 } else { u8::from(entry.end_is_unsure) + u8::from(entry.end_is_late) };
         #[rustfmt::skip]
         table.add(&[
             Cell::Text(data.host.as_deref()), text(&data.clock), number(Some(entry.rank)), Cell::Text(data.device.as_deref()),
@@ -129,7 +134,7 @@ pub fn operations(job: &Job, out: impl Write + Send) -> io::Result<u64> {
             number(sender), number(receiver), number(entry.bytes),
             Cell::Text(entry.datatype), Cell::Text(entry.algorithm), Cell::Text(entry.protocol),
             number(call.0), number(call.1), number(gpu.0), number(gpu.1), text(state), number(Some(entry.shared)),
-            number(Some(u8::from(entry.end_is_unsure) + u8::from(entry.end_is_late))), number(Some(data.gpu_error)), number(Some(data.aborted)), Cell::Text(entry.within),
+            number(Some(end_is_unsure)), number(Some(data.gpu_error + entry.errors.duration())), number(Some(data.aborted)), Cell::Text(entry.within),
         ]);
         table.flush(GROUP_ROWS)?;
     }

@@ -14,11 +14,9 @@ fn lend_times(job: &mut Job) {
         kernels.entry(entry.rank).or_default().push(entry.clone());
     }
     kernels.values_mut().for_each(|kernels| kernels.sort_by_key(|kernel| kernel.call));
-    for entry in job
-        .entries
-        .iter_mut()
-        .filter(|entry| job.comms[entry.series.comm].source == Source::Capture && entry.gpu.is_none())
-    {
+    for entry in job.entries.iter_mut().filter(|entry| {
+        job.comms[entry.series.comm].source == Source::Capture && (entry.gpu.is_none() || entry.errors.any())
+    }) {
         let (Some((called, _)), Some(kernels)) = (entry.call, kernels.get(&entry.rank)) else { continue };
         let distance =
             |kernel: &&Entry| kernel.call.map_or(i64::MAX, |(start, end)| (start - called).max(called - end).max(0));
@@ -26,7 +24,9 @@ fn lend_times(job: &mut Job) {
         let alike =
             kernels[near.saturating_sub(2)..kernels.len().min(near + 2)].iter().filter(|kernel| kernel.op == entry.op);
         if let Some(kernel) = alike.min_by_key(distance).filter(|kernel| distance(kernel) <= TOLERANCE_NANOS) {
-            (entry.gpu, entry.state) = (kernel.gpu, State::Done);
+            entry.gpu = kernel.gpu;
+            entry.errors = kernel.errors;
+            entry.state = State::Done;
         }
     }
 }

@@ -28,6 +28,8 @@ pub struct OwnSpan {
     pub interval: Interval,
     pub step: Option<u64>,
     pub on_stream: bool,
+    /// How far its duration may be off, if it was polled.
+    pub error: i64,
 }
 
 /// An operator with its inputs. Those are in PyTorch's words, and empty in a trace without shapes.

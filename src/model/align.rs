@@ -38,7 +38,8 @@ fn observe(job: &Job, instances: &[Instance], clock_of: &FxHashMap<u32, usize>) 
             agrees && entry.state == State::Done && entry.bytes != Some(0)
         };
         for entry in instance.entries.iter().map(|&index| &job.entries[index]).filter(is_usable) {
-            let Some(((start, end), &(clock, gpu_error))) = entry.gpu.zip(ranks.get(&entry.rank)) else { continue };
+            let Some(((seen, end), &(clock, gpu_error))) = entry.gpu.zip(ranks.get(&entry.rank)) else { continue };
+            let start = seen - entry.errors.start();
             // A send may end before its receive begins, and a receive begin before its send.
             let (start, sure_end) = (
                 Some(start).filter(|_| !entry.op.is_p2p() || entry.sends()),

@@ -131,7 +131,9 @@ impl Collector<'_> {
             }
             return;
         }
-        (entry.gpu, entry.shared) = (Some(interval), span.evidence.shared);
+        entry.errors = span.evidence.errors;
+        entry.gpu = Some(((interval.0 + entry.errors.start()).min(interval.1), interval.1));
+        entry.shared = span.evidence.shared;
         entry.state = if span.cut == Some(Cut::Unfinished) { State::Pending } else { State::Done };
         (entry.end_is_unsure, entry.end_is_late) = (span.end_is_unsure(), span.evidence.end_is_upper_bound);
     }
@@ -145,6 +147,7 @@ impl Collector<'_> {
                     interval,
                     step: span.step,
                     on_stream: !matches!(kind, LaneKind::Thread),
+                    error: span.evidence.errors.duration(),
                 };
                 self.job.ranks.entry(*rank).or_default().spans.push(own);
             }

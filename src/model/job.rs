@@ -1,8 +1,8 @@
 //! A job as the analyses see it: each rank's part in each operation, whatever it was read from. Times are nanoseconds
 //! since 1970, on the rank's own clock until the job is aligned.
 
-use super::Tags;
 use super::activity::{Event, Launcher, Launches, OwnSpan};
+use super::{PollErrors, Tags};
 use cclscope_capture::{Op, abi};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::{BTreeMap, BTreeSet};
@@ -127,6 +127,9 @@ pub struct Entry {
     pub state: State,
     pub call: Option<Interval>,
     pub gpu: Option<Interval>,
+    /// By how much each of those two times may be late. They are when a poll saw them, so that durations are right on
+    /// average.
+    pub errors: PollErrors,
     pub shared: bool,
     /// Its end is only a bound.
     pub end_is_unsure: bool,
@@ -205,7 +208,18 @@ pub fn has_one_size(op: Op) -> bool {
 impl Entry {
     pub fn new(rank: u32, seq: Option<u64>, kind: impl Into<Arc<Kind>>) -> Entry {
         let (state, kind) = (State::Done, kind.into());
-        Entry { rank, seq, state, call: None, gpu: None, shared: false, end_is_unsure: false, end_is_late: false, kind }
+        Entry {
+            rank,
+            seq,
+            state,
+            call: None,
+            gpu: None,
+            errors: PollErrors::default(),
+            shared: false,
+            end_is_unsure: false,
+            end_is_late: false,
+            kind,
+        }
     }
 
     /// On the GPU, if it ended and its end is known.
@@ -216,6 +230,15 @@ impl Entry {
 
     pub fn start(&self) -> Option<i64> {
         self.gpu.map(|(start, _)| start)
+    }
+
+    pub fn earliest_start(&self) -> Option<i64> {
+        self.start().map(|start| start - self.errors.start())
+    }
+
+    /// The most that `nanos` may really be.
+    pub fn longest(&self) -> Option<i64> {
+        self.nanos().map(|nanos| nanos.saturating_add(self.errors.start()))
     }
 
     pub fn sends(&self) -> bool {

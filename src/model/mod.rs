@@ -213,6 +213,8 @@ impl Cut {
 pub enum TimedBy {
     /// Kernels of ours before and after the launch.
     Stream,
+    /// Events before and after the launch, which a thread of ours polled.
+    Polled,
     /// The kernel's first threads, through the profiler plugin.
     Plugin,
     /// The library's proxy thread, when it noticed.
@@ -221,10 +223,59 @@ pub enum TimedBy {
     Host,
 }
 
+/// How far polled times may be from the true ones. The default is for times that weren't polled.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct PollErrors {
+    pub start_us: u32,
+    pub end_us: u32,
+}
+
+impl PollErrors {
+    /// Rounded up, and never 0.
+    pub fn micros(nanos: i64) -> u32 {
+        u32::try_from(nanos / 1000 + 1).unwrap_or(u32::MAX)
+    }
+
+    pub fn any(self) -> bool {
+        self != PollErrors::default()
+    }
+
+    /// These three are in nanoseconds.
+    pub fn start(self) -> i64 {
+        i64::from(self.start_us) * 1000
+    }
+
+    pub fn end(self) -> i64 {
+        i64::from(self.end_us) * 1000
+    }
+
+    /// That of the difference of the two times, which are both early or both late.
+    pub fn duration(self) -> i64 {
+        self.start().max(self.end())
+    }
+}
+
+/// Whether a duration with this error is good enough to give a rate or to be compared with others: to within a tenth.
+pub fn is_precise(nanos: i64, error: i64) -> bool {
+    error <= nanos / 10
+}
+
+/// For a launch that was both stamped and polled: the polled times less the stamped ones.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct PollCheck {
+    pub start_us: i32,
+    pub end_us: i32,
+    pub errors: PollErrors,
+}
+
 /// How far a span of a library without probes can be taken at its word.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Evidence {
     pub timed_by: Option<TimedBy>,
+    /// A polled operation is drawn from its earliest possible start to its latest possible end, so that no effect comes
+    /// before its cause. Spans and steps have their earliest possible times, which are exact on an idle stream.
+    pub errors: PollErrors,
+    pub check: Option<PollCheck>,
     /// Its times are those of a launch that had other operations too.
     pub shared: bool,
     pub end_is_lower_bound: bool,
@@ -274,7 +325,9 @@ impl Span<'_> {
 
     /// In 10^9 bytes a second, for a whole span that moves data.
     pub fn bandwidth(&self) -> Option<f64> {
-        let has_own_times = !self.evidence.shared && !self.end_is_unsure();
+        let Evidence { shared, errors, .. } = self.evidence;
+        let is_exact = !errors.any() || is_precise(self.end.0 - self.start.0, errors.start() + errors.end());
+        let has_own_times = !shared && is_exact && !self.end_is_unsure();
         let moves_data = has_own_times
             && !matches!(self.category, Category::Call | Category::Group | Category::Wait | Category::Proxy);
         let bytes =

@@ -49,6 +49,8 @@ pub struct Process {
     pub tags: Tags,
     /// When each began, in order.
     pub steps: Vec<(HostNanos, u64)>,
+    /// By the time of a step's mark: the earliest and the latest time at which its stream got there.
+    pub steps_on_stream: BTreeMap<HostNanos, (HostNanos, HostNanos)>,
     pub was_paused: bool,
     pub samples: Vec<ClockSample>,
     pub warnings: BTreeSet<String>,
@@ -75,6 +77,9 @@ impl Process {
                 Meta::Recording { on, .. } => process.was_paused |= !on,
                 Meta::Clock(sample) => process.samples.push(sample),
                 Meta::Step { number, time } => process.steps.push((time, number)),
+                Meta::StepOnStream { marked, not_before, not_after } => {
+                    process.steps_on_stream.insert(marked, (not_before, not_after));
+                }
                 Meta::RankTags { tags } => process.tags.extend(serde_json::from_str::<Tags>(&tags).unwrap_or_default()),
                 Meta::Role { comm, name } => _ = process.roles.insert(comm, name),
                 Meta::Warning { text } => _ = process.warnings.insert(text),

@@ -1,9 +1,9 @@
 //! The C API. Pointers are valid or null, as kernels/cclscope/abi.h says; handles are looked up, never trusted.
 
 use crate::runtime::{self, Runtime};
-use crate::{Result, comm, comms, host_queue, names, os, spans};
+use crate::{Result, comm, comms, exit, host_queue, names, spans};
 use cclscope_capture::{
-    self as capture, Backend, CommId, CommRank, End, EventMask, HostEvent, HostNanos, Meta, Op, Transfer, abi,
+    self as capture, Backend, CommId, CommRank, End, EventMask, HostEvent, HostNanos, Op, Transfer, abi,
 };
 use std::ffi::{CStr, c_char, c_void};
 
@@ -28,6 +28,8 @@ static API: abi::cclscope_api = abi::cclscope_api {
     rank_tags: Some(rank_tags),
     role: Some(role),
     warn: Some(warn),
+    step_on_stream: Some(step_on_stream),
+    flush: Some(exit::flush),
 };
 
 #[unsafe(no_mangle)]
@@ -80,10 +82,11 @@ extern "C" fn stream_begin(number: u32, stream: *mut c_void) {
 }
 
 extern "C" fn step(number: u64) {
-    runtime::with(|runtime| {
-        runtime.control.is_on().then(|| runtime.describe(Meta::Step { number, time: os::now() }));
-        Ok(())
-    });
+    runtime::with(|runtime| Ok(spans::step(runtime, number)));
+}
+
+extern "C" fn step_on_stream(number: u64, backend_number: u32, stream: *mut c_void) {
+    runtime::with(|runtime| spans::step_on_stream(runtime, number, backend(backend_number)?, stream as usize));
 }
 
 unsafe extern "C" fn rank_tags(tags: *const c_char) {
@@ -129,7 +132,9 @@ unsafe extern "C" fn comm_open(info: *const abi::cclscope_comm_info, channels: *
 
 extern "C" fn comm_close(comm: u32) {
     runtime::with(|runtime| {
-        runtime.comms.close(runtime, comm).into_iter().for_each(|comm| comm.device.stop_using());
+        if let Some(comm) = runtime.comms.close(runtime, comm) {
+            runtime.stop_using(&comm.device);
+        }
         Ok(())
     });
 }

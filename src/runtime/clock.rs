@@ -3,6 +3,7 @@
 use crate::device::Device;
 use crate::ring::Region;
 use crate::runtime::Runtime;
+use crate::settings::ClockKernel;
 use crate::{Result, os};
 use cclscope_capture::{ClockSample, HostNanos, Meta, Ticks};
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -73,7 +74,10 @@ pub fn sample(runtime: &Runtime, device: &Device, now: bool) -> Option<i64> {
     let Ok(mut slot) = device.sampler.try_lock() else { return Some(FIRST_PERIOD_NANOS) };
     let sampler = slot.as_mut()?;
     let in_use = device.users.load(Ordering::Relaxed) > 0 && runtime.may_call_driver();
-    let period = runtime.settings.clock_period_ms.filter(|_| in_use);
+    let period = match device.kernels.clock {
+        ClockKernel::EveryMillis(period) if in_use => Some(period),
+        _ => None,
+    };
     let due = sampler.next_round(period).is_some_and(|time| time <= os::now().0);
     match sampler.round(device, due || (now && in_use)) {
         Ok(None) => {}

@@ -16,6 +16,8 @@ const CHANNEL_RINGS_BYTES: usize = 2 << 20;
 /// Small collectives come fastest, and use the first channel alone.
 const FIRST_CHANNEL_RING_BYTES: usize = 512 << 10;
 const MIN_RING_BYTES: usize = abi::CCLSCOPE_MIN_RING_BYTES as usize;
+/// A job may learn late what a communicator is for. Every segment repeats each change, so they must not go on for ever.
+const MOST_ROLE_CHANGES: u32 = 8;
 const GROUPS: usize = abi::CCLSCOPE_GROUPS as usize;
 const GROUP_EVENTS: u32 = abi::CCLSCOPE_EVENTS_PRIMITIVE | abi::CCLSCOPE_EVENTS_PHASE;
 
@@ -36,7 +38,9 @@ struct State {
     next_tag: u32,
     next_graph_tag: u32,
     bursts: Bursts,
-    has_role: bool,
+    /// The key of its role, or 0.
+    role: u32,
+    role_changes: u32,
 }
 
 impl State {
@@ -158,11 +162,13 @@ impl Comm {
         bytes: u64,
         peer: Option<CommRank>,
     ) -> (Call, EventMask) {
-        runtime.control.saw_call();
+        runtime.control.saw_call(&runtime.settings.timetable);
         let mut state = os::lock(&self.state);
-        if !state.has_role && spans::ROLE.get() != 0 {
-            state.has_role = true;
-            runtime.describe(Meta::Role { comm: self.meta.handle, name: spans::ROLE.get() });
+        let role = spans::ROLE.get();
+        if role != 0 && role != state.role && state.role_changes < MOST_ROLE_CHANGES {
+            state.role = role;
+            state.role_changes += 1;
+            runtime.describe(Meta::Role { comm: self.meta.handle, name: role });
         }
         if runtime.control.is_on() {
             spans::note_scope(runtime);
@@ -178,6 +184,13 @@ impl Comm {
             self.events.without(GROUP_EVENTS | abi::CCLSCOPE_EVENTS_NET)
         };
         (call, if runtime.control.is_on() { events } else { EventMask(0) })
+    }
+
+    /// Whether the settings want the call's time on the GPU.
+    pub fn is_timed(&self, runtime: &Runtime, call: &Call) -> bool {
+        self.events.has(abi::CCLSCOPE_EVENTS_COLLECTIVE)
+            && runtime.control.is_on()
+            && is_sampled(call.seq, runtime.settings.sample)
     }
 
     /// The library has refused the call that was numbered last.

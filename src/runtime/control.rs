@@ -1,5 +1,5 @@
 //! When to record: the delay, the duration and the user's orders, and the windows in which a library without probes
-//! has its operations timed. The drain looks at the clock, so that the job's threads only read flags.
+//! has its operations timed precisely. The drain looks at the clock, so that the job's threads only read flags.
 
 use crate::os;
 use crate::runtime::Runtime;
@@ -13,25 +13,31 @@ use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU32, Ordering};
 use std::time::Duration;
 
 const SHORTEST_POLL_MILLIS: u64 = 250;
+/// A job that marks no steps is taken to have begun its work after so many calls.
+const CALLS_OF_START_UP: u32 = 100;
 
 pub struct Control {
     on: AtomicBool,
     window: AtomicBool,
-    /// `i64::MAX` until there is one.
-    first_call: AtomicI64,
+    /// When the first window last began anew. `i64::MAX` until the first call.
+    first_window_from: AtomicI64,
+    /// It counts up to `CALLS_OF_START_UP`.
+    calls: AtomicU32,
+    has_seen_step: AtomicBool,
+    has_seen_graph: AtomicBool,
     /// When the latest recording began or will begin. None: it waits for an order.
     from: Mutex<Option<i64>>,
     largest_comm: AtomicU32,
 }
 
 /// Whether to record at `now`, and whether a window is open. `wall` is the same moment on the wall clock.
-fn state(timetable: &Timetable, from: Option<i64>, first_call: i64, now: i64, wall: i64) -> (bool, bool) {
+fn state(timetable: &Timetable, from: Option<i64>, first_window_from: i64, now: i64, wall: i64) -> (bool, bool) {
     let Some(from) = from.filter(|&from| (0..timetable.duration).contains(&(now - from))) else {
         return (false, false);
     };
     // The wall clock opens later windows, so that they are the same on all ranks and for all communicators.
     let later = wall.rem_euclid(timetable.window_every) < timetable.window;
-    (true, later || now.saturating_sub(from.max(first_call).min(now)) < timetable.first_window)
+    (true, later || now.saturating_sub(from.max(first_window_from).min(now)) < timetable.first_window)
 }
 
 impl Control {
@@ -42,7 +48,10 @@ impl Control {
         Control {
             on: on.into(),
             window: window.into(),
-            first_call: i64::MAX.into(),
+            first_window_from: i64::MAX.into(),
+            calls: 0.into(),
+            has_seen_step: false.into(),
+            has_seen_graph: false.into(),
             from: Mutex::new(from),
             largest_comm: 0.into(),
         }
@@ -56,15 +65,46 @@ impl Control {
         self.window.load(Ordering::Relaxed)
     }
 
-    /// Setting a job up may take minutes, so the first window counts from its first call.
-    pub fn saw_call(&self) {
-        if !self.has_seen_call() {
-            self.first_call.store(os::now().0, Ordering::Relaxed);
+    /// Setting a job up may take many minutes, with a few calls on the way. So the first window begins anew at the first
+    /// step and at the first graph. It begins at the first call too, for a job that has neither.
+    fn begin_first_window(&self, timetable: &Timetable) {
+        self.first_window_from.store(os::now().0, Ordering::Relaxed);
+        if timetable.first_window > 0 && self.is_on() {
+            self.window.store(true, Ordering::Relaxed);
+        }
+    }
+
+    #[inline]
+    pub fn saw_call(&self, timetable: &Timetable) {
+        if self.calls.load(Ordering::Relaxed) < CALLS_OF_START_UP {
+            let count = self.calls.fetch_add(1, Ordering::Relaxed) + 1;
+            if (count == 1 || count == CALLS_OF_START_UP) && !self.has_seen_step.load(Ordering::Relaxed) {
+                self.begin_first_window(timetable);
+            }
+        }
+    }
+
+    /// A job may have spans on streams and no calls, and its first window must end too.
+    pub fn saw_span(&self, timetable: &Timetable) {
+        if self.first_window_from.load(Ordering::Relaxed) == i64::MAX {
+            self.begin_first_window(timetable);
+        }
+    }
+
+    pub fn saw_step(&self, timetable: &Timetable) {
+        if !self.has_seen_step.swap(true, Ordering::Relaxed) {
+            self.begin_first_window(timetable);
+        }
+    }
+
+    pub fn saw_graph(&self, timetable: &Timetable) {
+        if !self.has_seen_graph.swap(true, Ordering::Relaxed) {
+            self.begin_first_window(timetable);
         }
     }
 
     pub fn has_seen_call(&self) -> bool {
-        self.first_call.load(Ordering::Relaxed) != i64::MAX
+        self.calls.load(Ordering::Relaxed) > 0
     }
 
     pub fn saw_comm(&self, size: u32) {
@@ -74,7 +114,7 @@ impl Control {
     /// Returns what the capture has to say, if the recording was paused or resumed.
     pub fn update(&self, timetable: &Timetable) -> Option<Meta> {
         let (from, time) = (*os::lock(&self.from), os::now());
-        let (on, window) = state(timetable, from, self.first_call.load(Ordering::Relaxed), time.0, os::wall());
+        let (on, window) = state(timetable, from, self.first_window_from.load(Ordering::Relaxed), time.0, os::wall());
         self.window.store(window, Ordering::Relaxed);
         (self.on.swap(on, Ordering::Relaxed) != on).then_some(Meta::Recording { time, on })
     }

@@ -1,8 +1,10 @@
 //! A device that we record on: its pinned memory, and its counters for works from graphs.
 
 use crate::gpu::{Current, Gpu};
+use crate::polled::Events;
 use crate::ring::Region;
 use crate::runtime::Runtime;
+use crate::settings::{ClockKernel, Kernels};
 use crate::stamps::Stamps;
 use crate::{Result, clock, os};
 use cclscope_capture::Backend;
@@ -18,7 +20,9 @@ pub struct Device {
     pub current: Current,
     pub meta: cclscope_capture::Device,
     pub gpu: Box<dyn Gpu>,
-    /// None for the host back end, and once sampling has failed.
+    pub kernels: Kernels,
+    pub events: Events,
+    /// None where no clock kernel may run, and once sampling has failed.
     pub sampler: Mutex<Option<clock::Sampler>>,
     /// When the clock kernel last gave a sample, or 0.
     pub last_sampled: AtomicI64,
@@ -35,12 +39,14 @@ pub struct Device {
 }
 
 impl Device {
-    pub fn open(current: Current, id: u32) -> Result<Device> {
+    pub fn open(current: Current, id: u32, kernels: Kernels) -> Result<Device> {
         let (gpu, meta) = current.open(id)?;
         let device = Device {
             current,
             meta,
             gpu,
+            kernels,
+            events: Events::default(),
             sampler: Mutex::new(None),
             last_sampled: AtomicI64::new(0),
             users: AtomicU32::new(0),
@@ -50,7 +56,7 @@ impl Device {
             replay_counters: Mutex::new(None),
             next_replay_counter: AtomicU32::new(FIRST_REPLAY_COUNTER),
         };
-        if device.has_driver() {
+        if device.has_driver() && kernels.clock != ClockKernel::Never {
             *os::lock(&device.sampler) = Some(clock::Sampler::new(device.pin(4096, 4096)?));
         }
         Ok(device)
@@ -58,10 +64,6 @@ impl Device {
 
     pub fn has_driver(&self) -> bool {
         self.current.has_driver()
-    }
-
-    pub fn stop_using(&self) {
-        self.users.fetch_sub(1, Ordering::Relaxed);
     }
 
     /// Zeroed memory in pieces of these sizes, which are powers of two. On the device each is aligned to its size.

@@ -3,18 +3,23 @@
 use crate::comm::Comm;
 use crate::counter::{Mark, Scale};
 use crate::device::Device;
+use crate::errand::Ticket;
 use crate::ring::{Region, Ring};
 use crate::runtime::Runtime;
 use crate::sightings::{Glimpses, Sightings};
 use crate::writer::Writer;
-use crate::{Result, host_queue, names, os};
+use crate::{Result, host_queue, memory, names, os};
+use cclscope_capture::polled::Edges;
 use cclscope_capture::{ChunkWriter, DataChunk, HostEvent, HostNanos, Meta, Owner, Record, Rings, abi};
 use std::sync::Arc;
-use std::sync::mpsc::{Receiver, Sender};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, channel};
 use std::time::Duration;
 
-const PERIOD: Duration = Duration::from_millis(4);
-/// An event is with the writer within this and `PERIOD`.
+/// For rings that a kernel may fill at any moment, and for any ring that is being written.
+const BUSY_PERIOD: Duration = Duration::from_millis(4);
+/// Otherwise only the host's queues fill, and a thread wakes the drain before its queue is full.
+const CALM_PERIOD: Duration = Duration::from_millis(25);
+/// An event is with the writer after about so long.
 const FLUSH_NANOS: i64 = 20_000_000;
 const CHUNK_BYTES: usize = 256 << 10;
 /// An idle process says that it is alive, so that a hang has a length: often at first, then this seldom.
@@ -26,8 +31,7 @@ pub enum Command {
     Add(Source),
     /// No kernel of the communicator with this handle runs any more.
     Retire(u32),
-    /// Answers when all that has been recorded is in the file.
-    Flush(Sender<()>),
+    Polled(Edges),
 }
 
 /// The rings in one region.
@@ -41,6 +45,8 @@ pub struct Source {
     /// The channels and tags of the works that were seen to end in the last pass.
     ended: Vec<(u32, u32)>,
     retired: bool,
+    /// Stamps come no faster than the host launches them, or than graphs run.
+    has_only_stamps: bool,
     /// When the last pass over the rings began.
     last_pass: Option<HostNanos>,
 }
@@ -57,12 +63,14 @@ impl Source {
             comm,
             ended: Vec::new(),
             retired: false,
+            has_only_stamps: true,
             last_pass: None,
         })
     }
 
     /// Makes the next `count` of them, and returns their writing ends.
     pub fn add_rings(&mut self, runtime: &Runtime, owner: Owner, count: usize) -> Vec<abi::cclscope_ring> {
+        self.has_only_stamps &= owner == Owner::Stamps;
         let first = runtime.claim_ring_ids(count as u32);
         runtime.describe(Meta::Rings(Rings { first, count: count as u32, device: self.device.meta.id, owner }));
         let add = |(piece, index)| {
@@ -107,7 +115,9 @@ pub struct Drain {
     meta: Vec<Meta>,
     names_written: usize,
     data: DataChunk,
-    waiting: Vec<Sender<()>>,
+    polled: Vec<Edges>,
+    /// The requests for a flush that the writer has yet to answer.
+    flushing: Option<(Ticket, Receiver<()>)>,
     /// The communicators that the writer is yet to be told the end of.
     closed: Vec<u32>,
     last_chunk: HostNanos,
@@ -125,7 +135,8 @@ impl Drain {
             meta: Vec::new(),
             names_written: 0,
             data: DataChunk::default(),
-            waiting: Vec::new(),
+            polled: Vec::new(),
+            flushing: None,
             closed: Vec::new(),
             last_chunk: os::now(),
             last_event: os::now(),
@@ -136,10 +147,15 @@ impl Drain {
         let mut scale = Scale::new(first_mark);
         let (mut run, mut from_rings) = (Vec::new(), DataChunk::default());
         let (mut sightings, mut glimpses) = (Sightings::default(), Glimpses::default());
+        runtime.flush.take_on();
         loop {
+            if memory::has_run_out() {
+                runtime.stop("the process has run out of memory".to_owned());
+            }
             // What was asked for before the rings are read is answered after them.
+            let asked = if self.flushing.is_some() { None } else { runtime.flush.waiting() };
+            let stopped = !runtime.is_recording();
             self.obey();
-            let (waiting, stopped) = (std::mem::take(&mut self.waiting), !runtime.is_recording());
             self.sources.retain_mut(|source| {
                 source.drain(&mut run, &mut from_rings, &mut sightings);
                 if source.retired {
@@ -147,24 +163,49 @@ impl Drain {
                 }
                 !source.retired
             });
-            self.meta.extend(sightings.samples(!waiting.is_empty()).map(Meta::Clock));
+            self.meta.extend(sightings.samples(asked.is_some()).map(Meta::Clock));
             // A work is planned before its kernel runs. With the queues read after the rings and stored before
             // them, a reader knows every work by the time that it meets its tag.
             self.obey();
             let mut look = |(time, event): &(HostNanos, HostEvent)| glimpses.add(runtime, *time, event);
             self.threads.retain_mut(|thread| thread.drain(runtime, &mut scale, &mut self.data, &mut look));
-            self.meta.extend(glimpses.samples(!waiting.is_empty()).map(Meta::Clock));
+            self.meta.extend(glimpses.samples(asked.is_some()).map(Meta::Clock));
             self.meta.extend(runtime.control.update(&runtime.settings.timetable));
             let busy = from_rings.size() >= CHUNK_BYTES / 4;
+            let is_calm = from_rings.size() == 0 && self.sources.iter().all(|source| source.has_only_stamps);
             self.data.append(&mut from_rings);
-            self.flush(runtime, stopped || !waiting.is_empty());
-            waiting.into_iter().for_each(|done| self.writer.then(done));
+            for edges in self.polled.drain(..).filter(|edges| !edges.edges.is_empty()) {
+                self.data.add_edges(&edges);
+            }
+            self.flush(runtime, stopped || asked.is_some());
             if stopped {
-                return;
+                let _ = self.after_writing().recv();
+                return runtime.flush.give_up();
             }
-            if !busy {
-                std::thread::sleep(PERIOD);
+            if let Some(ticket) = asked {
+                self.flushing = Some((ticket, self.after_writing()));
             }
+            let period = if is_calm { CALM_PERIOD } else { BUSY_PERIOD };
+            self.rest(runtime, if busy { Duration::ZERO } else { period });
+        }
+    }
+
+    /// Gets its answer when all that the writer has been given is in the file, or the writer has failed.
+    fn after_writing(&self) -> Receiver<()> {
+        let (done, answer) = channel();
+        self.writer.then(done);
+        answer
+    }
+
+    /// Sleeps, but answers a request for a flush as soon as the writer has.
+    fn rest(&mut self, runtime: &Runtime, period: Duration) {
+        match &self.flushing {
+            Some((_, answer)) if answer.recv_timeout(period) == Err(RecvTimeoutError::Timeout) => {}
+            Some((ticket, _)) => {
+                runtime.flush.answer(*ticket);
+                self.flushing = None;
+            }
+            None => std::thread::park_timeout(period),
         }
     }
 
@@ -180,7 +221,10 @@ impl Drain {
                     self.sources.iter_mut().filter(is_its).for_each(|source| source.retired = true);
                     self.closed.push(handle);
                 }
-                Command::Flush(done) => self.waiting.push(done),
+                Command::Polled(mut more) => match self.polled.iter_mut().find(|edges| edges.device == more.device) {
+                    Some(edges) => edges.edges.append(&mut more.edges),
+                    None => self.polled.push(more),
+                },
             }
         }
     }

@@ -2,8 +2,8 @@
 
 use crate::counter::Scale;
 use crate::drain::Command;
-use crate::os;
 use crate::runtime::{self, Runtime};
+use crate::{memory, os};
 use cclscope_capture::stock::StockEvent;
 use cclscope_capture::{DataChunk, HostEvent, HostNanos, Meta};
 use std::cell::RefCell;
@@ -11,6 +11,8 @@ use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
 const CAPACITY: usize = 1 << 15;
+/// A thread wakes the drain after so many events, so that the drain may sleep long while they are rare.
+const EVENTS_PER_WAKE: u32 = CAPACITY as u32 / 8;
 
 /// With the counter's reading.
 type Stamped = (i64, HostEvent);
@@ -20,6 +22,7 @@ struct Producer {
     runtime: usize,
     thread_name: String,
     events: rtrb::Producer<Stamped>,
+    pushed: u32,
     lost: Arc<AtomicU64>,
 }
 
@@ -73,10 +76,12 @@ fn register(runtime: &Runtime, capacity: usize) -> Producer {
     }
     drop(spare);
     runtime.queues.made.fetch_add(1, Ordering::Relaxed);
+    // The recording stops if there is no room, and the reserve is too small to give each thread a whole queue.
+    let capacity = if memory::has_room(capacity * size_of::<Stamped>()) { capacity } else { 1 };
     let (producer, events) = rtrb::RingBuffer::new(capacity);
     runtime.describe(Meta::Thread { id: thread, name: thread_name.clone() });
     runtime.command(Command::Watch(Consumer { thread, events, lost: lost.clone() }));
-    Producer { runtime: std::ptr::from_ref(runtime) as usize, thread_name, events: producer, lost }
+    Producer { runtime: std::ptr::from_ref(runtime) as usize, thread_name, events: producer, pushed: 0, lost }
 }
 
 impl Producer {
@@ -86,7 +91,11 @@ impl Producer {
 
     /// A full queue drops the event, and notes that where it happened.
     #[inline(always)]
-    fn push(&mut self, count: i64, event: HostEvent) {
+    fn push(&mut self, runtime: &Runtime, count: i64, event: HostEvent) {
+        self.pushed = self.pushed.wrapping_add(1);
+        if self.pushed.is_multiple_of(EVENTS_PER_WAKE) {
+            runtime.flush.wake();
+        }
         if self.lost.load(Ordering::Relaxed) > 0 {
             if self.events.slots() < 2 {
                 self.lost.fetch_add(1, Ordering::Release);
@@ -107,11 +116,11 @@ pub fn record(runtime: &Runtime, event: HostEvent) {
     let queue = QUEUE.try_with(|queue| unsafe { &*std::ptr::from_ref(queue) }).ok();
     match queue.map(RefCell::try_borrow_mut) {
         Some(Ok(mut queue)) => match &mut queue.0 {
-            Some(producer) if producer.is_for(runtime) => producer.push(count, event),
-            stale => stale.insert(register(runtime, CAPACITY)).push(runtime.counter.read(), event),
+            Some(producer) if producer.is_for(runtime) => producer.push(runtime, count, event),
+            stale => stale.insert(register(runtime, CAPACITY)).push(runtime, runtime.counter.read(), event),
         },
         // The thread's queue is gone by the time that static destructors run.
-        _ => register(runtime, 1).push(count, event),
+        _ => register(runtime, 1).push(runtime, count, event),
     }
 }
 

@@ -12,6 +12,11 @@ pub fn wall() -> i64 {
     read_clock(libc::CLOCK_REALTIME)
 }
 
+/// The CPU time that the calling thread has used.
+pub fn thread_cpu() -> std::time::Duration {
+    std::time::Duration::from_nanos(read_clock(libc::CLOCK_THREAD_CPUTIME_ID) as u64)
+}
+
 fn read_clock(clock: libc::clockid_t) -> i64 {
     let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
     // SAFETY: `time` is a valid timespec.

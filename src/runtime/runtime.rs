@@ -5,26 +5,27 @@ use crate::control::Control;
 use crate::counter::Counter;
 use crate::device::Device;
 use crate::drain::{Command, Drain};
+use crate::errand::Errand;
+use crate::exit::{self, Exit};
 use crate::gpu::Current;
 use crate::host_queue::Queues;
 use crate::interpose::Watchlist;
 use crate::plugin::Plugin;
+use crate::polled::Poller;
 use crate::recorder::Recorders;
-use crate::settings::Settings;
-use crate::{Result, clock, identity, os, writer};
+use crate::settings::{self, Settings};
+use crate::stamps::Stamps;
+use crate::{Result, clock, identity, memory, os, writer};
 use cclscope_capture::{Backend, ChunkWriter, Meta, abi};
 use std::hash::{BuildHasher, RandomState};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, Ordering};
 use std::sync::mpsc::{Sender, channel};
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
-
-/// How long the job's exit may wait for a stalled file system, and for a clock sample that is inside the driver.
-const EXIT_PATIENCE: Duration = Duration::from_secs(2);
-const DRIVER_PATIENCE: Duration = Duration::from_millis(200);
 
 const MOST_RANK_TAGS: u32 = 256;
+/// About what the runtime allocates to start.
+const START_BYTES: usize = 1 << 20;
 
 /// Null before the first use, and again in a forked child, which has none of our threads and starts afresh.
 static RUNTIME: AtomicPtr<Runtime> = AtomicPtr::new(std::ptr::null_mut());
@@ -37,10 +38,15 @@ pub struct Runtime {
     pub comms: Comms,
     pub watchlist: Watchlist,
     pub plugin: Plugin,
+    pub poller: Poller,
+    /// Has the drain put all that was recorded into the file.
+    pub flush: Errand,
+    pub exit: Exit,
+    pub pid: u32,
     commands: Sender<Command>,
     wake_clock: Sender<()>,
     recording: AtomicBool,
-    exiting: AtomicBool,
+    has_poller: AtomicBool,
     warned: Mutex<Vec<&'static str>>,
     next_ring: AtomicU32,
     rank_tags: AtomicU32,
@@ -52,11 +58,25 @@ pub struct Runtime {
 
 /// Runs `body` unless the recording has stopped. A failure or a panic stops it, and the caller gets a zeroed result.
 pub fn with<T: Default>(body: impl FnOnce(&'static Runtime) -> Result<T>) -> T {
-    let runtime = existing().or_else(|| catch_unwind(Runtime::start).ok().flatten());
+    let runtime = existing().or_else(start_if_possible);
     runtime
         .filter(|runtime| runtime.is_recording())
         .and_then(|runtime| runtime.guard(|| body(runtime)))
         .unwrap_or_default()
+}
+
+#[cold]
+fn start_if_possible() -> Option<&'static Runtime> {
+    // Scripts that were written for NPKit name the folder its way.
+    let folder = ["CCLSCOPE_DIR", "NPKIT_DUMP_DIR", "MSCCLPP_NPKIT_DUMP_DIR"].into_iter().find_map(folder_from)?;
+    if !memory::has_run_out() && memory::has_room(START_BYTES) {
+        return catch_unwind(|| Runtime::start(folder)).ok()?;
+    }
+    static HAS_TOLD: AtomicBool = AtomicBool::new(false);
+    if !HAS_TOLD.swap(true, Ordering::Relaxed) {
+        os::tell_user("not recording: the process has run out of memory");
+    }
+    None
 }
 
 /// The same for what must be seen through even if the recording has stopped, and never starts one.
@@ -74,7 +94,8 @@ pub fn notify(body: impl FnOnce(&'static Runtime)) {
     });
 }
 
-fn existing() -> Option<&'static Runtime> {
+#[inline(always)]
+pub fn existing() -> Option<&'static Runtime> {
     // SAFETY: only leaked runtimes are stored.
     unsafe { RUNTIME.load(Ordering::Acquire).as_ref() }
 }
@@ -83,23 +104,20 @@ extern "C" fn in_forked_child() {
     RUNTIME.store(std::ptr::null_mut(), Ordering::Release);
 }
 
-extern "C" fn at_exit() {
-    if let Some(runtime) = existing() {
-        runtime.guard(|| {
-            runtime.finish();
-            Ok(())
-        });
-    }
+/// A path need not be text.
+fn folder_from(variable: &str) -> Option<std::ffi::OsString> {
+    std::env::var_os(variable)
+        .filter(|folder| !folder.is_empty())
+        .or_else(|| identity::variable(variable).map(Into::into))
 }
 
 impl Runtime {
-    fn start() -> Option<&'static Runtime> {
-        // Scripts that were written for NPKit name the folder its way.
-        let names = ["CCLSCOPE_DIR", "NPKIT_DUMP_DIR", "MSCCLPP_NPKIT_DUMP_DIR"];
-        let folder = names.into_iter().filter_map(std::env::var_os).find(|folder| !folder.is_empty())?;
+    fn start(folder: std::ffi::OsString) -> Option<&'static Runtime> {
         // The job may change its working folder.
         let folder = std::path::absolute(&folder).unwrap_or_else(|_| folder.into());
-        let (settings, complaints) = Settings::new(folder, identity::variable);
+        let (settings, mut complaints) = Settings::new(folder, identity::variable);
+        let names = std::env::vars_os().map(|(name, _)| name.to_string_lossy().into_owned());
+        complaints.extend(names.filter_map(|name| settings::complaint_about_name(&name)));
         let ((commands, commanded), (wake_clock, woken)) = (channel(), channel());
         let runtime: &'static Runtime = Box::leak(Box::new(Runtime {
             control: Control::new(&settings.timetable),
@@ -109,10 +127,14 @@ impl Runtime {
             comms: Comms::default(),
             watchlist: Watchlist::default(),
             plugin: Plugin::new(),
+            poller: Poller::default(),
+            flush: Errand::default(),
+            exit: Exit::default(),
+            pid: std::process::id(),
             commands,
             wake_clock,
             recording: AtomicBool::new(true),
-            exiting: AtomicBool::new(false),
+            has_poller: AtomicBool::new(false),
             warned: Mutex::default(),
             next_ring: AtomicU32::new(0),
             rank_tags: AtomicU32::new(0),
@@ -127,7 +149,7 @@ impl Runtime {
         if RUNTIME.compare_exchange(std::ptr::null_mut(), this, Ordering::AcqRel, Ordering::Acquire).is_err() {
             return existing();
         }
-        runtime.guard(|| {
+        let started = runtime.guard(|| {
             let stream = RandomState::new().hash_one((&process.host, process.pid, process.started_wall));
             let chunks = ChunkWriter::new(stream, process.started);
             let (writer, files) = writer::new(&process, stream, &chunks);
@@ -137,18 +159,21 @@ impl Runtime {
                 runtime.describe(Meta::Recording { time, on: false });
             }
             complaints.into_iter().for_each(|complaint| runtime.tell(complaint));
-            // SAFETY: as above.
-            unsafe { libc::atexit(at_exit) };
+            exit::register();
             runtime.spawn("cclscope-write", move || files.run(runtime))?;
             let first_mark = runtime.counter.mark();
-            runtime.spawn("cclscope-drain", move || Drain::new(commanded, writer, chunks).run(runtime, first_mark))?;
-            runtime.spawn("cclscope-clock", move || clock::run(runtime, &woken))
+            runtime.spawn("cclscope-clock", move || clock::run(runtime, &woken))?;
+            runtime.spawn("cclscope-drain", move || Drain::new(commanded, writer, chunks).run(runtime, first_mark))
         });
+        if started.is_none() {
+            runtime.flush.give_up();
+        }
         Some(runtime)
     }
 
     fn spawn(&'static self, name: &str, body: impl FnOnce() + Send + 'static) -> Result<()> {
         let guarded = move || {
+            memory::claim_thread();
             self.guard(|| {
                 body();
                 Ok(())
@@ -167,33 +192,21 @@ impl Runtime {
         outcome.map_err(|cause| self.stop(cause)).ok()
     }
 
-    /// Makes sure that what was recorded is in the file. Recording goes on, for the handlers that run after ours.
-    fn finish(&self) {
-        let deadline = Instant::now() + DRIVER_PATIENCE;
-        if !self.exiting.swap(true, Ordering::SeqCst) {
-            for device in self.devices() {
-                while device.sampler.try_lock().is_err() && Instant::now() < deadline {
-                    std::thread::sleep(Duration::from_micros(100));
-                }
-                // It picks up an answer that has come, and launches nothing.
-                clock::sample(self, &device, false);
-            }
-            self.describe(Meta::Exit);
-        }
-        let (done, answer) = channel();
-        self.command(Command::Flush(done));
-        if answer.recv_timeout(EXIT_PATIENCE) == Err(std::sync::mpsc::RecvTimeoutError::Timeout) {
-            self.stop("the capture's file system doesn't answer, so the capture lacks its end".to_owned());
-        }
-    }
-
+    #[inline(always)]
     pub fn is_recording(&self) -> bool {
-        self.recording.load(Ordering::Relaxed)
+        self.recording.load(Ordering::Relaxed) && !memory::has_run_out()
     }
 
     /// At exit the driver is taken down.
     pub fn may_call_driver(&self) -> bool {
-        self.is_recording() && !self.exiting.load(Ordering::SeqCst)
+        self.is_recording() && !self.exit.has_begun()
+    }
+
+    /// Waits until the poller has seen what the GPUs have done by now.
+    pub fn catch_up_with_gpus(&self) {
+        if self.has_poller.load(Ordering::Relaxed) {
+            self.poller.catch_up();
+        }
     }
 
     pub fn stop(&self, cause: String) {
@@ -244,6 +257,11 @@ impl Runtime {
         os::lock(&self.devices).clone()
     }
 
+    /// Those that were opened after the first `count`.
+    pub fn devices_from(&self, count: usize) -> Vec<Arc<Device>> {
+        os::lock(&self.devices)[count..].to_vec()
+    }
+
     /// The calling thread's device.
     pub fn device(&self, backend: Backend) -> Result<Arc<Device>> {
         self.open_device(Current::get(backend, None)?)
@@ -270,13 +288,34 @@ impl Runtime {
         if let Some(device) = known() {
             return Ok(device);
         }
-        let device = Arc::new(Device::open(current, self.devices().len() as u32)?);
+        // Only now, since a job may set its variables at any time before it first uses a GPU.
+        let kernels = self.settings.timing.kernels(current.backend(), identity::variable);
+        let device = Arc::new(Device::open(current, self.devices().len() as u32, kernels)?);
         self.describe(Meta::Device(device.meta.clone()));
         os::lock(&self.devices).push(device.clone());
-        // Handlers run newest first, so this one runs before those of the driver, which is loaded by now.
-        // SAFETY: as in `start`.
-        unsafe { libc::atexit(at_exit) };
+        exit::register();
         Ok(device)
+    }
+
+    /// Gets a device ready for `Timer`.
+    pub fn prepare_timers(&self, device: &Arc<Device>) -> Result<()> {
+        Stamps::prepare(self, device);
+        let is_polled = self.settings.timing.polling.is_on() && device.has_driver();
+        if let Some(runtime) = existing().filter(|_| is_polled && !self.has_poller.swap(true, Ordering::Relaxed)) {
+            let spawned = runtime.spawn("cclscope-poll", move || runtime.poller.run(runtime));
+            self.has_poller.store(spawned.is_ok(), Ordering::Relaxed);
+            spawned?;
+        }
+        Ok(())
+    }
+
+    pub fn stop_using(&self, device: &Device) {
+        if device.users.load(Ordering::Relaxed) == 1 && self.may_call_driver() {
+            self.poller.wait_for_events(device);
+        }
+        if device.users.fetch_sub(1, Ordering::Relaxed) == 1 {
+            self.poller.release(device);
+        }
     }
 
     pub fn start_using(&self, device: &Device) {
@@ -297,7 +336,7 @@ impl Runtime {
     pub fn warn_of_untimed_graph(&self) {
         if self.settings.events.has(abi::CCLSCOPE_EVENTS_COLLECTIVE) {
             let text = "a graph was captured while operations weren't being timed, and it keeps what it was captured with: its \
-                        replays are not recorded. To have them, record from the start with CCLSCOPE_FIRST_WINDOW=always";
+                        replays are not recorded. To have them, record from the start, with CCLSCOPE_FIRST_WINDOW above 0";
             self.warn("untimed graph", text.to_owned());
         }
     }

@@ -1,11 +1,14 @@
-//! Users' spans on the host, and on the streams that their threads give work to.
+//! Users' spans and steps, on the host, and on the streams that their threads give work to.
 
+use crate::device::Device;
 use crate::gpu::Current;
+use crate::polled::{self, Meaning};
 use crate::runtime::{self, Runtime};
-use crate::stamps::{Stamp, Stamps};
+use crate::timer::{Occasion, Timer};
 use crate::{Result, host_queue, os};
-use cclscope_capture::{Backend, HostEvent, abi};
+use cclscope_capture::{Backend, HostEvent, HostNanos, Meta, abi};
 use std::cell::{Cell, RefCell};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
 
 /// How PyTorch calls the threads that run a backward pass for the main one.
@@ -29,7 +32,7 @@ thread_local! {
     static DEPTH: Cell<usize> = const { Cell::new(0) };
     static PART: Cell<Part> = const { Cell::new(Part::Unknown) };
     /// Each with the depth of its span.
-    static STAMPS: RefCell<Vec<(usize, Stamp)>> = const { RefCell::new(Vec::new()) };
+    static TIMERS: RefCell<Vec<(usize, Timer)>> = const { RefCell::new(Vec::new()) };
     /// The key of what the communicators that it calls are for, or 0.
     pub static ROLE: Cell<u32> = const { Cell::new(0) };
 }
@@ -93,37 +96,64 @@ pub fn note_scope(runtime: &Runtime) {
     }
 }
 
-/// A stamp on the stream that the span's own work goes to waits for nothing that the job's next work wouldn't. So unlike
-/// one around a collective, it is launched even where the GPU has one queue.
-pub fn begin_on_stream(runtime: &Runtime, backend: Backend, stream: usize) -> Result<()> {
-    let is_wanted = runtime.settings.timing.has_stamps() && runtime.settings.events.has(abi::CCLSCOPE_EVENTS_USER);
-    if !is_wanted || is_skipped() || !runtime.control.is_window_open() || !runtime.may_call_driver() {
-        return Ok(());
+/// The calling thread's device, ready to time work on the stream. None if there is none, or the stream is being captured.
+fn device_for(runtime: &Runtime, backend: Backend, stream: usize) -> Result<Option<Arc<Device>>> {
+    if !runtime.may_call_driver() || Current::is_undecided(backend) {
+        return Ok(None);
     }
-    let device = (!Current::is_undecided(backend)).then(|| runtime.stock_device(backend, None));
-    let Some(device) = device.flatten() else { return Ok(()) };
+    let Some(device) = runtime.stock_device(backend, None) else { return Ok(None) };
     if device.gpu.is_capturing(stream) {
-        return Ok(());
+        return Ok(None);
     }
     if !device.has_spans.swap(true, Ordering::Relaxed) {
-        Stamps::prepare(runtime, &device);
+        runtime.prepare_timers(&device)?;
         runtime.start_using(&device);
     }
-    runtime.control.saw_call();
-    let Some(stamp) = Stamp::new(runtime, &device, stream, false) else { return Ok(()) };
-    host_queue::record(runtime, HostEvent::OnStream { tag: stamp.tag, stream: stream as u64 });
-    let _ =
-        STAMPS.try_with(|stamps| stamps.borrow_mut().extend(stamp.begin(runtime).map(|stamp| (DEPTH.get(), stamp))));
+    Ok(Some(device))
+}
+
+pub fn begin_on_stream(runtime: &Runtime, backend: Backend, stream: usize) -> Result<()> {
+    if is_skipped() || !runtime.settings.events.has(abi::CCLSCOPE_EVENTS_USER) {
+        return Ok(());
+    }
+    let Some(device) = device_for(runtime, backend, stream)? else { return Ok(()) };
+    runtime.control.saw_span(&runtime.settings.timetable);
+    let occasion = if runtime.control.is_window_open() { Occasion::InWindow } else { Occasion::BetweenWindows };
+    let Some((mut timer, tag)) = Timer::new(runtime, &device, stream, occasion).map(Timer::with_one_tag) else {
+        return Ok(());
+    };
+    host_queue::record(runtime, HostEvent::OnStream { tag, stream: stream as u64 });
+    timer.begin(runtime);
+    let _ = TIMERS.try_with(|timers| timers.borrow_mut().push((DEPTH.get(), timer)));
     Ok(())
 }
 
 pub extern "C" fn end_on_stream() {
     runtime::notify(|runtime| {
-        let innermost = STAMPS.try_with(|stamps| stamps.borrow_mut().pop_if(|(depth, _)| *depth >= DEPTH.get()));
-        match innermost {
-            Ok(Some((_, stamp))) if runtime.may_call_driver() && !stamp.is_capturing() => stamp.end(runtime),
-            Ok(Some((_, stamp))) => stamp.abandon(runtime),
-            _ => {}
+        let innermost = TIMERS.try_with(|timers| timers.borrow_mut().pop_if(|(depth, _)| *depth >= DEPTH.get()));
+        // After a fork the thread still has its parent's timers, whose driver must not be called.
+        if let Ok(Some((_, timer))) = innermost
+            && timer.belongs_to(runtime)
+        {
+            timer.end_later(runtime);
         }
     });
+}
+
+/// Returns the time of the step's mark, unless the recording is paused.
+pub fn step(runtime: &Runtime, number: u64) -> Option<HostNanos> {
+    runtime.control.saw_step(&runtime.settings.timetable);
+    let time = runtime.control.is_on().then(os::now)?;
+    runtime.describe(Meta::Step { number, time });
+    Some(time)
+}
+
+pub fn step_on_stream(runtime: &Runtime, number: u64, backend: Backend, stream: usize) -> Result<()> {
+    if let Some(marked) = step(runtime, number)
+        && let Some(device) = device_for(runtime, backend, stream)?
+        && polled::is_possible(runtime, &device, stream)
+    {
+        polled::mark(runtime, &device, stream, Meaning::Step(marked));
+    }
+    Ok(())
 }

@@ -90,8 +90,9 @@ impl Writer {
     }
 
     pub fn describe(&self, chunks: &ChunkWriter, meta: Vec<Meta>) {
-        let (samples, definitions): (Vec<_>, Vec<_>) =
-            meta.into_iter().partition(|meta| matches!(meta, Meta::Clock(_) | Meta::Step { .. }));
+        let (samples, definitions): (Vec<_>, Vec<_>) = meta
+            .into_iter()
+            .partition(|meta| matches!(meta, Meta::Clock(_) | Meta::Step { .. } | Meta::StepOnStream { .. }));
         for same in definitions.chunk_by(|a, b| comm_of(a) == comm_of(b)) {
             // Twice, so that damage to one chunk can't make the others meaningless.
             let _ = self.jobs.send(Job::Definitions(comm_of(&same[0]), chunks.meta(same).repeat(2)));

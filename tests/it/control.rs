@@ -84,14 +84,17 @@ fn a_delay_that_outlasts_the_job_says_why_the_capture_is_empty() {
 }
 
 #[test]
-fn outside_the_windows_every_call_is_recorded_and_none_is_timed() {
+fn outside_the_windows_and_without_polling_every_call_is_recorded_and_none_is_timed() {
     let job = Job::new();
-    let timeline = phases(&job, None, &[("CCLSCOPE_FIRST_WINDOW", "3"), ("CCLSCOPE_WINDOW", "0")], |phase| {
+    let variables = [("CCLSCOPE_FIRST_WINDOW", "3"), ("CCLSCOPE_WINDOW", "0"), ("CCLSCOPE_POLL_US", "0")];
+    let timeline = phases(&job, None, &variables, |phase| {
         std::thread::sleep(Duration::from_millis([0, 3200, 0][phase]));
     });
     assert_phases(&timeline, "call", &[0, 1, 2]);
     assert_phases(&timeline, "collective", &[0]);
-    assert!(timeline.has_note("outside the windows or left out by the settings: 20."));
+    assert!(
+        timeline.has_note("Calls with no GPU time, because of the settings or for a reason that a warning gives: 20.")
+    );
     // A later window is open all the time here.
     let job = Job::new();
     assert_job(
@@ -108,7 +111,7 @@ fn a_graph_that_is_captured_outside_a_window_is_said_to_stay_unseen() {
     );
     assert_warnings(&ran, 2, "it keeps what it was captured with");
     let timeline = job.timeline();
-    assert_eq!((timeline.of("call").len(), timeline.of("collective").len()), (4, 0));
+    assert_eq!((timeline.of("call").len(), timeline.of("collective").len()), (4, 2));
 }
 
 #[test]

@@ -22,6 +22,7 @@ fn drained(mut bytes: &[u8]) -> usize {
                 Batch::Ring { records, .. } => {
                     records.iter().filter(|record| record.code >= cclscope_capture::abi::CCLSCOPE_CODE_SPAN_END).count()
                 }
+                Batch::Extra { .. } => 0,
             };
         }
         bytes = &bytes[Header::SIZE + payload.len()..];

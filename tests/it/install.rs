@@ -20,6 +20,16 @@ fn shell(job: &Job, script: &str) -> Command {
     command
 }
 
+/// The functions other than NCCL's that the runtime stands in for.
+const STOOD_IN_FOR: [&str; 6] = [
+    "_exit",
+    "dlsym",
+    "hipStreamBeginCapture",
+    "hipStreamBeginCaptureToGraph",
+    "hipStreamBeginCapture_spt",
+    "hipStreamDestroy",
+];
+
 #[test]
 fn the_binary_brings_the_runtime_the_headers_and_the_python_package() {
     let job = installed();
@@ -68,7 +78,7 @@ fn the_runtime_needs_no_gpu_library_and_exports_only_its_own_symbols() {
     }
     let symbols = lines("nm", &["-D", "--defined-only", "--format=just-symbols"]);
     let is_foreign = |name: &&str| !name.starts_with("nccl") && !name.starts_with("cclscope_");
-    assert_eq!(Vec::from_iter(symbols.lines().filter(is_foreign)), ["dlsym"]);
+    assert_eq!(Vec::from_iter(symbols.lines().filter(is_foreign)), STOOD_IN_FOR);
 }
 
 #[test]

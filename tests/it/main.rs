@@ -2,6 +2,7 @@
 
 mod bindings;
 mod blame;
+mod bounds;
 mod captures;
 mod clocks;
 mod control;
@@ -9,6 +10,7 @@ mod cost;
 mod faults;
 mod frameworks;
 mod fuzz;
+mod hardship;
 mod harness;
 mod hip;
 mod import;
@@ -21,6 +23,7 @@ mod npkit;
 mod outputs;
 mod patch;
 mod plugin;
+mod polled;
 mod preload;
 mod python;
 mod recorder;

@@ -3,6 +3,7 @@
 
 use crate::control::{assert_phases, order, phases};
 use crate::harness::{Backend, Job, Ran, assert_warnings, built, by_hand, program, repository, succeed};
+use crate::polled::{ONE_QUEUE, assert_polled_and_causal};
 use crate::stock::{self, assert_job, c_job, job_rows, rows};
 use crate::synthetic::Writer;
 use crate::timeline::{Timeline, bytes};
@@ -24,6 +25,7 @@ fn replay_command(job: &Job, backend: Backend, callbacks: &str) -> Command {
         .arg(program("replay.cc", Backend::Host))
         .arg(built("libcclscope.so"))
         .arg(file)
+        .env("CCLSCOPE_TIMING", "stream,force-plugin")
         .env("CUDA_VISIBLE_DEVICES", "");
     command
 }
@@ -100,6 +102,24 @@ fn the_recorded_callbacks_of_every_version_give_the_jobs_calls() {
         }
         if version == 6 {
             timeline.assert_opens();
+        }
+    }
+}
+
+#[test]
+fn channel_events_are_off_by_default_and_refused_where_they_do_harm() {
+    let harms = [(3, "fail an uneven all-to-all"), (4, "fail an uneven all-to-all"), (7, "crash"), (8, "crash")];
+    for version in 1..=8 {
+        for timing in ["", "plugin"] {
+            let job = Job::new();
+            let ran =
+                succeed(replay_command(&job, Backend::Host, &recorded(version, 0)).env("CCLSCOPE_TIMING", timing));
+            let refusals: Vec<_> = ran.stderr.lines().filter(|line| line.contains("are left off")).collect();
+            let harm = harms.iter().find(|harm| harm.0 == version && timing == "plugin");
+            assert_eq!(refusals.len(), usize::from(harm.is_some()), "{}", ran.stderr);
+            assert!(harm.is_none_or(|harm| refusals[0].contains(harm.1)));
+            let is_allowed = timing == "plugin" && matches!(version, 5 | 6);
+            assert_eq!(job.timeline().of("channel").is_empty(), !is_allowed, "{version} {timing}");
         }
     }
 }
@@ -331,6 +351,15 @@ fn the_pinned_layout_is_that_of_the_real_headers() {
     succeed(Command::new("c++").arg("-fsyntax-only").arg("-I").arg(headers).arg(job.path("layout.cc")));
 }
 
+/// The releases that have channel events, and in which those do no harm to the jobs of these tests.
+fn has_testable_channels(minor: u32) -> bool {
+    (26..=30).contains(&minor)
+}
+
+fn channel_timing(minor: u32) -> (&'static str, &'static str) {
+    ("CCLSCOPE_TIMING", if has_testable_channels(minor) { "stream,force-plugin" } else { "stream" })
+}
+
 /// Runs `test` with each stock library that was built by hand, and its minor version.
 fn with_each_release(test: impl Fn(Option<&Path>, u32)) {
     let paths = by_hand("CCLSCOPE_TEST_NCCL_STOCK");
@@ -346,7 +375,7 @@ fn with_each_release(test: impl Fn(Option<&Path>, u32)) {
 fn under_real_releases_each_call_is_one_collective_with_its_channels_and_network_steps() {
     with_each_release(|nccl, minor| {
         let job = Job::new();
-        let timeline = job.whole_timeline(c_job(&job, nccl).env("AS_HOSTS", "1"));
+        let timeline = job.whole_timeline(c_job(&job, nccl).envs([("AS_HOSTS", "1"), channel_timing(minor)]));
         assert_job(&timeline, &["call", "collective"]);
         assert_network(&timeline);
         assert_eq!(timeline.arrows, 10);
@@ -359,7 +388,7 @@ fn under_real_releases_each_call_is_one_collective_with_its_channels_and_network
             };
             let channels = timeline.of_rank(slice.rank, "channel");
             let channels: Vec<_> = channels.iter().filter(is_its).collect();
-            assert_eq!(channels.is_empty(), minor < 26 || bypassed, "{slice:?}");
+            assert_eq!(channels.is_empty(), !has_testable_channels(minor) || bypassed, "{slice:?}");
             assert!(minor == 26 || channels.iter().all(|channel| slice.covers(channel)), "{slice:?}");
         }
         timeline.assert_opens();
@@ -376,12 +405,18 @@ fn under_real_releases_the_plugin_alone_records_too() {
             command
         };
         let job = Job::new();
-        let timeline = job.whole_timeline(plugin_only(&job, program("job.c", Backend::Cuda)).env("AS_HOSTS", "1"));
-        assert_job(&timeline, if (26..29).contains(&minor) { &["call", "collective"] } else { &["call"] });
+        let ran = succeed(plugin_only(&job, program("job.c", Backend::Cuda)).env("AS_HOSTS", "1"));
+        assert_warnings(&ran, if minor < 28 { 2 } else { 0 }, "operations have no GPU times");
+        let timeline = job.timeline();
+        assert_job(&timeline, &["call"]);
         assert_network(&timeline);
-        if minor >= 26 {
+        let is_timed = |row: &(&str, u64, u64)| minor == 28 || (minor > 28 && row.0 != "broadcast");
+        assert_eq!(rows(&timeline, 1, "collective"), job_rows(1).into_iter().filter(is_timed).collect::<Vec<_>>());
+        assert_polled_and_causal(&timeline);
+        if has_testable_channels(minor) {
             let job = Job::new();
-            succeed(plugin_only(&job, program("nccl_cases.cc", Backend::Cuda)).args(["replays", "2"]));
+            let mut command = plugin_only(&job, program("nccl_cases.cc", Backend::Cuda));
+            succeed(command.args(["replays", "2"]).envs([channel_timing(minor)]));
             // Now and then the proxy thread reads a slot that the virtual GPU has half written, which is reported.
             let numbers: BTreeSet<_> =
                 job.timeline().of("collective").iter().map(|slice| slice.number("seq")).collect();
@@ -445,16 +480,19 @@ fn under_real_releases_channel_events_come_and_go_only_where_that_is_safe() {
             timeline.of_rank(0, "channel").iter().map(|slice| slice.number("seq")).collect::<Vec<_>>()
         };
         let job = Job::new();
-        let timeline = job.whole_timeline(&mut job.preloaded_case(nccl, "to-itself", 2));
+        let timeline = job.whole_timeline(job.preloaded_case(nccl, "to-itself", 2).envs([channel_timing(minor)]));
         assert_eq!(timeline.of_rank(0, "collective").len(), 8);
-        assert_eq!(with_channels(&timeline), if minor < 26 { vec![] } else { vec![0, 1] });
+        assert_eq!(with_channels(&timeline), if has_testable_channels(minor) { vec![0, 1] } else { vec![] });
 
         let job = Job::new();
-        let timeline = phases(&job, nccl, &[], |phase| {
+        let timeline = phases(&job, nccl, &[channel_timing(minor)], |phase| {
             ["stop", "start"].get(phase.wrapping_sub(1)).into_iter().for_each(|verb| order(&job, verb, phase))
         });
         assert_phases(&timeline, "collective", &[0, 2]);
-        assert_eq!(with_channels(&timeline), (0..5).chain(10..15).filter(|_| minor >= 26).collect::<Vec<_>>());
+        assert_eq!(
+            with_channels(&timeline),
+            (0..5).chain(10..15).filter(|_| has_testable_channels(minor)).collect::<Vec<_>>()
+        );
     });
 }
 
@@ -476,21 +514,32 @@ fn under_real_releases_another_plugin_is_left_in_place() {
 
 #[test]
 #[ignore = "needs CCLSCOPE_TEST_NCCL_STOCK"]
-fn under_real_releases_one_hardware_queue_gets_its_times_from_the_plugin() {
+fn under_real_releases_one_hardware_queue_is_polled_with_and_without_channel_events() {
     with_each_release(|nccl, minor| {
-        if minor >= 27 {
+        for timing in ["", "plugin"] {
             let job = Job::new();
-            let timeline = job.whole_timeline(
-                job.preloaded_case(nccl, "late-root", 2)
-                    .envs([("CUDA_DEVICE_MAX_CONNECTIONS", "1"), ("NCCL_ALGO", "Tree")]),
-            );
+            let mut command = job.preloaded_case(nccl, "late-root", 2);
+            let ran = succeed(command.envs([ONE_QUEUE, ("NCCL_ALGO", "Tree"), ("CCLSCOPE_TIMING", timing)]));
+            let is_refused = timing == "plugin" && (matches!(minor, 26 | 27) || minor >= 31);
+            assert_warnings(&ran, if is_refused { 2 } else { 0 }, "are left off");
+            let timeline = job.timeline();
             assert_eq!(timeline.of("collective").len(), 4);
-            assert!(
-                timeline
-                    .of("collective")
-                    .iter()
-                    .all(|slice| slice.args["end_is_lower_bound"] == true && slice.args["algbw_gbps"].is_null())
-            );
+            assert_eq!(timeline.of("channel").is_empty(), timing.is_empty() || is_refused || minor < 26);
+            assert_polled_and_causal(&timeline);
         }
+    });
+}
+
+#[test]
+#[ignore = "needs CCLSCOPE_TEST_NCCL_STOCK"]
+fn under_real_releases_broadcasts_that_are_fused_on_each_of_two_communicators_end_their_channel_events() {
+    with_each_release(|nccl, minor| {
+        let job = Job::new();
+        succeed(job.preloaded_case(nccl, "interleaved-broadcasts", 2).env("CCLSCOPE_TIMING", "stream,plugin"));
+        let timeline = job.timeline();
+        assert_eq!(timeline.of_rank(0, "collective").len(), 12);
+        // If they went on, the destroy would hang once a window had closed and opened again.
+        let goes_on = timeline.of("channel").iter().any(|slice| slice.number("seq") > 2);
+        assert_eq!(goes_on, minor == 28);
     });
 }

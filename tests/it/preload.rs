@@ -165,22 +165,6 @@ fn the_job_stays_right_when_the_disk_is_full() {
 }
 
 #[test]
-fn with_one_hardware_queue_nothing_of_ours_goes_on_the_jobs_streams_unless_asked() {
-    let job = Job::new();
-    assert_warnings(&succeed(c_job(&job, None).env("CUDA_DEVICE_MAX_CONNECTIONS", "1")), 2, "CCLSCOPE_TIMING=stream");
-    let timeline = job.timeline();
-    assert_job(&timeline, &["call"]);
-    assert!(timeline.of("collective").is_empty() && timeline.has_note("Calls with no GPU time"));
-    let job = Job::new();
-    assert_job(
-        &job.whole_timeline(
-            c_job(&job, None).envs([("CUDA_DEVICE_MAX_CONNECTIONS", "1"), ("CCLSCOPE_TIMING", "stream")]),
-        ),
-        BOTH,
-    );
-}
-
-#[test]
 fn preloading_names_the_plugin_unless_the_user_has_chosen_another() {
     let job = Job::new();
     let plugin = |variables: &[(&str, &std::path::Path)]| {

@@ -226,7 +226,7 @@ fn bad_input_is_named_and_the_old_output_stays() {
     fs::write(job.path("notes.txt"), "CCLS is not enough").unwrap();
     fs::write(job.path("nothing.ccls"), "").unwrap();
     fs::write(job.path("old.json"), "old").unwrap();
-    writer.bytes[4] = 2;
+    writer.bytes[4] = 3;
     let checksum = crc32fast::hash(&writer.bytes[..Header::SIZE - 4]);
     writer.bytes[Header::SIZE - 4..Header::SIZE].copy_from_slice(&checksum.to_le_bytes());
     fs::write(job.path("newer.ccls"), &writer.bytes).unwrap();
@@ -235,7 +235,7 @@ fn bad_input_is_named_and_the_old_output_stays() {
         ("empty", "old.json", 1, "empty holds no capture, nor a PyTorch trace"),
         ("notes.txt", "old.json", 1, "notes.txt is not a cclscope capture"),
         ("nothing.ccls", "old.json", 1, "nothing.ccls is not a cclscope capture"),
-        ("newer.ccls", "old.json", 1, "newer.ccls: it has format version 2"),
+        ("newer.ccls", "old.json", 1, "newer.ccls: it has format version 3"),
         ("capture", "missing/new.json", 1, "can't write missing/new.json: No such file"),
         ("capture", "notes.txt", 2, "it must end in .json, .json.gz or .pftrace"),
     ] {

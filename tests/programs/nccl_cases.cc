@@ -1,9 +1,12 @@
 // Cases for any NCCL: nccl_cases CASE RANKS. Every rank's input is all rank + 1.
 #define SAMPLES_CUDA
+#include <dirent.h>
 #include <dlfcn.h>
 #include <nccl.h>
 
+#include <algorithm>
 #include <chrono>
+#include <fstream>
 #include <map>
 #include <string>
 #include <thread>
@@ -63,6 +66,21 @@ static double cpu_seconds() {
   timespec now;
   clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &now);
   return now.tv_sec + now.tv_nsec / 1e9;
+}
+
+static double cpu_seconds_of_cclscope() {
+  double seconds = 0;
+  DIR* threads = opendir("/proc/self/task");
+  while (const dirent* thread = readdir(threads)) {
+    const std::string folder = std::string("/proc/self/task/") + thread->d_name;
+    std::string name;
+    double nanos;
+    if (std::ifstream(folder + "/comm") >> name && name.find("cclscope-") == 0 && std::ifstream(folder + "/schedstat") >> nanos) {
+      seconds += nanos / 1e9;
+    }
+  }
+  closedir(threads);
+  return seconds;
 }
 
 static void wait_for(ncclComm_t comm) {
@@ -133,6 +151,23 @@ static const std::map<std::string, void (*)(Rank&)> kCases = {
      for (int root = 0; root < r.ranks; root++) CHECK(ncclBroadcast(r.in, r.out + root * 10000, 1000 * (root + 1), ncclFloat, root, comm, r.stream));
      CHECK(ncclGroupEnd());
      for (int root = 0; root < r.ranks; root++) r.expect(root * 10000 + 999, root + 1);
+   }},
+  // Each communicator has broadcasts from two roots, and each broadcast has the root of the one before or after it.
+  {"interleaved-broadcasts",
+   [](Rank& r) {
+     ncclComm_t comms[] = {r.join(0), r.join(1)};
+     const auto all_reduce_on_both = [&] {
+       for (ncclComm_t comm : comms) r.all_reduce(comm), r.expect_sum();
+     };
+     all_reduce_on_both();
+     CHECK(ncclGroupStart());
+     for (int call = 0; call < 4; call++) {
+       CHECK(ncclBroadcast(r.in, r.out + 1000 * call, 100, ncclFloat, call / 2, comms[call % 2], r.stream));
+     }
+     CHECK(ncclGroupEnd());
+     r.expect(3000, 2);
+     for (int round = 0; round < 3; round++) all_reduce_on_both();
+     for (ncclComm_t comm : comms) CHECK(ncclCommDestroy(comm));
    }},
   {"all-to-all",
    [](Rank& r) {
@@ -295,16 +330,19 @@ static const std::map<std::string, void (*)(Rank&)> kCases = {
      reinterpret_cast<int (*)(size_t*)>(dlsym(RTLD_DEFAULT, "vgpuRegisteredBytes"))(&bytes);
      if (r.rank == 0) printf("%zu\n", bytes);
    }},
-  // For tests/bench: 100 calls a second, for 10 seconds.
+  // For tests/bench: 100 calls a second for 20 seconds, and the share of a core that cclscope's threads take meanwhile.
   {"paced",
    [](Rank& r) {
      ncclComm_t comm = r.join();
      r.all_reduce(comm), r.expect_sum();
      const auto start = std::chrono::steady_clock::now();
-     for (int call = 1; call <= 1000; call++) {
+     const double before = cpu_seconds_of_cclscope();
+     for (int call = 1; call <= 2000; call++) {
        std::this_thread::sleep_until(start + std::chrono::milliseconds(10 * call));
        r.all_reduce(comm), r.expect_sum();
      }
+     const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
+     if (r.rank == 0) printf("%.2f\n", (cpu_seconds_of_cclscope() - before) / elapsed.count() * 100);
    }},
   // For tests/bench: the share of a core that the process takes while its stream is held up before a collective.
   {"waiting",
@@ -319,6 +357,31 @@ static const std::map<std::string, void (*)(Rank&)> kCases = {
      sleep(5);
      if (r.rank == 0) printf("%.2f\n", (cpu_seconds() - before) / 5 * 100);
      r.expect_sum();
+   }},
+  // For tests/bench: the milliseconds until a communicator's first all-reduce is done, the median of 12.
+  {"first-calls",
+   [](Rank& r) {
+     std::vector<double> millis;
+     for (int index = 0; index < 12; index++) {
+       ncclComm_t comm = r.join(index);
+       const auto start = std::chrono::steady_clock::now();
+       r.all_reduce(comm), r.expect_sum();
+       millis.push_back(std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count());
+     }
+     std::sort(millis.begin(), millis.end());
+     if (r.rank == 0) printf("%.2f\n", millis[6]);
+   }},
+  // For tests/bench: steps of 200 ms until the file "end" exists. Rank 1 takes 100 ms more once "slow" does.
+  {"turns-slow",
+   [](Rank& r) {
+     ncclComm_t comm = r.join();
+     while (true) {
+       usleep(r.rank == 1 && access("slow", F_OK) == 0 ? 300000 : 200000);
+       r.in[0] = access("end", F_OK) == 0;
+       r.all_reduce(comm);
+       CHECK_GPU(cudaStreamSynchronize(r.stream));
+       if (r.out[0] > 0) break;
+     }
    }},
   {"non-blocking",
    [](Rank& r) {

@@ -51,12 +51,23 @@ pub fn describe(span: &Span, out: &mut impl Arguments) {
     let evidence = span.evidence;
     let timed_by = evidence.timed_by.map(|source| match source {
         TimedBy::Stream => "stream",
+        TimedBy::Polled => "polled",
         TimedBy::Plugin => "plugin",
         TimedBy::Proxy => "proxy",
         TimedBy::Host => "host",
     });
     each!(text: "timed_by" = timed_by, "within" = span.within, "cut" = span.cut.map(|cut| cut.name()));
     each!(json: "tags" = span.tags);
+    if evidence.errors.any() {
+        out.number("start_error_us", evidence.errors.start_us.into());
+        each!(number: "end_error_us" = span.cut.is_none().then_some(evidence.errors.end_us.into()));
+    }
+    if let Some(check) = evidence.check {
+        out.fraction("polled_start_us", check.start_us.into());
+        out.fraction("polled_end_us", check.end_us.into());
+        out.number("polled_start_error_us", check.errors.start_us.into());
+        out.number("polled_end_error_us", check.errors.end_us.into());
+    }
     let bounds =
         [("end_is_lower_bound", evidence.end_is_lower_bound), ("end_is_upper_bound", evidence.end_is_upper_bound)];
     for (key, holds) in

@@ -1,8 +1,9 @@
 //! One execution of a call of a library without probes: all that its interposers and its plugin said, as spans.
 
 use super::lanes::CommLanes;
+use super::polled::PolledInterval;
 use super::{Context, Output};
-use crate::model::{Category, Cut, Evidence, LaneId, Method, Span, Time, TimedBy};
+use crate::model::{Category, Cut, Evidence, LaneId, Method, PollCheck, Span, Time, TimedBy};
 use cclscope_capture::stock::{Engine, Task};
 use cclscope_capture::{Call, abi};
 
@@ -40,6 +41,9 @@ pub struct Execution<'a> {
     pub not_before: Option<Time>,
     pub is_stamped: bool,
     pub stamps: Option<Interval>,
+    /// The tags of the polled launches that it is in, and their times once it is over.
+    pub polled_tags: Vec<u32>,
+    pub polled: Option<PolledInterval>,
     pub shared: bool,
     pub engine: Option<Engine>,
     pub tasks: Vec<Task>,
@@ -52,6 +56,16 @@ impl Interval {
     }
 }
 
+fn check_polls(polled: PolledInterval, stamps: Interval) -> Option<PollCheck> {
+    let micros = |polled: Time, stamped: Time| i32::try_from((polled.0 - stamped.0) / 1000).ok();
+    let end = stamps.end.filter(|_| polled.cut.is_none() && stamps.cut.is_none())?;
+    Some(PollCheck {
+        start_us: micros(polled.start, stamps.start)?,
+        end_us: micros(polled.end, end)?,
+        errors: polled.errors,
+    })
+}
+
 impl<'a> Execution<'a> {
     pub fn new(call: Call) -> Execution<'a> {
         Execution {
@@ -61,6 +75,8 @@ impl<'a> Execution<'a> {
             not_before: None,
             is_stamped: false,
             stamps: None,
+            polled_tags: Vec::new(),
+            polled: None,
             shared: false,
             engine: None,
             tasks: Vec::new(),
@@ -69,7 +85,7 @@ impl<'a> Execution<'a> {
     }
 
     pub fn is_timed(&self) -> bool {
-        self.is_stamped || self.tasks.iter().any(|task| task.tag != 0)
+        self.is_stamped || !self.polled_tags.is_empty() || self.tasks.iter().any(|task| task.tag != 0)
     }
 
     /// The library's proxy thread may read a slot that an older or a newer work has written.
@@ -84,9 +100,12 @@ impl<'a> Execution<'a> {
             .not_before
             .zip(part.clock_error)
             .is_none_or(|(call, error)| call.0 - error - FIT_MARGIN_NANOS <= start.0);
-        !part.is_blank
-            && (!part.by_gpu
-                || (end.is_none_or(|end| start <= end || cut.is_some()) && self.stamps.map_or(follows_call, is_within)))
+        let fits_polls = self.polled.zip(part.clock_error).is_none_or(|(polled, error)| {
+            let slack = error + FIT_MARGIN_NANOS;
+            polled.start.0 - slack <= start.0 && (polled.cut.is_some() || start.0 <= polled.end.0 + slack)
+        });
+        let is_in_order = end.is_none_or(|end| start <= end || cut.is_some());
+        !part.is_blank && (!part.by_gpu || (is_in_order && fits_polls && self.stamps.map_or(follows_call, is_within)))
     }
 
     /// `parts` are those of each task in turn, and none is open. `bypassed` if the plugin should have had a task.
@@ -157,11 +176,24 @@ impl<'a> Execution<'a> {
             cut: if b.cut == Some(Cut::Unfinished) { b.cut } else { a.cut.or(b.cut) },
         });
         let exact = on_channels.filter(|_| has_all && parts[0].1.by_gpu);
+        let whole_ring = exact.filter(|exact| is_ring && !self.shared && exact.cut.is_none());
+        // Polled times are on the host's clock, so they hold even where the GPU's clock is only roughly known.
+        let coarser_polls = self
+            .polled
+            .filter(|polled| whole_ring.is_none_or(|exact| exact.start < polled.start || polled.end < exact.until()));
         let (interval, evidence) = match (self.stamps, on_channels) {
-            (Some(stamps), _) if !(is_ring && !self.shared && exact.is_some_and(|exact| exact.cut.is_none())) => {
+            (Some(stamps), _) if whole_ring.is_none() => {
                 // The first stamp also waits for the host to launch the kernel.
                 let start = exact.map_or(stamps.start, |exact| exact.start);
-                (Interval { start, ..stamps }, Evidence { timed_by: Some(TimedBy::Stream), ..span.evidence })
+                let check = self.polled.and_then(|polled| check_polls(polled, stamps));
+                (Interval { start, ..stamps }, Evidence { timed_by: Some(TimedBy::Stream), check, ..span.evidence })
+            }
+            (None, _) if let Some(PolledInterval { start, end, errors, cut }) = coarser_polls => {
+                output.tally.polled.add(errors);
+                (
+                    Interval { start, end: Some(end), cut },
+                    Evidence { timed_by: Some(TimedBy::Polled), errors, ..span.evidence },
+                )
             }
             (_, Some(interval)) => {
                 (Interval { cut: interval.cut.or((!has_all).then_some(Cut::Lost)), ..interval }, by_plugin(&parts[0].1))

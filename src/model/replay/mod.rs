@@ -5,6 +5,7 @@ mod lanes;
 mod net;
 mod output;
 mod pass;
+mod polled;
 mod proxy;
 mod scopes;
 mod stack;
@@ -20,6 +21,7 @@ use super::ranks::Ranks;
 use super::{
     Category, Cut, Evidence, Join, Lane, LaneId, LaneKind, Method, Operation, Rank, Span, Tags, Time, TimedBy,
 };
+use cclscope_capture::polled::{self as stored, Edges};
 use cclscope_capture::read::Chunk;
 use cclscope_capture::stock::{ChannelEdge, Function, StockEvent, Task};
 use cclscope_capture::{Batch, Call, End, HostEvent, HostNanos, Owner, Records, abi};
@@ -28,12 +30,13 @@ use net::{Level, Net};
 use output::Output;
 pub use output::Tally;
 pub use pass::Pass;
+use polled::Bracket;
 use proxy::Proxy;
 use rustc_hash::FxHashMap;
 use stack::Stack;
 use std::collections::BTreeMap;
 use stock::{Moment, Stock};
-use streams::Streams;
+use streams::{Place, Streams};
 use works::Works;
 
 /// A process, and where it stands in the job.
@@ -117,6 +120,8 @@ pub struct Replay<'a> {
     /// When the last span or call began, and when a thread was last heard of.
     last_begin: Time,
     last_event: Time,
+    /// When a stream last reached a stamp or a polled event.
+    last_on_stream: Time,
     gaps: Option<LaneId>,
 }
 
@@ -154,6 +159,7 @@ impl<'a> Replay<'a> {
             borrowed: FxHashMap::default(),
             last_begin: Time(0),
             last_event: Time(0),
+            last_on_stream: Time(0),
             gaps: None,
         }
     }
@@ -176,6 +182,11 @@ impl<'a> Replay<'a> {
             Ok(batches) => batches.into_iter().for_each(|batch| match batch {
                 Batch::Ring { ring, lost, records } => self.ring(ring, lost, records, header.to, output),
                 Batch::Host { thread, events } => self.host(thread, events, output),
+                Batch::Extra { kind: stored::BATCH_KIND, bytes } => match Edges::decode(bytes) {
+                    Ok(edges) => self.edges(&edges, output),
+                    Err(_) => output.tally.damage.push(chunk.damage()),
+                },
+                Batch::Extra { .. } => {}
             }),
             Err(damage) => {
                 output.tally.damage.push(damage);
@@ -208,6 +219,7 @@ impl<'a> Replay<'a> {
         self.works.cut_channels(cut, until, output);
         self.threads.keys().for_each(|&thread| self.stock.end_call(thread, None, until));
         self.stock.cut(cut, until, [true, true]);
+        self.stock.polled.cut(cut, until);
         self.proxy.cut(&mut self.net, output);
         self.net.cut(cut, until, output);
     }
@@ -221,7 +233,9 @@ impl<'a> Replay<'a> {
         if !is_at_end {
             (output.tally.never_started, output.tally.bypassed) = (never_started, bypassed);
         }
-        steps::draw(self.context, self.last_begin, self.last_event, output);
+        let follows_stream = !self.context.process.steps_on_stream.is_empty();
+        let last_event = if follows_stream { self.last_event.max(self.last_on_stream) } else { self.last_event };
+        steps::draw(self.context, self.last_begin, last_event, output);
     }
 
     fn host(&mut self, thread: u32, events: Vec<(i64, HostEvent)>, output: &mut Output) {
@@ -281,7 +295,9 @@ impl<'a> Replay<'a> {
                 HostEvent::Tags(tags) if serde_json::from_str::<Tags>(&tags).is_ok() => stack.tag(tags),
                 HostEvent::Tags(_) => {}
                 HostEvent::OnStream { tag, stream } => {
-                    stack.innermost().into_iter().for_each(|span| self.streams.launch(tag, (thread, stream), span))
+                    if let Some(span) = stack.innermost() {
+                        self.streams.launch(tag, Place { thread, stream }, span);
+                    }
                 }
                 HostEvent::Within(names) => _ = self.borrowed.insert(thread, names),
                 HostEvent::Done { call, started, end } => {
@@ -328,6 +344,7 @@ impl<'a> Replay<'a> {
                 }
             }
             StockEvent::Stamped(stamped) => self.stock.stamped(stamped, time),
+            StockEvent::Polled(launch) => self.stock.add_to_polled_launch(launch, time),
             StockEvent::StampDropped(tag) => {
                 self.streams.abandon(tag, output);
                 self.stock.drop_stamp(tag);
@@ -343,6 +360,20 @@ impl<'a> Replay<'a> {
             }
             StockEvent::ProxyTotal { id, bytes } => self.proxy.total(id, bytes),
             StockEvent::ProxyEnd { id } => self.proxy.end(id, time, &mut self.net, output),
+        }
+    }
+
+    fn edges(&mut self, edges: &Edges, output: &mut Output) {
+        let context = self.context;
+        let rank = context.device_rank(edges.device);
+        for edge in &edges.edges {
+            let bracket = Bracket { earliest: context.time(edge.not_before), latest: context.time(edge.not_after) };
+            self.last_on_stream = self.last_on_stream.max(bracket.earliest);
+            if self.streams.has(edge.tag) {
+                self.streams.edge(context, rank, edge.tag, edge.kind, bracket, output);
+            } else {
+                self.stock.polled.edge(edge.tag, edge.kind, bracket);
+            }
         }
     }
 
@@ -416,9 +447,10 @@ impl<'a> Replay<'a> {
             for record in records {
                 let time = time_of(record.time);
                 stack.advance(time);
+                self.last_on_stream = self.last_on_stream.max(time);
                 self.stock.record(id, time, record);
                 if record.code != abi::CCLSCOPE_CODE_WORK_REPLAY {
-                    self.streams.record(context, rank, time, record, output);
+                    self.streams.stamp(context, rank, time, record, output);
                 }
             }
             return;

@@ -1,5 +1,6 @@
 //! Where a replay's spans go, and what is counted on the way.
 
+use super::polled::PollTally;
 use super::scopes::Scopes;
 use crate::model::{Category, Cut, Lane, LaneId, LaneKind, Rank, Sink, Span, Time};
 use cclscope_capture::Detail;
@@ -14,6 +15,7 @@ pub struct Tally {
     /// Of a library without probes: calls with no GPU time, and those that its plugin never reported.
     pub untimed: u64,
     pub bypassed: u64,
+    pub polled: PollTally,
     pub wrong_channel_times: u64,
     pub strange_proxy_operations: u64,
     pub details: BTreeMap<Detail, u64>,
@@ -29,6 +31,7 @@ impl Tally {
         self.never_started += other.never_started;
         self.untimed += other.untimed;
         self.bypassed += other.bypassed;
+        self.polled.absorb(&other.polled);
         self.wrong_channel_times += other.wrong_channel_times;
         self.strange_proxy_operations += other.strange_proxy_operations;
         other.details.into_iter().for_each(|(detail, count)| *self.details.entry(detail).or_default() += count);

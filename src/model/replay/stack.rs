@@ -162,6 +162,10 @@ impl<'a> Stack<'a> {
         Some((span.clone(), tags.map(|(_, tags)| tags.clone())))
     }
 
+    pub fn innermost_mut(&mut self) -> Option<&mut Span<'a>> {
+        self.open.last().filter(|open| open.described).and(self.described.last_mut())
+    }
+
     /// The names of the user's open spans.
     pub fn scope(&self) -> impl Iterator<Item = &'a str> {
         self.open.iter().filter(|open| open.category == Category::User).map(|open| open.name)

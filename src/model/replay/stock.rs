@@ -1,8 +1,9 @@
-//! Gathers what the interposers, the stamps and the plugin say about each call of a library without probes. These
+//! Gathers what the interposers, the stamps, the polled events and the plugin say about each call of a library without probes. These
 //! come from several threads and a ring, so in any order.
 
 use super::execution::{Execution, Interval, Part};
 use super::lanes::CommLanes;
+use super::polled::{PolledLaunches, Progress};
 use super::works::QUIET_NANOS;
 use super::{Context, Output};
 use crate::model::process::{CallId, call_id};
@@ -33,6 +34,7 @@ pub struct Stock<'a> {
     /// By the tag of their stamps: the calls of a graph, and the executions that are launched or under way.
     in_graphs: FxHashMap<u32, Vec<&'a Captured>>,
     stamped: FxHashMap<u32, Vec<ExecutionId>>,
+    pub polled: PolledLaunches,
     /// For the stamp that comes next in each ring.
     replays: FxHashMap<u32, u32>,
     /// By communicator and the task's tag, with when the last of them was heard of.
@@ -63,6 +65,7 @@ impl<'a> Stock<'a> {
             calls,
             in_graphs,
             stamped,
+            polled: PolledLaunches::default(),
             replays,
             parts,
             latest_tasks,
@@ -114,6 +117,20 @@ impl<'a> Stock<'a> {
         self.stamped.entry(tag).or_default().push((call_id(&call), None));
     }
 
+    pub fn add_to_polled_launch(&mut self, Stamped { call, tag, shared }: Stamped, time: Time) {
+        let execution = self.execution(&call, None, time);
+        execution.shared |= shared;
+        // The plugin tells of it once for each send and receive of an all-to-all.
+        if execution.polled_tags.last() != Some(&tag) {
+            execution.polled_tags.push(tag);
+            self.polled.claim(tag);
+        }
+    }
+
+    fn polled_progress(&self, execution: &Execution) -> impl Iterator<Item = Progress> {
+        execution.polled_tags.iter().filter_map(|&tag| self.polled.progress(tag))
+    }
+
     fn for_stamp(&mut self, tag: u32, is_over: bool, mut change: impl FnMut(&mut Execution)) {
         for id in self.stamped.get(&tag).into_iter().flatten() {
             self.executions.get_mut(id).into_iter().for_each(&mut change);
@@ -124,6 +141,7 @@ impl<'a> Stock<'a> {
     }
 
     pub fn drop_stamp(&mut self, tag: u32) {
+        self.polled.forget(tag);
         self.for_stamp(tag, true, |execution| (execution.is_stamped, execution.stamps) = (false, None));
     }
 
@@ -237,6 +255,13 @@ impl<'a> Stock<'a> {
         let (mut last_heard, mut is_running, mut has_all) =
             (execution.last_heard, execution.in_call, execution.is_stamped == execution.stamps.is_some());
         is_running |= execution.stamps.is_some_and(|stamps| stamps.end.is_none());
+        for progress in self.polled_progress(execution) {
+            match progress {
+                Progress::Queued => has_all = false,
+                Progress::RunningSince(_) => is_running = true,
+                Progress::OverAt(end) => last_heard = last_heard.max(end),
+            }
+        }
         for task in execution.tasks.iter().filter(|task| task.tag != 0) {
             let (parts, heard) = self
                 .parts
@@ -260,14 +285,17 @@ impl<'a> Stock<'a> {
         if now.0 - self.last_settled.0 >= QUIET_NANOS {
             self.last_settled = now;
             // What is queued behind a hang may still run.
+            let is_long_ago = |start: Time| now.0 - start.0 > START_PATIENCE_NANOS;
             let is_hung = |execution: &Execution| {
-                execution
-                    .stamps
-                    .is_some_and(|stamps| stamps.end.is_none() && now.0 - stamps.start.0 > START_PATIENCE_NANOS)
+                execution.stamps.is_some_and(|stamps| stamps.end.is_none() && is_long_ago(stamps.start))
+                    || self
+                        .polled_progress(execution)
+                        .any(|progress| matches!(progress, Progress::RunningSince(start) if is_long_ago(start)))
             };
             let is_idle = !self.executions.values().any(is_hung);
             let over = self.executions.iter().filter(|(id, execution)| self.is_over(id, execution, now, is_idle));
             self.close(over.map(|(id, _)| *id).collect(), false, output);
+            self.polled.forget_unclaimed(now);
         }
     }
 
@@ -299,9 +327,12 @@ impl<'a> Stock<'a> {
             (execution.stamps.map(|stamps| stamps.start).or(execution.not_before).unwrap_or(execution.last_heard), *id)
         });
         for id in over {
-            let Some(execution) = self.executions.remove(&id) else { continue };
+            let Some(mut execution) = self.executions.remove(&id) else { continue };
+            execution.polled_tags.retain(|&tag| self.polled.progress(tag).is_some());
+            execution.polled = self.polled.take(&execution.polled_tags);
             // A job that was killed or hangs may have yet to launch it.
-            let has_run = execution.stamps.is_some_and(|stamps| stamps.cut.is_none());
+            let has_run = execution.stamps.is_some_and(|stamps| stamps.cut.is_none())
+                || execution.polled.is_some_and(|polled| polled.cut.is_none());
             let was_launched = !at_end || has_run || self.context.process.exited || self.is_overtaken(&execution);
             let bypassed = was_launched && self.lacks_task(&id, &execution);
             let is_plain = !self.context.process.captured.contains_key(&id.0) || id.1.is_some();

@@ -81,7 +81,9 @@ impl Timeline {
                 process.steps.iter().find(|step| is_chosen(step.1))?,
                 process.steps.iter().rposition(|step| is_chosen(step.1))?,
             );
-            let end = process.steps.get(last + 1).map_or(process.last_alive(), |next| next.0);
+            let end = process.steps.get(last + 1).map_or(process.last_alive(), |&(marked, _)| {
+                process.steps_on_stream.get(&marked).map_or(marked, |&(_, not_after)| not_after)
+            });
             Some((Time::of_host(first.0, self.offset(process)).0, Time::of_host(end, self.offset(process)).0))
         };
         self.processes.iter().filter_map(of_process).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)))

@@ -112,7 +112,8 @@ impl Timeline {
         let further = [
             (any(|process| process.was_paused), "The recording was paused for a part of the job.".to_owned()),
             (sample > 1, format!("One operation in {sample} has more than its call recorded.")),
-            (tally.untimed > 0, format!("Calls with no GPU time, being outside the windows or left out by the settings: {}.", tally.untimed)),
+            (tally.untimed > 0, format!("Calls with no GPU time, because of the settings or for a reason that a warning gives: {}.", tally.untimed)),
+            (tally.polled.operations > 0, tally.polled.note()),
             (tally.bypassed > 0, format!("Operations that bypassed the profiler plugin, and so have no algorithm or channels: {}.", tally.bypassed)),
             (
                 any(|process| !process.captured.is_empty()),

@@ -1,24 +1,40 @@
 //! CUDA, through the driver's API.
 
-use super::{Current, Gpu, STREAM_PER_THREAD, StampArguments};
-use crate::{Result, os};
+use super::{
+    CAPTURE_MODE_RELAXED, Current, EVENT_DISABLE_TIMING, Event, Gpu, NOT_READY, REGISTER_PORTABLE_AND_MAPPED,
+    STREAM_NON_BLOCKING, StampArguments,
+};
+use crate::{Result, library, os};
 use cclscope_capture::{Backend, Device};
-use cudarc::driver::sys;
 use std::ffi::{CStr, c_void};
 use std::ptr::null_mut;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 const CLOCK_PTX: &str = concat!(include_str!("../../../kernels/clock.ptx"), "\0");
 const STAMP_PTX: &str = concat!(include_str!("../../../kernels/stamp.ptx"), "\0");
 
-/// Calls the driver. Every use passes live handles, and pointers to memory of the size that the call expects.
+/// Work on the default stream would spoil another stream's capture.
+const ERROR_STREAM_CAPTURE_IMPLICIT: i32 = 906;
+
+/// Only this name is the driver. `libcuda.so` may be the toolkit's stub, which the job would then get as well.
+fn find(name: &CStr) -> Result<usize> {
+    // SAFETY: the name is a C string, and loading the driver is what any CUDA program does.
+    let driver = unsafe { libc::dlopen(c"libcuda.so.1".as_ptr(), libc::RTLD_LAZY) } as usize;
+    let found = if driver == 0 {
+        Err("there is no CUDA driver (libcuda.so.1)".to_owned())
+    } else {
+        library::look_up(driver, name).ok_or_else(|| format!("the CUDA driver has no {name:?}"))
+    };
+    library::clear_error();
+    found
+}
+
+fn check(function: &CStr, status: i32) -> Result<()> {
+    if status == 0 { Ok(()) } else { Err(format!("{} failed with CUDA error {status}", function.to_string_lossy())) }
+}
+
 macro_rules! call {
-    ($function:ident($($argument:expr),*)) => {
-        // SAFETY: as above. The status is read as a number, since a newer driver has more than cudarc's enum.
-        match unsafe { sys::$function($($argument),*) } as u32 {
-            0 => Ok(()),
-            status => Err(format!("{} failed with CUDA error {status}", stringify!($function))),
-        }
+    ($function:literal $arguments:tt) => {
+        call_driver!(find, $function $arguments).and_then(|status| check($function, status))
     };
 }
 
@@ -29,45 +45,39 @@ pub struct Cuda {
     stamp: Result<usize>,
 }
 
-/// The calling thread's, or null.
-pub fn context() -> Result<sys::CUcontext> {
-    static HAS_DRIVER: AtomicBool = AtomicBool::new(false);
-    // cudarc panics if it has no driver to call.
-    // SAFETY: loading the driver is what any CUDA program does.
-    if !HAS_DRIVER.load(Ordering::Relaxed) && !unsafe { sys::is_culib_present() } {
-        return Err("there is no CUDA driver (libcuda.so.1)".to_owned());
-    }
-    HAS_DRIVER.store(true, Ordering::Relaxed);
-    call!(cuInit(0))?;
-    let mut context = null_mut();
-    call!(cuCtxGetCurrent(&mut context)).map(|()| context)
+fn thread_context() -> Result<usize> {
+    let mut context = 0;
+    call!(c"cuCtxGetCurrent"(&mut context => *mut usize)).map(|()| context)
+}
+
+/// The calling thread's, or 0.
+pub fn context() -> Result<usize> {
+    call!(c"cuInit"(0 => u32))?;
+    thread_context()
 }
 
 pub fn current(wanted: Option<u32>) -> Result<Current> {
-    let (mut context, mut ordinal) = (context()?, 0);
-    if !context.is_null() {
-        call!(cuCtxGetDevice(&mut ordinal))?;
+    let mut context = context()?;
+    let mut ordinal = 0;
+    if context != 0 {
+        call!(c"cuCtxGetDevice"(&mut ordinal => *mut i32))?;
     }
     // A thread that has yet to call CUDA's runtime will get device 0.
-    if context.is_null() || wanted.is_some_and(|wanted| wanted as i32 != ordinal) {
+    if context == 0 || wanted.is_some_and(|wanted| wanted as i32 != ordinal) {
         ordinal = wanted.unwrap_or(0) as i32;
-        call!(cuDevicePrimaryCtxRetain(&mut context, ordinal))?;
+        call!(c"cuDevicePrimaryCtxRetain"(&mut context => *mut usize, ordinal => i32))?;
     }
-    Ok(Current {
-        backend: Backend::Cuda,
-        ordinal: ordinal as u32,
-        context: context as usize,
-        incarnation: incarnation(context as usize)?,
-        has_driver: true,
-    })
+    let incarnation = incarnation(context)?;
+    Ok(Current { backend: Backend::Cuda, ordinal: ordinal as u32, context, incarnation, has_driver: true })
 }
 
 /// Drivers before CUDA 12 have no id for a context.
 fn incarnation(context: usize) -> Result<u64> {
-    let (mut version, mut id) = (0, 0);
-    call!(cuDriverGetVersion(&mut version))?;
+    let mut version = 0;
+    let mut id = 0;
+    call!(c"cuDriverGetVersion"(&mut version => *mut i32))?;
     if version >= 12000 {
-        call!(cuCtxGetId(context as _, &mut id))?;
+        call!(c"cuCtxGetId"(context => usize, &mut id => *mut u64))?;
     }
     Ok(id)
 }
@@ -77,34 +87,37 @@ fn inside<T>(current: Current, body: impl FnOnce() -> Result<T>) -> Result<T> {
     if incarnation(current.context)? != current.incarnation {
         return Err("the device was reset".to_owned());
     }
-    let mut mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
-    call!(cuThreadExchangeStreamCaptureMode(&mut mode))?;
-    let outcome = call!(cuCtxPushCurrent_v2(current.context as _)).and_then(|()| {
+    let mut mode = CAPTURE_MODE_RELAXED;
+    call!(c"cuThreadExchangeStreamCaptureMode"(&mut mode => *mut i32))?;
+    let outcome = call!(c"cuCtxPushCurrent_v2"(current.context => usize)).and_then(|()| {
         let outcome = body();
-        call!(cuCtxPopCurrent_v2(&mut null_mut())).and(outcome)
+        call!(c"cuCtxPopCurrent_v2"(&mut 0 => *mut usize)).and(outcome)
     });
-    call!(cuThreadExchangeStreamCaptureMode(&mut mode)).and(outcome)
+    call!(c"cuThreadExchangeStreamCaptureMode"(&mut mode => *mut i32)).and(outcome)
 }
 
 /// Asking for the function loads it now. A lazy load could deadlock against a running collective.
 fn load(ptx: &str, name: &CStr) -> Result<usize> {
-    let (mut module, mut kernel) = (null_mut(), null_mut());
-    call!(cuModuleLoadData(&mut module, ptx.as_ptr().cast()))?;
-    call!(cuModuleGetFunction(&mut kernel, module, name.as_ptr())).map(|()| kernel as usize)
+    let mut module = 0;
+    let mut kernel = 0;
+    call!(c"cuModuleLoadData"(&mut module => *mut usize, ptx.as_ptr() => *const u8))?;
+    call!(c"cuModuleGetFunction"(&mut kernel => *mut usize, module => usize, name.as_ptr().cast() => *const u8))?;
+    Ok(kernel)
 }
 
 impl Cuda {
     pub fn open(current: Current, device: &mut Device) -> Result<Cuda> {
         let mut text = [0u8; 256];
-        call!(cuDeviceGetName(text.as_mut_ptr().cast(), 255, current.ordinal as i32))?;
+        let ordinal = current.ordinal as i32;
+        call!(c"cuDeviceGetName"(text.as_mut_ptr() => *mut u8, 255 => i32, ordinal => i32))?;
         device.name = os::text_of(&text);
-        call!(cuDeviceGetPCIBusId(text.as_mut_ptr().cast(), 255, current.ordinal as i32))?;
+        call!(c"cuDeviceGetPCIBusId"(text.as_mut_ptr() => *mut u8, 255 => i32, ordinal => i32))?;
         device.pci = os::text_of(&text);
         inside(current, || {
-            let mut stream = null_mut();
-            call!(cuStreamCreate(&mut stream, sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32))?;
-            let (clock, stamp) = (load(CLOCK_PTX, c"cclscope_clock"), load(STAMP_PTX, c"cclscope_stamp"));
-            Ok(Cuda { current, stream: stream as usize, clock, stamp })
+            let mut stream = 0;
+            call!(c"cuStreamCreate"(&mut stream => *mut usize, STREAM_NON_BLOCKING => u32))?;
+            let clock = load(CLOCK_PTX, c"cclscope_clock");
+            Ok(Cuda { current, stream, clock, stamp: load(STAMP_PTX, c"cclscope_stamp") })
         })
     }
 
@@ -112,7 +125,10 @@ impl Cuda {
     fn launch(&self, kernel: &Result<usize>, stream: usize, arguments: &mut [*mut c_void]) -> Result<()> {
         let kernel = kernel.clone()?;
         inside(self.current, || {
-            call!(cuLaunchKernel(kernel as _, 1, 1, 1, 1, 1, 1, 0, stream as _, arguments.as_mut_ptr(), null_mut()))
+            call!(c"cuLaunchKernel"(
+                kernel => usize, 1 => u32, 1 => u32, 1 => u32, 1 => u32, 1 => u32, 1 => u32, 0 => u32, stream => usize,
+                arguments.as_mut_ptr() => *mut *mut c_void, null_mut() => *mut c_void
+            ))
         })
     }
 }
@@ -121,12 +137,8 @@ impl Gpu for Cuda {
     fn pin(&self, address: usize, size: usize) -> Result<u64> {
         inside(self.current, || {
             let mut on_device = 0;
-            call!(cuMemHostRegister_v2(
-                address as _,
-                size,
-                sys::CU_MEMHOSTREGISTER_PORTABLE | sys::CU_MEMHOSTREGISTER_DEVICEMAP
-            ))?;
-            call!(cuMemHostGetDevicePointer_v2(&mut on_device, address as _, 0))?;
+            call!(c"cuMemHostRegister_v2"(address => usize, size => usize, REGISTER_PORTABLE_AND_MAPPED => u32))?;
+            call!(c"cuMemHostGetDevicePointer_v2"(&mut on_device => *mut u64, address => usize, 0 => u32))?;
             Ok(on_device)
         })
     }
@@ -134,9 +146,11 @@ impl Gpu for Cuda {
     fn upload(&self, bytes: &[u8]) -> Result<u64> {
         inside(self.current, || {
             let mut address = 0;
-            call!(cuMemAlloc_v2(&mut address, bytes.len()))?;
-            call!(cuMemcpyHtoDAsync_v2(address, bytes.as_ptr().cast(), bytes.len(), self.stream as _))?;
-            call!(cuStreamSynchronize(self.stream as _))?;
+            call!(c"cuMemAlloc_v2"(&mut address => *mut u64, bytes.len() => usize))?;
+            call!(c"cuMemcpyHtoDAsync_v2"(
+                address => u64, bytes.as_ptr() => *const u8, bytes.len() => usize, self.stream => usize
+            ))?;
+            call!(c"cuStreamSynchronize"(self.stream => usize))?;
             Ok(address)
         })
     }
@@ -150,9 +164,39 @@ impl Gpu for Cuda {
     }
 
     fn is_capturing(&self, stream: usize) -> bool {
-        let mut status = 0u32;
-        stream >= STREAM_PER_THREAD
-            && call!(cuStreamIsCapturing(stream as _, (&raw mut status).cast())).is_ok()
-            && status != 0
+        let mut capture = 0;
+        match call_driver!(find, c"cuStreamIsCapturing"(stream => usize, &mut capture => *mut u32)) {
+            Ok(0) => capture != 0,
+            status => status == Ok(ERROR_STREAM_CAPTURE_IMPLICIT),
+        }
+    }
+
+    fn can_poll(&self, _: usize) -> bool {
+        true
+    }
+
+    fn create_event(&self) -> Result<Event> {
+        inside(self.current, || {
+            let mut event = 0;
+            call!(c"cuEventCreate"(&mut event => *mut usize, EVENT_DISABLE_TIMING => u32))?;
+            Ok(Event(event))
+        })
+    }
+
+    fn record_event(&self, event: Event, stream: usize) -> Result<()> {
+        let record = || call!(c"cuEventRecord"(event.0 => usize, stream => usize));
+        // The job's thread is nearly always in the context already, and no capture forbids this call.
+        if thread_context()? == self.current.context { record() } else { inside(self.current, record) }
+    }
+
+    fn with_queries(&self, body: &mut dyn FnMut() -> Result<()>) -> Result<()> {
+        inside(self.current, body)
+    }
+
+    fn is_reached(&self, event: Event) -> Result<bool> {
+        match call_driver!(find, c"cuEventQuery"(event.0 => usize))? {
+            NOT_READY => Ok(false),
+            status => check(c"cuEventQuery", status).map(|()| true),
+        }
     }
 }

@@ -1,11 +1,13 @@
 //! HIP, through the copy of its runtime that the job has loaded.
 
-use super::{Gpu, STREAM_PER_THREAD, StampArguments};
+use super::{
+    CAPTURE_MODE_RELAXED, EVENT_DISABLE_TIMING, Event, Gpu, NOT_READY, REGISTER_PORTABLE_AND_MAPPED,
+    STREAM_NON_BLOCKING, STREAM_PER_THREAD, StampArguments,
+};
 use crate::{Result, library, os};
 use cclscope_capture::Device;
 use std::ffi::{CStr, c_void};
 use std::ptr::null_mut;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 /// Empty if the build found no hipcc.
 static CODE: &Aligned<[u8]> = &Aligned(*include_bytes!(concat!(env!("OUT_DIR"), "/runtime.hsaco")));
@@ -14,46 +16,47 @@ static CODE: &Aligned<[u8]> = &Aligned(*include_bytes!(concat!(env!("OUT_DIR"), 
 struct Aligned<T: ?Sized>(T);
 
 const ATTRIBUTE_WALL_CLOCK_KHZ: i32 = 10017;
-const STREAM_NON_BLOCKING: u32 = 1;
-const REGISTER_PORTABLE_AND_MAPPED: u32 = 3;
-const CAPTURE_MODE_RELAXED: i32 = 2;
 
-/// `known` keeps the address, since some functions are called for every collective.
-fn symbol(name: &CStr, known: &AtomicUsize) -> Result<usize> {
-    if known.load(Ordering::Relaxed) == 0 {
-        let libraries = ["libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so.5", "libamdhip64.so"];
-        let found = library::look_up(
-            libraries.into_iter().find_map(library::loaded).unwrap_or(libc::RTLD_DEFAULT as usize),
-            name,
-        );
-        library::clear_error();
-        known
-            .store(found.ok_or_else(|| format!("the job has loaded no HIP runtime with {name:?}"))?, Ordering::Relaxed);
-    }
-    Ok(known.load(Ordering::Relaxed))
+pub fn find(name: &CStr) -> Result<usize> {
+    let libraries = ["libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so.5", "libamdhip64.so"];
+    let runtime = libraries.into_iter().find_map(library::loaded);
+    let found = library::look_up(runtime.unwrap_or(libc::RTLD_DEFAULT as usize), name);
+    library::clear_error();
+    found.ok_or_else(|| format!("the job has loaded no HIP runtime with {name:?}"))
 }
 
-/// We share the thread's last error with the job, which must not find ours there.
-fn failure(function: &CStr, status: i32) -> String {
-    static KNOWN: AtomicUsize = AtomicUsize::new(0);
-    if let Ok(take_error) = symbol(c"hipGetLastError", &KNOWN) {
-        // SAFETY: that is its type.
-        unsafe { std::mem::transmute::<usize, unsafe extern "C" fn() -> i32>(take_error)() };
+fn check(function: &CStr, status: i32) -> Result<()> {
+    if status == 0 {
+        return Ok(());
     }
-    format!("{} failed with HIP error {status}", function.to_string_lossy())
+    // We share the thread's last error with the job, which must not find ours there.
+    let _ = call_driver!(find, c"hipGetLastError"());
+    Err(format!("{} failed with HIP error {status}", function.to_string_lossy()))
 }
 
-/// Calls HIP. Every use gives the types of hip_runtime_api.h, live handles, and pointers to enough memory.
 macro_rules! call {
-    ($function:literal($($argument:expr => $type:ty),*)) => {
-        symbol($function, { static KNOWN: AtomicUsize = AtomicUsize::new(0); &KNOWN }).and_then(|function| {
-            // SAFETY: as above.
-            match unsafe { std::mem::transmute::<usize, unsafe extern "C" fn($($type),*) -> i32>(function)($($argument),*) } {
-                0 => Ok(()),
-                status => Err(failure($function, status)),
-            }
-        })
+    ($function:literal $arguments:tt) => {
+        call_driver!(find, $function $arguments).and_then(|status| check($function, status))
     };
+}
+
+/// An error if the stream no longer exists.
+pub fn is_capturing(stream: usize) -> Result<bool> {
+    let mut status = 0;
+    if stream >= STREAM_PER_THREAD {
+        call!(c"hipStreamIsCapturing"(stream => usize, &mut status => *mut i32))?;
+    }
+    Ok(status != 0)
+}
+
+/// HIP deals the streams of each priority out to a few hardware queues. One of the usual priority would move the job's
+/// later streams to other queues than they have without us.
+fn create_low_priority_stream() -> Result<usize> {
+    let mut lowest = 0;
+    let mut stream = 0;
+    call!(c"hipDeviceGetStreamPriorityRange"(&mut lowest => *mut i32, &mut 0 => *mut i32))?;
+    call!(c"hipStreamCreateWithPriority"(&mut stream => *mut usize, STREAM_NON_BLOCKING => u32, lowest => i32))?;
+    Ok(stream)
 }
 
 pub struct Hip {
@@ -101,11 +104,7 @@ impl Hip {
         call!(c"hipDeviceGetAttribute"(&mut kilohertz => *mut i32, ATTRIBUTE_WALL_CLOCK_KHZ => i32, ordinal => i32))?;
         device.ticks_per_second =
             u64::try_from(kilohertz).ok().filter(|&rate| rate > 0).ok_or("HIP gives no wall clock rate")? * 1000;
-        inside(ordinal, || {
-            let mut stream = 0;
-            call!(c"hipStreamCreateWithFlags"(&mut stream => *mut usize, STREAM_NON_BLOCKING => u32))?;
-            Ok(Hip { ordinal, stream, kernels: load_kernels() })
-        })
+        inside(ordinal, || Ok(Hip { ordinal, stream: create_low_priority_stream()?, kernels: load_kernels() }))
     }
 
     /// One thread of it.
@@ -149,9 +148,35 @@ impl Gpu for Hip {
     }
 
     fn is_capturing(&self, stream: usize) -> bool {
-        let mut status = 0;
-        stream >= STREAM_PER_THREAD
-            && call!(c"hipStreamIsCapturing"(stream => usize, &mut status => *mut i32)).is_ok()
-            && status != 0
+        is_capturing(stream) == Ok(true)
+    }
+
+    /// `HipGuard` can't see what becomes of a stream that belongs to one thread.
+    fn can_poll(&self, stream: usize) -> bool {
+        stream != STREAM_PER_THREAD
+    }
+
+    fn create_event(&self) -> Result<Event> {
+        inside(self.ordinal, || {
+            let mut event = 0;
+            call!(c"hipEventCreateWithFlags"(&mut event => *mut usize, EVENT_DISABLE_TIMING => u32))?;
+            Ok(Event(event))
+        })
+    }
+
+    fn record_event(&self, event: Event, stream: usize) -> Result<()> {
+        let record = || call!(c"hipEventRecord"(event.0 => usize, stream => usize));
+        if current()? as i32 == self.ordinal { record() } else { inside(self.ordinal, record) }
+    }
+
+    fn with_queries(&self, body: &mut dyn FnMut() -> Result<()>) -> Result<()> {
+        inside(self.ordinal, body)
+    }
+
+    fn is_reached(&self, event: Event) -> Result<bool> {
+        match call_driver!(find, c"hipEventQuery"(event.0 => usize))? {
+            NOT_READY => Ok(false),
+            status => check(c"hipEventQuery", status).map(|()| true),
+        }
     }
 }

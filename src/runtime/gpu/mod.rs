@@ -1,17 +1,52 @@
 //! The little that we ask of a GPU's driver. Nothing here synchronises a device or frees memory, and all of it is
 //! allowed while the job captures a graph.
 
+/// Calls a function of a driver, which `$find` looks up once, and gives its status.
+macro_rules! call_driver {
+    ($find:ident, $function:literal($($argument:expr => $type:ty),*)) => {{
+        static ADDRESS: std::sync::atomic::AtomicUsize = std::sync::atomic::AtomicUsize::new(0);
+        super::address_of($function, $find, &ADDRESS).map(|function| {
+            // SAFETY: every use gives the types of the driver's header, live handles, and pointers to enough memory.
+            unsafe { std::mem::transmute::<usize, unsafe extern "C" fn($($type),*) -> i32>(function)($($argument),*) }
+        })
+    }};
+}
+
 mod cuda;
 mod hip;
+mod hip_guard;
+
+pub use hip_guard::HipGuard;
 
 use crate::Result;
 use cclscope_capture::{Backend, Device};
-use std::ffi::c_void;
+use std::ffi::{CStr, c_void};
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 const NO_DRIVER: &str = "it has no driver";
 
 /// `cudaStreamPerThread` and `hipStreamPerThread`. Lower handles are the default stream, which is never captured.
 pub const STREAM_PER_THREAD: usize = 2;
+
+// These have the same values in CUDA and in HIP.
+const STREAM_NON_BLOCKING: u32 = 1;
+const EVENT_DISABLE_TIMING: u32 = 2;
+const REGISTER_PORTABLE_AND_MAPPED: u32 = 3;
+const CAPTURE_MODE_RELAXED: i32 = 2;
+const NOT_READY: i32 = 600;
+
+/// An event without the timing flag.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Event(pub usize);
+
+/// `known` keeps the address, since some functions are called for every collective.
+#[inline]
+fn address_of(name: &CStr, find: fn(&CStr) -> Result<usize>, known: &AtomicUsize) -> Result<usize> {
+    if known.load(Ordering::Relaxed) == 0 {
+        known.store(find(name)?, Ordering::Relaxed);
+    }
+    Ok(known.load(Ordering::Relaxed))
+}
 
 /// Those of kernels/stamp.ptx.
 #[derive(Clone, Copy)]
@@ -51,6 +86,24 @@ pub trait Gpu: Send + Sync {
     fn is_capturing(&self, _stream: usize) -> bool {
         false
     }
+    /// Whether our thread may query an event that the job's thread records on this stream.
+    fn can_poll(&self, _stream: usize) -> bool {
+        false
+    }
+    fn create_event(&self) -> Result<Event> {
+        Err(NO_DRIVER.to_owned())
+    }
+    fn record_event(&self, _: Event, _stream: usize) -> Result<()> {
+        Err(NO_DRIVER.to_owned())
+    }
+    /// Runs `body` where it may call `is_reached`. Only the poller's thread does.
+    fn with_queries(&self, _body: &mut dyn FnMut() -> Result<()>) -> Result<()> {
+        Err(NO_DRIVER.to_owned())
+    }
+    /// Whether the event's stream has done all that came before it.
+    fn is_reached(&self, _: Event) -> Result<bool> {
+        Err(NO_DRIVER.to_owned())
+    }
 }
 
 /// The calling thread's device. It is equal to an earlier one only if what was made there still exists.
@@ -78,12 +131,16 @@ impl Current {
 
     /// The calling thread has yet to use a GPU, so that `get` would make a context on the first.
     pub fn is_undecided(backend: Backend) -> bool {
-        backend == Backend::Cuda && cuda::context().is_ok_and(|context| context.is_null())
+        backend == Backend::Cuda && cuda::context().is_ok_and(|context| context == 0)
     }
 
     /// One that no driver is called for.
     pub fn absent(backend: Backend, ordinal: u32) -> Current {
         Current { backend, ordinal, context: 0, incarnation: 0, has_driver: false }
+    }
+
+    pub fn backend(self) -> Backend {
+        self.backend
     }
 
     pub fn has_driver(self) -> bool {

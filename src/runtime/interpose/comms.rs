@@ -6,7 +6,7 @@ use crate::comm::Comm;
 use crate::gpu::STREAM_PER_THREAD;
 use crate::plugin::Link;
 use crate::runtime::Runtime;
-use crate::stamps::{Stamp, Stamps};
+use crate::timer::Timer;
 use crate::{Result, comms, os, preload};
 use cclscope_capture::{self as capture, CommId, CommRank};
 use rustc_hash::{FxBuildHasher, FxHashMap};
@@ -65,8 +65,8 @@ pub struct Watched {
     pub in_step: AtomicBool,
     pub times_graphs: OnceLock<bool>,
     children: AtomicU64,
-    /// The stamps before a launch that another thread is making, and the thread that put them there.
-    launching: Mutex<Vec<(Stamp, u32)>>,
+    /// The timers of a launch that another thread is making, and the thread that began them.
+    launching: Mutex<Vec<(Timer, u32)>>,
 }
 
 #[derive(Default)]
@@ -75,7 +75,7 @@ pub struct Watchlist {
     comms: Mutex<FxHashMap<usize, Option<Arc<Watched>>>>,
     /// Non-blocking ones that aren't ready yet.
     coming: Mutex<Vec<Coming>>,
-    /// Those, and the stamps in `launching`. Without any, a poll is none of our business.
+    /// Those, and the timers in `launching`. Without any, a poll is none of our business.
     awaited: AtomicUsize,
     has_probes: AtomicBool,
     adopting: Mutex<()>,
@@ -228,7 +228,7 @@ impl Watched {
         let device = runtime
             .stock_device(description.backend, Some(ordinal))
             .map_or_else(|| runtime.absent_device(description.backend, ordinal), Ok)?;
-        Stamps::prepare(runtime, &device);
+        runtime.prepare_timers(&device)?;
         let meta = capture::Comm { library: description.name.clone(), path: description.path.clone(), ..meta };
         let plugin = runtime.plugin.find(address, &meta);
         if plugin.is_none() && description.version >= FIRST_WITH_PLUGIN {
@@ -240,12 +240,6 @@ impl Watched {
                 "plugin",
                 format!("{cause}, so the capture has no algorithms, protocols, channels or network steps"),
             );
-        }
-        if !runtime.settings.timing.chosen
-            && !runtime.settings.timing.on_stream
-            && plugin.as_ref().is_none_or(|link| link.version < 3)
-        {
-            runtime.warn("one queue", crate::settings::NO_STAMPS.to_owned());
         }
         // The library's own hash is also in its logs.
         let id = plugin.as_ref().and_then(|link| link.hash).or(id).unwrap_or_else(|| {
@@ -277,23 +271,27 @@ impl Watched {
         }))
     }
 
-    /// The stamp gets its end when the job learns that the launch is done.
-    pub fn await_launch(&self, runtime: &Runtime, stamp: Stamp) {
+    /// The timer gets its end when the job learns that the launch is done.
+    pub fn await_launch(&self, runtime: &Runtime, timer: Timer) {
         runtime.watchlist.awaited.fetch_add(1, Ordering::Release);
-        os::lock(&self.launching).push((stamp, os::thread_id()));
+        os::lock(&self.launching).push((timer, os::thread_id()));
     }
 
+    #[inline]
     pub fn end_launch(&self, runtime: &Runtime, just_done: bool) {
-        // Held throughout, so that no other thread that polls goes on to queue work before the stamp.
+        if runtime.watchlist.awaited.load(Ordering::Acquire) == 0 {
+            return;
+        }
+        // Held throughout, so that no other thread that polls goes on to queue work before the timer's end.
         let mut launching = os::lock(&self.launching);
-        let is_reachable = |(stamp, thread): &mut (Stamp, u32)| {
-            !just_done || stamp.stream != STREAM_PER_THREAD || *thread == os::thread_id()
+        let is_reachable = |(timer, thread): &mut (Timer, u32)| {
+            !just_done || timer.stream != STREAM_PER_THREAD || *thread == os::thread_id()
         };
-        for (stamp, _) in launching.extract_if(.., is_reachable) {
+        for (timer, _) in launching.extract_if(.., is_reachable) {
             if just_done {
-                stamp.end(runtime)
+                timer.end_later(runtime)
             } else {
-                stamp.abandon(runtime)
+                timer.abandon(runtime)
             }
             runtime.watchlist.awaited.fetch_sub(1, Ordering::Release);
         }
@@ -301,6 +299,6 @@ impl Watched {
 
     pub fn close(&self, runtime: &Runtime) {
         runtime.comms.close(runtime, self.comm.meta.handle);
-        self.comm.device.stop_using();
+        runtime.stop_using(&self.comm.device);
     }
 }

@@ -1,5 +1,5 @@
 //! Calls of collectives, sends and receives, and the launch that they end in. Nothing is launched before a thread's
-//! outermost group ends, so that is what the stamps go around.
+//! outermost group ends, so that is what the timers go around.
 
 use super::comms::Watched;
 use super::real::Library;
@@ -7,10 +7,9 @@ use super::{IN_PROGRESS, SUCCESS, Status};
 use crate::comm::element_size;
 use crate::plugin::{Expected, Wish};
 use crate::runtime::{self, Runtime};
-use crate::settings::Settings;
-use crate::stamps::Stamp;
-use crate::{Result, host_queue, settings};
-use cclscope_capture::stock::{Captured, Function, Stamped, StockEvent};
+use crate::timer::{Occasion, Timer};
+use crate::{Result, host_queue};
+use cclscope_capture::stock::{Captured, Function, StockEvent};
 use cclscope_capture::{Call, CommRank, EventMask, HostEvent, Meta, Op, abi};
 use std::cell::RefCell;
 use std::sync::Arc;
@@ -44,9 +43,10 @@ struct Member {
     stream: usize,
     call: Call,
     events: EventMask,
-    timed: bool,
+    /// None if it is not to be timed, or has its timer.
+    occasion: Option<Occasion>,
     captured: bool,
-    /// The tag of the stamps around it, and whether it shares them.
+    /// In a graph: the tag of the stamps around it, and whether it shares them.
     stamps: Option<(u32, bool)>,
 }
 
@@ -55,7 +55,7 @@ struct Member {
 struct Launch {
     members: Vec<Member>,
     /// Each with the member whose communicator the job will poll.
-    stamps: Vec<(Stamp, usize)>,
+    timers: Vec<(Timer, usize)>,
     /// Whether a window was open at its first call. From then on it holds the plugin's switch.
     window: Option<bool>,
 }
@@ -146,19 +146,22 @@ impl Launch {
             host_queue::record(runtime, HostEvent::CallBegin(call));
         }
         let window = *self.window.get_or_insert_with(|| {
-            runtime.plugin.switch.hold();
+            runtime.plugin.switch.hold(runtime);
             runtime.control.is_window_open()
         });
         let captured = comm.device.gpu.is_capturing(request.stream);
-        let timed = if captured {
-            watched.enter_graph(runtime, window)
+        let occasion = if captured {
+            watched.enter_graph(runtime).then_some(Occasion::InGraph)
+        } else if !events.has(abi::CCLSCOPE_EVENTS_COLLECTIVE) {
+            None
         } else {
-            window && events.has(abi::CCLSCOPE_EVENTS_COLLECTIVE)
+            Some(if window { Occasion::InWindow } else { Occasion::BetweenWindows })
         };
         if let Some(link) = &watched.plugin {
+            let timed = occasion.is_some_and(|occasion| occasion != Occasion::BetweenWindows);
             // The halves of a send and a receive that run together must agree, so a group isn't sampled.
             let wanted = window && (timed || in_group) && watched.in_step.load(Ordering::Relaxed);
-            let channels = runtime.plugin.switch.steer(runtime, link, wanted) && wanted && timed;
+            let channels = runtime.plugin.switch.steer(link, wanted) && wanted && timed;
             let wish = Wish {
                 recorded: events.0 != 0,
                 timed,
@@ -168,7 +171,7 @@ impl Launch {
             };
             runtime.plugin.expect(link, Expected { call, wish, buffers: request.buffers });
         }
-        Member { watched, stream: request.stream, call, events, timed, captured, stamps: None }
+        Member { watched, stream: request.stream, call, events, occasion, captured, stamps: None }
     }
 
     fn add(&mut self, member: &Member) {
@@ -197,87 +200,111 @@ impl Launch {
         }
     }
 
-    /// Puts a stamp on each stream that has a call to be timed.
+    /// Begins a timer on each stream that has a call to be timed.
     fn begin(&mut self, runtime: &Runtime) {
         let place = |member: &Member| (member.watched.comm.meta.device, member.stream);
-        for first in (0..self.members.len()).filter(|_| runtime.settings.timing.on_stream) {
-            let Member { watched, stream, timed: true, captured, stamps: None, .. } = &self.members[first] else {
-                continue;
-            };
-            let Some(stamp) = Stamp::new(runtime, &watched.comm.device, *stream, *captured) else { continue };
+        for first in 0..self.members.len() {
+            let Member { watched, stream, occasion: Some(occasion), .. } = &self.members[first] else { continue };
+            let Some(mut timer) = Timer::new(runtime, &watched.comm.device, *stream, *occasion) else { continue };
             let (here, handle) = (place(&self.members[first]), watched.comm.meta.handle);
             // A communicator's kernel holds up all the streams of its calls.
             let shared =
                 self.members.iter().filter(|other| place(other) == here || other.call.comm == handle).nth(1).is_some();
-            for member in self.members[first..].iter_mut().filter(|member| member.timed && place(member) == here) {
-                member.stamps = Some((stamp.tag, shared));
-                if !member.captured {
-                    host_queue::record_stock(
-                        runtime,
-                        StockEvent::Stamped(Stamped { call: member.call, tag: stamp.tag, shared }),
-                    );
+            for member in self.members[first..].iter_mut().filter(|member| place(member) == here) {
+                match member.occasion.take() {
+                    Some(Occasion::InGraph) => member.stamps = timer.stamp_tag().map(|tag| (tag, shared)),
+                    Some(_) => timer.announce(runtime, member.call, shared),
+                    None => {}
                 }
             }
-            self.stamps.extend(stamp.begin(runtime).map(|stamp| (stamp, first)));
+            timer.begin(runtime);
+            self.timers.push((timer, first));
         }
     }
 
     fn end(&mut self, runtime: &Runtime, status: Status) {
-        for (stamp, member) in self.stamps.drain(..) {
+        for (timer, member) in self.timers.drain(..) {
             let watched = &self.members[member].watched;
             match status {
                 // Older releases report success for a launch that has only been started.
-                SUCCESS if watched.library.state_of(watched.address) != Some(IN_PROGRESS) => stamp.end(runtime),
-                SUCCESS | IN_PROGRESS => watched.await_launch(runtime, stamp),
-                _ => stamp.abandon(runtime),
+                SUCCESS if watched.library.state_of(watched.address) != Some(IN_PROGRESS) => timer.end(runtime),
+                SUCCESS | IN_PROGRESS => watched.await_launch(runtime, timer),
+                _ => timer.abandon(runtime),
             }
         }
-        let mut last_broadcast: Option<Call> = None;
+        let mut broadcasts = Broadcasts::default();
         for Member { watched, call, captured, stamps, .. } in self.members.drain(..) {
             if captured && matches!(status, SUCCESS | IN_PROGRESS) {
                 runtime.describe(Meta::Captured(Captured { call, stamps, tasks: false, engine: None }));
             }
             let Some(link) = &watched.plugin else { continue };
-            let is_fused = call.op.is(abi::CCLSCOPE_OP_BROADCAST)
-                && last_broadcast.replace(call).is_some_and(|last| last.peer != call.peer)
-                && watched.library.description().version >= FIRST_WITH_FUSED_BROADCASTS;
-            let is_to_itself = match call.op.0.into() {
-                abi::CCLSCOPE_OP_SEND => call.peer == Some(watched.comm.meta.rank),
-                abi::CCLSCOPE_OP_GATHER | abi::CCLSCOPE_OP_SCATTER | abi::CCLSCOPE_OP_ALL_TO_ALL => true,
-                _ => false,
-            };
-            if is_fused || is_to_itself {
+            if link.has_channels && (is_to_itself(&watched, &call) || broadcasts.fuses(&watched, &call)) {
                 watched.leave_step(runtime);
             }
             link.launched();
         }
         if self.window.take().is_some() {
-            runtime.plugin.switch.release();
+            runtime.plugin.switch.release(runtime);
+        }
+    }
+}
+
+fn is_to_itself(watched: &Watched, call: &Call) -> bool {
+    match call.op.0.into() {
+        abi::CCLSCOPE_OP_SEND => call.peer == Some(watched.comm.meta.rank),
+        abi::CCLSCOPE_OP_GATHER | abi::CCLSCOPE_OP_SCATTER | abi::CCLSCOPE_OP_ALL_TO_ALL => true,
+        _ => false,
+    }
+}
+
+/// The first broadcast of each communicator in a group.
+#[derive(Default)]
+struct Broadcasts(Vec<Call>);
+
+impl Broadcasts {
+    /// Whether the library may run this call as one work with an earlier broadcast of its communicator.
+    fn fuses(&mut self, watched: &Watched, call: &Call) -> bool {
+        if !call.op.is(abi::CCLSCOPE_OP_BROADCAST)
+            || watched.library.description().version < FIRST_WITH_FUSED_BROADCASTS
+        {
+            return false;
+        }
+        match self.0.iter().find(|first| first.comm == call.comm) {
+            Some(first) => first.peer != call.peer,
+            None => {
+                self.0.push(*call);
+                false
+            }
         }
     }
 }
 
 impl Watched {
     fn leave_step(&self, runtime: &Runtime) {
-        if self.plugin.as_ref().is_some_and(|link| link.has_channels(runtime))
-            && self.in_step.swap(false, Ordering::Relaxed)
-        {
-            runtime.plugin.switch.out_of_step(runtime, runtime.settings.timing.on_stream);
+        if self.plugin.as_ref().is_some_and(|link| link.has_channels) && self.in_step.swap(false, Ordering::Relaxed) {
+            let has_other_times = runtime.settings.timing.polling.is_on() || self.comm.device.kernels.stamps;
+            runtime.plugin.switch.out_of_step(runtime, has_other_times);
         }
     }
 
     /// Returns whether the call is timed. A job may update one graph from another, which fails unless they have the
     /// same nodes: so the communicator's first graph decides for all, and none is sampled.
-    fn enter_graph(&self, runtime: &Runtime, in_window: bool) -> bool {
+    fn enter_graph(&self, runtime: &Runtime) -> bool {
         self.leave_step(runtime);
         *self.times_graphs.get_or_init(|| {
-            let Settings { timing, events, .. } = runtime.settings;
-            if !in_window {
+            let settings = &runtime.settings;
+            runtime.control.saw_graph(&settings.timetable);
+            // A graph is captured once and runs for the rest of the job, so it is timed whenever that happens.
+            let is_wanted =
+                runtime.control.is_window_open() || (runtime.control.is_on() && settings.timetable.first_window > 0);
+            if !is_wanted {
                 runtime.warn_of_untimed_graph();
-            } else if !timing.chosen && !timing.on_stream {
-                runtime.warn("one queue", settings::NO_STAMPS.to_owned());
+            } else if !settings.timing.is_chosen() && !self.comm.device.kernels.stamps {
+                let text = "the replays of graphs are not recorded: that takes a kernel of ours, which could hold up the \
+                            job's only hardware queue. CCLSCOPE_TIMING=stream records them all the same";
+                runtime.warn("one queue", text.to_owned());
             }
-            in_window && events.has(abi::CCLSCOPE_EVENTS_COLLECTIVE)
+            is_wanted && settings.events.has(abi::CCLSCOPE_EVENTS_COLLECTIVE)
         })
     }
 }

@@ -19,6 +19,7 @@ use comms::Creation;
 use launch::Request;
 use real::Library;
 use std::cell::Cell;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 /// `ncclResult_t`.
 type Status = i32;
@@ -42,6 +43,13 @@ thread_local! {
     /// The library that this thread is in. Its calls of its own public functions come to us too.
     static INSIDE: Cell<Option<&'static Library>> = const { Cell::new(None) };
     static GROUP_DEPTH: Cell<u32> = const { Cell::new(0) };
+}
+
+static HAS_SEEN_CREATION: AtomicBool = AtomicBool::new(false);
+
+/// Whether the job's calls come through here. If not, the profiler plugin is alone.
+pub fn is_in_use() -> bool {
+    HAS_SEEN_CREATION.load(Ordering::Relaxed)
 }
 
 /// Puts back what the thread was inside of before.
@@ -68,6 +76,7 @@ fn dispatch(library: &'static Library, entry: Entry, real: impl FnOnce() -> Stat
                     os::tell_user("not recording: the library is preloaded, but CCLSCOPE_DIR is not set")
                 });
             }
+            HAS_SEEN_CREATION.store(true, Ordering::Relaxed);
             let status = timed(function, runtime::with(|runtime| Ok(Some(runtime))), real);
             runtime::with(|runtime| creation.returned(runtime, library, status, depth > 0));
             status

@@ -15,6 +15,7 @@ pub const KERNEL_CHANNEL: u64 = 1 << 6;
 pub const GROUP_API: u64 = 1 << 8;
 pub const COLL_API: u64 = 1 << 9;
 pub const P2P_API: u64 = 1 << 10;
+pub const KERNEL_LAUNCH: u64 = 1 << 11;
 pub const COPY_ENGINE_COLL: u64 = 1 << 12;
 
 // States of a proxy operation, up to version 3. The one left out, here and below, is that of a posted receive.
@@ -134,6 +135,11 @@ pub struct ProxyOp {
     pub steps: i32,
     _chunk: i32,
     pub is_send: i32,
+}
+
+#[repr(C)]
+struct KernelLaunch {
+    stream: usize,
 }
 
 /// `ticks` is there from version 4.
@@ -407,6 +413,11 @@ impl<const VERSION: u8> Event<VERSION> {
         (*self.body::<u8>(), (VERSION >= 4).then(|| self.body::<KernelChannel>().ticks))
     }
 
+    /// `KERNEL_LAUNCH`.
+    pub fn stream(self) -> usize {
+        self.body::<KernelLaunch>().stream
+    }
+
     /// `PROXY_OP`.
     pub fn proxy_op(self) -> ProxyOp {
         *self.body()
@@ -496,6 +507,7 @@ mod tests {
         fields!(lines, 4..=8, "kernelCh", KernelChannel: "pTimer" ticks);
         fields!(lines, 5..=8, "collApi", CollApi: "func" func, "count" count, "datatype" datatype, "root" root, "graphCaptured" captured);
         fields!(lines, 5..=8, "p2pApi", P2pApi: "graphCaptured" captured);
+        fields!(lines, 5..=8, "kernelLaunch", KernelLaunch: "stream" stream);
         fields!(lines, 6..=8, "ceColl", CopyEngineColl: "func" func, "count" count, "root" root, "datatype" datatype, "stream" stream);
         let pinned = include_str!("../../../tests/plugin/layout.txt").lines().filter(|line| !line.starts_with('#'));
         assert_eq!(lines, pinned.map(str::to_owned).collect());

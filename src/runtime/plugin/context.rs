@@ -10,7 +10,7 @@ use crate::comm::{Comm, element_size};
 use crate::device::Device;
 use crate::library::Description;
 use crate::runtime::Runtime;
-use crate::stamps::Stamp;
+use crate::timer::{Occasion, Timer};
 use crate::{Result, host_queue, os};
 use cclscope_capture::abi::{
     CCLSCOPE_EVENTS_CALL, CCLSCOPE_EVENTS_COLLECTIVE, CCLSCOPE_EVENTS_NET, CCLSCOPE_OP_ALL_GATHER,
@@ -59,6 +59,7 @@ pub struct Context {
     pub address: usize,
     pub mask: &'static AtomicI32,
     pub identity: Option<Identity>,
+    pub has_channels: bool,
     pub library: Description,
     /// None without a driver.
     pub device: Option<Arc<Device>>,
@@ -81,7 +82,10 @@ pub struct Calls {
     broadcast_root: Option<i32>,
     out_of_step: bool,
     last_tag: u32,
-    copying: Option<Stamp>,
+    /// Where the plugin is alone: the timer of the launch that is being made.
+    launching: Option<Timer>,
+    /// The tag of the latest kernel's polled events, and the thread that launched it. That thread reports its tasks next.
+    polled_launch: Option<(u32, usize)>,
 }
 
 impl Described {
@@ -140,9 +144,10 @@ impl Calls {
         Some(found)
     }
 
-    fn leave_step(&mut self, runtime: &Runtime, version: u8) {
-        if !std::mem::replace(&mut self.out_of_step, true) && super::has_channels(runtime, version) {
-            runtime.plugin.switch.out_of_step(runtime, false);
+    fn leave_step(&mut self, runtime: &Runtime, has_channels: bool, version: u8) {
+        if !std::mem::replace(&mut self.out_of_step, true) && has_channels {
+            let is_polled = version >= super::FIRST_ABI_WITH_LAUNCHES && runtime.settings.timing.polling.is_on();
+            runtime.plugin.switch.out_of_step(runtime, is_polled);
         }
     }
 }
@@ -164,6 +169,12 @@ impl Context {
             plugin: Some(self.version),
             ..Default::default()
         };
+        let is_timed = self.has_channels || self.version >= super::FIRST_ABI_WITH_LAUNCHES;
+        if !is_timed && self.device.is_some() && runtime.settings.events.has(CCLSCOPE_EVENTS_COLLECTIVE) {
+            let text = "operations have no GPU times: before NCCL 2.28 those need cclscope to be preloaded, and the \
+                        library to be linked dynamically";
+            runtime.warn("plugin alone", text.to_owned());
+        }
         self.owner =
             Owner::Plugin(runtime.comms.open(runtime, meta, self.device.clone().map_or_else(absent, Ok)?, &mut [])?);
         Ok(())
@@ -181,7 +192,7 @@ impl Context {
             return Handle::None;
         }
         self.calls.broadcast_root = None;
-        runtime.plugin.switch.hold();
+        runtime.plugin.switch.hold(runtime);
         Handle::Group { slot, holds_switch: true, launch: 0 }
     }
 
@@ -212,7 +223,7 @@ impl Context {
                     && what.op.is(CCLSCOPE_OP_BROADCAST)
                     && self.calls.broadcast_root.replace(what.peer).is_some_and(|root| root != what.peer)
                 {
-                    self.calls.leave_step(runtime, self.version);
+                    self.calls.leave_step(runtime, self.has_channels, self.version);
                 }
                 self.saw_call(runtime, captured);
                 (call, wish, events.has(CCLSCOPE_EVENTS_CALL))
@@ -236,7 +247,11 @@ impl Context {
         self.calls.latest_was_captured = captured;
         if captured {
             runtime.plugin.switch.captured(switch::is_on(self.mask));
-            if !switch::is_on(self.mask) {
+            if !self.has_channels {
+                let text = "the replays of graphs are not recorded: that needs cclscope to be preloaded, and the library \
+                            to be linked dynamically";
+                runtime.warn("graph and plugin alone", text.to_owned());
+            } else if !switch::is_on(self.mask) {
                 runtime.warn_of_untimed_graph();
             }
         }
@@ -252,7 +267,7 @@ impl Context {
         if let (Handle::Call { wish, .. }, true) = (parent, is_own) {
             // The library counts a work as if it were of the kind that was planned last.
             if wish.captured != self.calls.latest_was_captured {
-                self.calls.leave_step(runtime, self.version);
+                self.calls.leave_step(runtime, self.has_channels, self.version);
             }
         }
         let (mut stands_for_call, mut replay) = (false, None);
@@ -314,21 +329,48 @@ impl Context {
                 StockEvent::Task(Task { call, stands_for_call, replay, engine, peer, launch, tag, channels }),
             );
         }
-        if is_own && task.engine == Engine::CopyEngine && wish.timed && !wish.captured {
-            self.calls.copying = Stamp::new(runtime, &comm.device, task.stream, false).and_then(|stamp| {
-                host_queue::record_stock(runtime, StockEvent::Stamped(Stamped { call, tag: stamp.tag, shared: false }));
-                stamp.begin(runtime)
-            });
-            return Ok(Handle::CopyEngine { slot, comm: self.handle });
+        let is_sampled = is_own && replay.is_none() && !wish.captured && comm.is_timed(runtime, &call);
+        if is_sampled && task.engine == Engine::CopyEngine {
+            let occasion = if wish.timed { Occasion::InWindow } else { Occasion::BetweenWindows };
+            self.calls.launching = Timer::new(runtime, &comm.device, task.stream, occasion);
+            if let Some(timer) = &mut self.calls.launching {
+                timer.announce(runtime, call, false);
+                timer.begin(runtime);
+            }
+            return Ok(Handle::Launch { slot, comm: self.handle });
+        }
+        // Once a communicator has a graph, another thread reports its tasks, and nothing says of which launch.
+        if let Some((tag, _)) = self.calls.polled_launch.filter(|&(_, thread)| is_sampled && thread == os::thread_key())
+        {
+            host_queue::record_stock(runtime, StockEvent::Polled(Stamped { call, tag, shared: false }));
         }
         if is_own && is_to_itself {
-            self.calls.leave_step(runtime, self.version);
+            self.calls.leave_step(runtime, self.has_channels, self.version);
         }
         let op = Some(call.op).filter(|_| wish.net && call.seq <= u32::MAX.into());
         Ok(if op.is_none() && tag == 0 { Handle::None } else { Handle::Task { op, seq: call.seq as u32, tag } })
     }
 
-    pub fn end_copies(&mut self, runtime: &Runtime) {
-        self.calls.copying.take().into_iter().for_each(|stamp| stamp.end(runtime));
+    /// The library is about to launch a kernel. Stamps would have to be announced first, and its tasks aren't known yet.
+    pub fn begin_launch(&mut self, runtime: &Runtime, slot: u16, stream: usize) -> Handle {
+        self.calls.polled_launch = None;
+        let Owner::Plugin(comm) = &self.owner else { return Handle::None };
+        let is_wanted = runtime.control.is_on() && runtime.settings.events.has(CCLSCOPE_EVENTS_COLLECTIVE);
+        if !is_wanted || comm.device.gpu.is_capturing(stream) {
+            return Handle::None;
+        }
+        let Some(mut timer) = Timer::new(runtime, &comm.device, stream, Occasion::BetweenWindows) else {
+            return Handle::None;
+        };
+        timer.begin(runtime);
+        self.calls.polled_launch = timer.polled_tag().map(|tag| (tag, os::thread_key()));
+        self.calls.launching = Some(timer);
+        Handle::Launch { slot, comm: self.handle }
+    }
+
+    pub fn end_launch(&mut self, runtime: &Runtime) {
+        if let Some(timer) = self.calls.launching.take() {
+            timer.end(runtime);
+        }
     }
 }

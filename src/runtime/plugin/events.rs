@@ -1,5 +1,5 @@
 //! The plugin's callbacks. Those of the proxy thread need nothing but their handles; the others lock their own
-//! communicator's context. They may run inside a CUDA host callback, so only a copy-engine collective's calls the driver.
+//! communicator's context. They may run inside a CUDA host callback, so only those of a launch call the driver.
 
 use super::abi::{self, Event};
 use super::context::Context;
@@ -58,6 +58,7 @@ fn start_in_context<const VERSION: u8>(runtime: &Runtime, slot: u16, comm: u32, 
     let start = |context: &mut Context| match event.kind() {
         abi::GROUP_API => Ok(context.begin_group(runtime, slot)),
         abi::COLL_API | abi::P2P_API => context.call(runtime, event.call()),
+        abi::KERNEL_LAUNCH => Ok(context.begin_launch(runtime, slot, event.stream())),
         _ => context.task(runtime, slot, &event.task(), Handle::decode(event.parent())),
     };
     Ok(runtime.plugin.with_context(slot, Some(comm), start).transpose()?.map_or(0, Handle::encode))
@@ -90,7 +91,13 @@ pub fn start<const VERSION: u8>(runtime: &Runtime, slot: u16, comm: u32, event: 
         Handle::Channel { comm, channel, tag }
     } else if matches!(
         kind,
-        abi::COLL | abi::P2P | abi::GROUP_API | abi::COLL_API | abi::P2P_API | abi::COPY_ENGINE_COLL
+        abi::COLL
+            | abi::P2P
+            | abi::GROUP_API
+            | abi::COLL_API
+            | abi::P2P_API
+            | abi::KERNEL_LAUNCH
+            | abi::COPY_ENGINE_COLL
     ) {
         return start_in_context(runtime, slot, comm, event);
     } else {
@@ -108,8 +115,8 @@ fn stop_recorded(runtime: &Runtime, version: u8, handle: u64) {
         Handle::Channel { comm, channel, tag } if version < 4 => {
             record_channel(runtime, (comm, channel, tag), true, None)
         }
-        Handle::CopyEngine { slot, comm } => {
-            _ = runtime.plugin.with_context(slot, Some(comm), |context| context.end_copies(runtime))
+        Handle::Launch { slot, comm } => {
+            _ = runtime.plugin.with_context(slot, Some(comm), |context| context.end_launch(runtime))
         }
         _ => {}
     }
@@ -119,7 +126,7 @@ fn stop_recorded(runtime: &Runtime, version: u8, handle: u64) {
 pub fn stop(runtime: &Runtime, version: u8, handle: u64) {
     if let Handle::Group { slot, holds_switch, .. } = Handle::decode(handle) {
         if holds_switch {
-            runtime.plugin.switch.release();
+            runtime.plugin.switch.release(runtime);
         }
         // From version 5 a launch's group may end in another thread. It is all that is left once recording has stopped.
         if version >= 3 && (holds_switch || version < 5 || !runtime.is_recording()) {

@@ -41,7 +41,8 @@ pub enum Handle {
         seq: u32,
         tag: u32,
     },
-    CopyEngine {
+    /// A kernel's launch or a copy-engine collective, whose timer the context holds.
+    Launch {
         slot: u16,
         comm: u32,
     },
@@ -103,7 +104,7 @@ impl Handle {
                 ],
             ),
             Handle::Task { op, seq, tag } => pack(10, [code(op), (seq.into(), 32), (tag.into(), TAG_BITS)]),
-            Handle::CopyEngine { slot, comm } => pack(11, [(slot.into(), 16), (comm.into(), 32)]),
+            Handle::Launch { slot, comm } => pack(11, [(slot.into(), 16), (comm.into(), 32)]),
             Handle::Channel { comm, channel, tag } => {
                 pack(12, [(comm.into(), 28), (channel.into(), 8), (tag.into(), TAG_BITS)])
             }
@@ -132,7 +133,7 @@ impl Handle {
                 let [code, seq, tag] = unpack(word, [4, 32, TAG_BITS]);
                 Handle::Task { op: op(code), seq: seq as u32, tag: tag as u32 }
             }
-            11 => Handle::CopyEngine { slot, comm },
+            11 => Handle::Launch { slot, comm },
             12 => {
                 let [comm, channel, tag] = unpack(word, [28, 8, TAG_BITS]);
                 Handle::Channel { comm: comm as u32, channel: channel as u8, tag: tag as u32 }
@@ -157,7 +158,7 @@ mod tests {
             Handle::Call { op: Some(Op(9)), seq: (1 << 50) - 3, wish, ends_span: true },
             Handle::Call { op: None, seq: 0, wish: Wish::default(), ends_span: false },
             Handle::Task { op: Some(Op(0)), seq: u32::MAX, tag: (1 << TAG_BITS) - 2 },
-            Handle::CopyEngine { slot: 1, comm: 2 },
+            Handle::Launch { slot: 1, comm: 2 },
             Handle::Channel { comm: 77, channel: 255, tag: 1 },
             Handle::ProxyOp { id: u32::MAX, is_send: false },
             Handle::ProxyStep { id: 0, is_send: true },

@@ -17,9 +17,8 @@ pub use switch::Switch;
 use crate::comm::Comm;
 use crate::library::{Description, Object};
 use crate::runtime::Runtime;
-use crate::stamps::Stamps;
-use crate::{comms, os};
-use cclscope_capture::abi::{CCLSCOPE_EVENTS_COLLECTIVE, CCLSCOPE_EVENTS_NET};
+use crate::{Result, comms, interpose, os};
+use cclscope_capture::abi::CCLSCOPE_EVENTS_NET;
 use cclscope_capture::{self as capture, Call, CommId};
 use context::{Context, Identity, Owner};
 use handle::Handle;
@@ -28,6 +27,8 @@ use std::sync::atomic::{AtomicI32, AtomicU8, AtomicU32, Ordering};
 use std::sync::{Arc, Mutex};
 
 const MOST_CONTEXTS: u16 = 4096;
+/// From NCCL 2.28 the plugin is told of each kernel's launch, with its stream.
+const FIRST_ABI_WITH_LAUNCHES: u8 = 5;
 
 thread_local! {
     /// The slot of the context that this thread made last, and its handle.
@@ -54,20 +55,12 @@ pub struct Link {
     pub handle: u32,
     pub version: u8,
     pub hash: Option<CommId>,
+    pub has_channels: bool,
     mask: &'static AtomicI32,
     launches: AtomicU32,
 }
 
-/// Whether channel events exist in this version, and the settings want them.
-fn has_channels(runtime: &Runtime, version: u8) -> bool {
-    version >= 3 && runtime.settings.timing.by_plugin && runtime.settings.events.has(CCLSCOPE_EVENTS_COLLECTIVE)
-}
-
 impl Link {
-    pub fn has_channels(&self, runtime: &Runtime) -> bool {
-        has_channels(runtime, self.version)
-    }
-
     pub fn launched(&self) {
         self.launches.fetch_add(1, Ordering::Relaxed);
     }
@@ -93,7 +86,7 @@ impl Plugin {
         let Some(Slot { followed, .. }) = self.slots.get(usize::from(slot)) else { return };
         let follow = |context: &mut Context| match context.owner {
             Owner::Interposers(_) | Owner::Probes if runtime.is_recording() => true,
-            _ => self.switch.follow_window(runtime, context.mask, context.version),
+            _ => self.switch.follow_window(runtime, context),
         };
         if followed.load(Ordering::Relaxed) != state && self.with_context(slot, None, follow) == Some(true) {
             followed.store(state, Ordering::Relaxed);
@@ -107,7 +100,7 @@ impl Plugin {
         address: usize,
         mask: &'static AtomicI32,
         identity: Option<Identity>,
-    ) -> Handle {
+    ) -> Result<Handle> {
         // The mask is a variable of the library's.
         let library = Description::of(&Object::at(mask.as_ptr() as usize).unwrap_or_default());
         let device = runtime.stock_device(library.backend, None);
@@ -119,6 +112,7 @@ impl Plugin {
             address,
             mask,
             identity,
+            has_channels: switch::allows_channels(runtime, &library, version),
             library,
             device: device.clone(),
             owner,
@@ -132,12 +126,13 @@ impl Plugin {
         let Some(slot) = self.slots.iter().position(place) else {
             runtime
                 .warn("contexts", format!("the profiler plugin follows only {MOST_CONTEXTS} communicators at a time"));
-            return Handle::None;
+            return Ok(Handle::None);
         };
+        let is_alone = !interpose::is_in_use();
         if let Some(device) = &device {
-            // A copy-engine collective has no channels, so only stamps can time it.
-            if version >= 6 {
-                Stamps::prepare(runtime, device);
+            if is_alone && version >= FIRST_ABI_WITH_LAUNCHES {
+                runtime.prepare_timers(device)?;
+                mask.fetch_or(abi::KERNEL_LAUNCH as i32, Ordering::Relaxed);
             }
             runtime.start_using(device);
         }
@@ -149,10 +144,10 @@ impl Plugin {
             Ordering::Relaxed,
         );
         if !runtime.control.has_seen_call() {
-            self.switch.follow_window(runtime, mask, version);
+            self.with_context(slot as u16, Some(handle), |context| self.switch.follow_window(runtime, context));
         }
         LATEST.set(Some((slot as u16, handle)));
-        Handle::Context { slot: slot as u16, comm: handle }
+        Ok(Handle::Context { slot: slot as u16, comm: handle })
     }
 
     fn close(&self, runtime: &Runtime, slot: u16, handle: u32) {
@@ -161,7 +156,9 @@ impl Plugin {
         if let Owner::Plugin(_) = context.owner {
             runtime.comms.close(runtime, handle);
         }
-        context.device.iter().for_each(|device| device.stop_using());
+        if let Some(device) = &context.device {
+            runtime.stop_using(device);
+        }
     }
 
     /// A library's probes announce a communicator on the thread that has just made its context. Returns the library's
@@ -180,13 +177,14 @@ impl Plugin {
     pub fn find(&self, address: usize, comm: &capture::Comm) -> Option<Link> {
         let candidate = |slot: u16| {
             let link = |context: &mut Context| {
-                let Context { handle, version, mask, identity, .. } = *context;
+                let Context { handle, version, mask, identity, has_channels, .. } = *context;
                 let fits = identity.is_none_or(|identity| (identity.rank, identity.size) == (comm.rank.0, comm.size));
                 let link = Link {
                     slot,
                     handle,
                     version,
                     hash: identity.map(|identity| CommId(identity.hash)),
+                    has_channels,
                     mask,
                     launches: 0.into(),
                 };

@@ -1,5 +1,5 @@
 //! Turns the plugin's channel events on and off. They are the one costly bit of the mask, since the library's proxy
-//! thread spins for as long as a kernel runs, and the one that can do harm.
+//! thread spins for as long as a kernel runs, and the one that can do harm. So they are off unless the user asks.
 //!
 //! The kernel and the proxy each count a channel's works, and the proxy waits for the kernel to write the slot of its
 //! count. The counts part for good when a rank sends to itself, when broadcasts are fused, and when graphs and plain
@@ -9,8 +9,21 @@
 
 use super::Link;
 use super::abi::KERNEL_CHANNEL;
+use super::context::Context;
+use crate::library::Description;
 use crate::runtime::Runtime;
+use crate::settings::Channels;
+use cclscope_capture::Backend;
+use cclscope_capture::abi::CCLSCOPE_EVENTS_COLLECTIVE;
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, Ordering};
+
+/// That of NCCL 2.26.
+const FIRST_ABI_WITH_CHANNELS: u8 = 3;
+/// Up to NCCL 2.27 all of a channel's transfers share the profiler's proxy connection, whatever their protocols.
+const LAST_ABI_WITH_SHARED_CONNECTION: u8 = 4;
+/// From NCCL 2.31 the host counts works only while the bit is on, and the kernel counts all.
+const FIRST_ABI_WITH_UNEQUAL_COUNTS: u8 = 7;
+const FIRST_RELEASE_WITH_UNEQUAL_COUNTS: i32 = 23100;
 
 /// In `holders`, while the bit is being changed.
 const FLIPPING: u32 = 1 << 31;
@@ -30,9 +43,43 @@ pub fn is_on(mask: &AtomicI32) -> bool {
     mask.load(Ordering::Relaxed) & KERNEL_CHANNEL as i32 != 0
 }
 
+/// What channel events are known to do to a job with this library. One that is linked statically may not tell its
+/// release, but its version of the plugin's ABI does.
+fn known_harm(library: &Description, abi_version: u8) -> Option<&'static str> {
+    if library.backend == Backend::Hip {
+        Some("they can hang ncclCommDestroy after a small all-gather")
+    } else if abi_version <= LAST_ABI_WITH_SHARED_CONNECTION {
+        Some("they can fail an uneven all-to-all with ncclInternalError")
+    } else if abi_version >= FIRST_ABI_WITH_UNEQUAL_COUNTS || library.version >= FIRST_RELEASE_WITH_UNEQUAL_COUNTS {
+        Some("they can crash ncclCommDestroy")
+    } else {
+        None
+    }
+}
+
+/// Whether a communicator of this library may have channel events. It warns if they were asked for in vain.
+pub fn allows_channels(runtime: &Runtime, library: &Description, abi_version: u8) -> bool {
+    let choice = runtime.settings.timing.channels;
+    if choice == Channels::Off || !runtime.settings.events.has(CCLSCOPE_EVENTS_COLLECTIVE) {
+        return false;
+    }
+    if abi_version < FIRST_ABI_WITH_CHANNELS {
+        return false;
+    }
+    let Some(harm) = known_harm(library, abi_version).filter(|_| choice != Channels::Forced) else { return true };
+    let name = &library.name;
+    runtime.warn("channels", format!("channel events (CCLSCOPE_TIMING=plugin) are left off, because in {name} {harm}"));
+    false
+}
+
+fn is_used(runtime: &Runtime) -> bool {
+    runtime.settings.timing.channels != Channels::Off
+}
+
 impl Switch {
-    pub fn hold(&self) {
-        if self.holders.fetch_add(1, Ordering::Acquire) != 0 {
+    #[inline]
+    pub fn hold(&self, runtime: &Runtime) {
+        if is_used(runtime) && self.holders.fetch_add(1, Ordering::Acquire) != 0 {
             self.contended.store(true, Ordering::Relaxed);
             while self.holders.load(Ordering::Acquire) & FLIPPING != 0 {
                 std::thread::yield_now();
@@ -40,8 +87,11 @@ impl Switch {
         }
     }
 
-    pub fn release(&self) {
-        self.holders.fetch_sub(1, Ordering::Release);
+    #[inline]
+    pub fn release(&self, runtime: &Runtime) {
+        if is_used(runtime) {
+            self.holders.fetch_sub(1, Ordering::Release);
+        }
     }
 
     /// `own` is 1 if the calling thread holds the switch. Returns whether the bit is on afterwards.
@@ -56,16 +106,16 @@ impl Switch {
     }
 
     /// For a call that the interposers are about to make. Returns whether it will have the bit.
-    pub fn steer(&self, runtime: &Runtime, link: &Link, wanted: bool) -> bool {
+    pub fn steer(&self, link: &Link, wanted: bool) -> bool {
         let is_risky = self.contended.load(Ordering::Relaxed) && self.any_out_of_step.load(Ordering::Relaxed);
-        self.flip(link.mask, wanted && link.has_channels(runtime) && !is_risky, 1)
+        self.flip(link.mask, wanted && link.has_channels && !is_risky, 1)
     }
 
     /// Between groups, where only the plugin sees the calls: it learns of each too late to change the mask for it.
     /// Returns false if another thread was in the way.
-    pub fn follow_window(&self, runtime: &Runtime, mask: &AtomicI32, version: u8) -> bool {
-        let wanted =
-            runtime.is_recording() && runtime.control.is_window_open() && super::has_channels(runtime, version);
+    pub fn follow_window(&self, runtime: &Runtime, context: &Context) -> bool {
+        let Context { mask, version, has_channels, .. } = *context;
+        let wanted = runtime.is_recording() && runtime.control.is_window_open() && has_channels;
         // Before version 5 nothing tells of a graph.
         let may_start =
             !runtime.control.has_seen_call() || (version >= 5 && !self.any_out_of_step.load(Ordering::Relaxed));
@@ -78,12 +128,12 @@ impl Switch {
         if with_bit { &self.stays_on } else { &self.any_out_of_step }.store(true, Ordering::Relaxed);
     }
 
-    /// A communicator's counts have parted. `has_stamps` if its operations are timed all the same.
-    pub fn out_of_step(&self, runtime: &Runtime, has_stamps: bool) {
+    /// A communicator's counts have parted. `has_other_times` if its operations are timed all the same.
+    pub fn out_of_step(&self, runtime: &Runtime, has_other_times: bool) {
         self.any_out_of_step.store(true, Ordering::Relaxed);
-        if !has_stamps {
+        if !has_other_times {
             let text = "a communicator has no more GPU times: the library's own are wrong once it has sent to itself, fused \
-                        broadcasts or used graphs. Preload cclscope, and set CCLSCOPE_TIMING=stream,plugin";
+                        broadcasts or used graphs. Preload cclscope, and leave CCLSCOPE_POLL_US above 0";
             runtime.warn("out of step", text.to_owned());
         }
     }

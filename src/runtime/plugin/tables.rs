@@ -51,7 +51,8 @@ static ncclProfiler_v8: Table<InitV5> = table::<8, _>(init_v5::<8>);
 fn init(version: u8, context: Option<&mut u64>, mask: Mask, identity: Option<Identity>) -> i32 {
     if let (Some(context), Some(mask)) = (context, mask) {
         let address = std::ptr::from_mut(context) as usize;
-        *context = runtime::with(|runtime| Ok(runtime.plugin.open(runtime, version, address, mask, identity).encode()));
+        *context =
+            runtime::with(|runtime| runtime.plugin.open(runtime, version, address, mask, identity).map(Handle::encode));
     }
     0
 }

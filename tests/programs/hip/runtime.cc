@@ -1,5 +1,8 @@
 // A stand-in for libamdhip64, with the signatures of HIP's own header. A stream is a thread. It has two devices, and
 // aborts on what HIP would refuse.
+#include <unistd.h>
+
+#include <atomic>
 #include <condition_variable>
 #include <cstdio>
 #include <cstring>
@@ -31,6 +34,13 @@ static auto& mapped = *new std::map<uint64_t, uint64_t>;
 struct ihipStream_t {
   int device;
   std::deque<std::function<void()>> work;
+  std::atomic<hipStreamCaptureStatus> capture{hipStreamCaptureStatusNone};
+  std::atomic<bool> is_destroyed{false};
+};
+struct ihipEvent_t {
+  int device;
+  hipStream_t stream;
+  std::atomic<int> pending{0};
 };
 struct ihipModule_t {
   int device;
@@ -69,7 +79,6 @@ hipError_t hipThreadExchangeStreamCaptureMode(hipStreamCaptureMode* mode) { retu
 hipError_t hipDeviceGetName(char* name, int size, hipDevice_t) { return snprintf(name, size, "Stand-in MI"), hipSuccess; }
 hipError_t hipDeviceGetPCIBusId(char* id, int size, int ordinal) { return snprintf(id, size, "0000:c%d:00.0", ordinal), hipSuccess; }
 hipError_t hipMalloc(void** memory, size_t size) { return map(*memory = calloc(size, 1), size); }
-hipError_t hipStreamIsCapturing(hipStream_t, hipStreamCaptureStatus* status) { return *status = hipStreamCaptureStatusNone, hipSuccess; }
 hipError_t hipLaunchHostFunc(hipStream_t stream, hipHostFn_t function, void* data) { return queue(stream, [=] { function(data); }); }
 
 hipError_t hipDeviceGetAttribute(int* value, hipDeviceAttribute_t attribute, int) {
@@ -92,7 +101,7 @@ hipError_t hipMemcpyHtoDAsync(hipDeviceptr_t to, void* from, size_t size, hipStr
   return queue(stream, [=] { memcpy(to, from, size); });
 }
 
-hipError_t hipStreamCreateWithFlags(hipStream_t* made, unsigned flags) {
+static hipError_t create_stream(hipStream_t* made, unsigned flags) {
   REQUIRE(flags == hipStreamNonBlocking);
   std::thread([stream = *made = new ihipStream_t{device, {}}] {
     for (std::unique_lock<std::mutex> held(lock);; stream->work.pop_front(), changed.notify_all()) {
@@ -102,6 +111,54 @@ hipError_t hipStreamCreateWithFlags(hipStream_t* made, unsigned flags) {
     }
   }).detach();
   return hipSuccess;
+}
+
+// Streams of the usual priority are dealt out to the hardware queues in turn, so the job must be the only one to make any.
+hipError_t hipStreamCreateWithFlags(hipStream_t* made, unsigned flags) {
+  REQUIRE(capture_mode == hipStreamCaptureModeGlobal);
+  return create_stream(made, flags);
+}
+
+constexpr int kLowestPriority = 1;
+hipError_t hipDeviceGetStreamPriorityRange(int* lowest, int* highest) { return *lowest = kLowestPriority, *highest = -1, hipSuccess; }
+
+hipError_t hipStreamCreateWithPriority(hipStream_t* made, unsigned flags, int priority) {
+  REQUIRE(priority == kLowestPriority);
+  return create_stream(made, flags);
+}
+
+hipError_t hipStreamDestroy(hipStream_t stream) { return stream->is_destroyed = true, hipSuccess; }
+hipError_t hipStreamBeginCapture(hipStream_t stream, hipStreamCaptureMode) { return stream->capture = hipStreamCaptureStatusActive, hipSuccess; }
+
+hipError_t hipStreamEndCapture(hipStream_t stream, hipGraph_t*) {
+  const bool is_whole = stream->capture.exchange(hipStreamCaptureStatusNone) == hipStreamCaptureStatusActive;
+  return is_whole ? hipSuccess : hipErrorStreamCaptureInvalidated;
+}
+
+hipError_t hipStreamIsCapturing(hipStream_t stream, hipStreamCaptureStatus* status) {
+  if (stream->is_destroyed) return last_error = hipErrorContextIsDestroyed;
+  return *status = stream->capture, hipSuccess;
+}
+
+hipError_t hipEventCreateWithFlags(hipEvent_t* event, unsigned flags) {
+  REQUIRE(flags == hipEventDisableTiming);
+  return *event = new ihipEvent_t{device, nullptr}, hipSuccess;
+}
+
+hipError_t hipEventRecord(hipEvent_t event, hipStream_t stream) {
+  REQUIRE(event->device == stream->device && stream->capture == hipStreamCaptureStatusNone);
+  event->stream = stream;
+  event->pending++;
+  return queue(stream, [=] { event->pending--; });
+}
+
+// As from ROCm 6.3, it looks at the event's stream. It takes its time first, so that a race with the job shows.
+hipError_t hipEventQuery(hipEvent_t event) {
+  usleep(1000);
+  REQUIRE(!event->stream->is_destroyed);
+  hipStreamCaptureStatus active = hipStreamCaptureStatusActive;
+  if (event->stream->capture.compare_exchange_strong(active, hipStreamCaptureStatusInvalidated)) return hipErrorCapturedEvent;
+  return event->pending ? last_error = hipErrorNotReady : hipSuccess;
 }
 
 hipError_t hipStreamSynchronize(hipStream_t stream) {

@@ -1,5 +1,11 @@
 //! The `CCLSCOPE_*` variables. docs/settings.md describes them.
 
+mod spelling;
+mod timing;
+
+pub use spelling::complaint_about_name;
+pub use timing::{Channels, ClockKernel, Kernels, Polling, Timing};
+
 use cclscope_capture::{EventMask, Numbers};
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
@@ -16,21 +22,10 @@ pub struct Settings {
     pub detail_bytes: usize,
     pub max_bytes: u64,
     pub file_mode: u32,
-    /// None: only when a communicator or a recorder is made.
-    pub clock_period_ms: Option<u64>,
     /// One operation in so many has more than its call recorded.
     pub sample: u64,
     pub timing: Timing,
     pub timetable: Timetable,
-}
-
-/// How the operations of a library without probes are timed.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Timing {
-    pub on_stream: bool,
-    pub by_plugin: bool,
-    /// By the user, who then needs no warning about it.
-    pub chosen: bool,
 }
 
 /// In nanoseconds. `i64::MAX` is for ever.
@@ -41,22 +36,6 @@ pub struct Timetable {
     pub first_window: i64,
     pub window: i64,
     pub window_every: i64,
-}
-
-pub const NO_STAMPS: &str = "with CUDA_DEVICE_MAX_CONNECTIONS=1 a kernel of ours could hold up the job's, so graphs, and \
-    libraries without the plugin's channel events, have no GPU times. CCLSCOPE_TIMING=stream,plugin takes them all the same";
-
-impl Timing {
-    /// For users' spans, if not for operations.
-    pub fn has_stamps(self) -> bool {
-        self.on_stream || !self.chosen
-    }
-
-    fn parse(text: &str) -> Option<(bool, bool)> {
-        let words = || text.split(',').map(|word| word.trim().to_ascii_lowercase());
-        let has = |wanted: &str| words().any(|word| word == wanted);
-        words().all(|word| word == "stream" || word == "plugin").then(|| (has("stream"), has("plugin")))
-    }
 }
 
 /// Seconds as nanoseconds. `endless` is the word for no end.
@@ -84,6 +63,19 @@ impl<F: Fn(&str) -> Option<String>> Reader<F> {
             value
         });
         parsed.or_else(|| parse(default)).expect("defaults are valid")
+    }
+
+    /// For a variable whose default, which `default` puts in words, depends on the job.
+    fn optional<T>(
+        &mut self,
+        name: &str,
+        default: &str,
+        expected: &str,
+        parse: impl Fn(&str) -> Option<T>,
+    ) -> Option<T> {
+        self.get(name, default, expected, |text| {
+            if text.eq_ignore_ascii_case(default) { Some(None) } else { parse(text).map(Some) }
+        })
     }
 
     fn number(&mut self, name: &str, default: u64, range: RangeInclusive<u64>) -> u64 {
@@ -119,13 +111,7 @@ impl<F: Fn(&str) -> Option<String>> Reader<F> {
 impl Settings {
     /// A bad value gets its default, and a complaint.
     pub fn new(folder: PathBuf, variable: impl Fn(&str) -> Option<String>) -> (Settings, Vec<String>) {
-        // With one hardware queue, a kernel of ours could hold up the job's.
-        let one_queue = variable("CUDA_DEVICE_MAX_CONNECTIONS").is_some_and(|count| count.trim() == "1");
         let mut reader = Reader { variable, complaints: Vec::new() };
-        let chosen = (reader.variable)("CCLSCOPE_TIMING").is_some_and(|text| Timing::parse(&text).is_some());
-        let usual = if one_queue { "plugin" } else { "stream,plugin" };
-        let (on_stream, by_plugin) = reader.get("CCLSCOPE_TIMING", usual, "a list of stream and plugin", Timing::parse);
-        let clock_period = reader.number("CCLSCOPE_CLOCK_MS", if one_queue { 0 } else { 1000 }, 0..=86_400_000);
         let settings = Settings {
             folder,
             events: reader.get("CCLSCOPE_EVENTS", "all", &EventMask::syntax(), EventMask::parse),
@@ -139,9 +125,8 @@ impl Settings {
             file_mode: reader.get("CCLSCOPE_FILE_MODE", "600", "a mode such as 640", |text| {
                 u32::from_str_radix(text, 8).ok().filter(|mode| mode & !0o066 == 0o600)
             }),
-            clock_period_ms: (clock_period > 0).then_some(clock_period),
             sample: reader.number("CCLSCOPE_SAMPLE", 1, 1..=1 << 40),
-            timing: Timing { on_stream, by_plugin, chosen },
+            timing: Timing::read(&mut reader),
             timetable: reader.timetable(),
         };
         (settings, reader.complaints)
@@ -152,7 +137,7 @@ impl Settings {
 mod tests {
     use super::*;
 
-    fn read(variables: &[(&str, &str)]) -> (Settings, Vec<String>) {
+    pub fn read(variables: &[(&str, &str)]) -> (Settings, Vec<String>) {
         Settings::new(PathBuf::new(), |name| {
             variables.iter().find(|(key, _)| *key == name).map(|(_, value)| value.to_string())
         })
@@ -185,15 +170,5 @@ mod tests {
         let Timetable { delay, duration, first_window, window, .. } = settings.timetable;
         assert_eq!((delay, duration, first_window, window), (None, 1_500_000_000, i64::MAX, 5_000_000_000));
         assert_eq!(complaints, ["CCLSCOPE_WINDOW=\"nan\" is not a number of seconds; using 5"]);
-    }
-
-    #[test]
-    fn one_hardware_queue_turns_our_kernels_off_by_default() {
-        let one_queue = ("CUDA_DEVICE_MAX_CONNECTIONS", "1");
-        assert_eq!([read(&[]), read(&[one_queue])].map(|(settings, _)| settings.timing.on_stream), [true, false]);
-        assert!(read(&[one_queue, ("CCLSCOPE_TIMING", "stream")]).0.timing.on_stream);
-        assert_eq!(read(&[]).0.clock_period_ms, Some(1000));
-        assert_eq!(read(&[one_queue]).0.clock_period_ms, None);
-        assert_eq!(read(&[one_queue, ("CCLSCOPE_CLOCK_MS", "50")]).0.clock_period_ms, Some(50));
     }
 }
