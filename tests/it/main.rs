@@ -27,6 +27,7 @@ mod polled;
 mod preload;
 mod python;
 mod recorder;
+mod reductions;
 #[cfg(feature = "reference-data")]
 mod reference;
 mod releases;

@@ -50,6 +50,16 @@ impl Lanes<'_> {
         self.map(|bits: [u64; N]| function(bits.map(|bits| f32::from_bits(bits as u32))).to_bits().into());
     }
 
+    /// For single and double precision. One sum or product of two `f32`, made in `f64`, rounds to the same `f32`.
+    #[inline(always)]
+    fn map_float(&mut self, function: impl Fn(f64, f64) -> f64) {
+        if self.instruction.kind.bits == 64 {
+            self.map(|[a, b]| function(f64::from_bits(a), f64::from_bits(b)).to_bits());
+        } else {
+            self.map_f32(|[a, b]| function(a.into(), b.into()) as f32);
+        }
+    }
+
     /// Returns false for an instruction that isn't known here.
     pub fn execute(&mut self) -> bool {
         let instruction = self.instruction;
@@ -64,9 +74,15 @@ impl Lanes<'_> {
             false => wide(a).wrapping_mul(wide(b)),
         };
         match instruction.opcode {
-            Opcode::Add if kind.float => self.map_f32(|[a, b]| a + b),
-            Opcode::Sub if kind.float => self.map_f32(|[a, b]| a - b),
-            Opcode::Mul if kind.float => self.map_f32(|[a, b]| a * b),
+            Opcode::Add if kind.float => self.map_float(|a, b| a + b),
+            Opcode::Sub if kind.float => self.map_float(|a, b| a - b),
+            Opcode::Mul if kind.float => self.map_float(|a, b| a * b),
+            Opcode::Min if kind.float => self.map_float(f64::min),
+            Opcode::Max if kind.float => self.map_float(f64::max),
+            Opcode::Fma if kind.bits == 64 => self.map(|bits| {
+                let [a, b, c] = bits.map(f64::from_bits);
+                a.mul_add(b, c).to_bits()
+            }),
             Opcode::Fma => self.map_f32(|[a, b, c]| a.mul_add(b, c)),
             Opcode::Add => self.map(|[a, b]| a.wrapping_add(b)),
             Opcode::Sub => self.map(|[a, b]| a.wrapping_sub(b)),

@@ -192,7 +192,9 @@ fn decode(text: &'static str, guard: Option<Operand>) -> Instruction {
     let [kind, source_kind] = [0, 1].map(|index| types.get(index).copied().unwrap_or_default());
     let known_for_floats = match opcode {
         Opcode::Ld | Opcode::St | Opcode::Mov | Opcode::Selp => true,
-        Opcode::Add | Opcode::Sub | Opcode::Mul | Opcode::Fma => kind.bits == 32,
+        Opcode::Add | Opcode::Sub | Opcode::Mul | Opcode::Fma | Opcode::Min | Opcode::Max => {
+            matches!(kind.bits, 32 | 64)
+        }
         _ => false,
     };
     if (kind.float || source_kind.float) && !known_for_floats {
