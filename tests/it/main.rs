@@ -7,6 +7,7 @@ mod captures;
 mod clocks;
 mod control;
 mod cost;
+mod differential;
 mod faults;
 mod frameworks;
 mod fuzz;
