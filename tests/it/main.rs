@@ -36,6 +36,7 @@ mod report;
 mod run;
 mod runtime;
 mod samples;
+mod signals;
 mod stock;
 mod synthetic;
 mod timeline;
