@@ -20,7 +20,7 @@ mod units;
 
 pub use chunk::{ChunkKind, ChunkWriter, Header};
 pub use events::{Batch, Call, DataChunk, Detail, End, HostEvent, Record, Records, Share, Transfer, Work};
-pub use meta::{Backend, ClockSample, Comm, Device, Meta, Owner, Process, Rings};
+pub use meta::{Backend, ClockSample, Comm, Device, Meta, Owner, Process, Relative, Rings};
 pub use numbers::Numbers;
 pub use units::{CommId, CommRank, EventMask, HostNanos, Op, Ticks};
 

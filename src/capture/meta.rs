@@ -79,6 +79,22 @@ pub struct Process {
     /// One operation in so many has more than its call recorded. 0 is as 1.
     #[serde(default)]
     pub sample: u64,
+    /// The process itself, its parent and so on, as far as they could be read.
+    #[serde(default)]
+    pub lineage: Vec<Relative>,
+    /// How often the torchrun agent on its host had restarted its workers.
+    #[serde(default)]
+    pub restart: Option<u32>,
+}
+
+/// A process or one of its ancestors.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Relative {
+    pub pid: u32,
+    /// In the kernel's ticks since the boot. It tells processes with the same pid apart.
+    pub started_tick: u64,
+    /// It was forked, and has run no other program since.
+    pub forked: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -4,6 +4,8 @@ use super::{install, say};
 use crate::host::gpus::{self, Driver};
 use crate::host::library::{self, LibraryFile};
 use anyhow::Result;
+use cclscope_capture::control::plugin_list_has_room;
+use std::ops::Range;
 use std::path::PathBuf;
 
 #[derive(clap::Args)]
@@ -14,28 +16,54 @@ pub struct Args {
     nccl: Option<PathBuf>,
 }
 
+const FIRST_WITH_PLUGIN: [u32; 3] = [2, 23, 0];
+/// The releases of NCCL on which the runtime allows channel events. On the others they can harm a job.
+const WITH_HARMLESS_CHANNELS: Range<[u32; 3]> = [2, 28, 0]..[2, 31, 0];
+
+fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.trim().is_empty())
+}
+
 fn depth(library: &LibraryFile) -> String {
     let basis = "every call, with its GPU time";
-    let deeper = "For what happens inside kernels, build it after `cclscope patch`";
-    match library.version.unwrap_or([0; 3]) {
-        _ if library.has_probes => format!(
+    if library.has_probes {
+        return format!(
             "instrumented: {basis}, its channels and network steps, and the primitives, waits and copies inside kernels"
-        ),
-        version if version < [2, 23, 0] => format!(
-            "stock, through the interposers: {basis}. Algorithms, channels and network steps need 2.23 or later. {deeper}"
-        ),
-        version if version < [2, 26, 0] => format!(
-            "stock, through the interposers and the profiler plugin: {basis}, algorithm and network steps. Channels need 2.26 or later. {deeper}"
-        ),
-        _ => format!(
-            "stock, through the interposers and the profiler plugin: {basis}, algorithm, channels and network steps. {deeper}"
-        ),
+        );
     }
+    let with_plugin =
+        format!("stock, through the interposers and the profiler plugin: {basis}, algorithm and network steps");
+    let recorded = match library.version {
+        Some(version) if version >= FIRST_WITH_PLUGIN => {
+            if library.is_nccl() && WITH_HARMLESS_CHANNELS.contains(&version) {
+                format!("{with_plugin}. CCLSCOPE_TIMING=stream,plugin adds channels")
+            } else {
+                format!("{with_plugin}. Channels need NCCL 2.28 to 2.30")
+            }
+        }
+        _ => format!("stock, through the interposers: {basis}. Algorithms and network steps need 2.23 or later"),
+    };
+    format!("{recorded}. For what happens inside kernels, build it after `cclscope patch`")
+}
+
+/// What becomes of a profiler plugin that the user has chosen, if the library has plugins.
+fn other_plugin(library: &LibraryFile) -> Option<String> {
+    let theirs = variable("NCCL_PROFILER_PLUGIN").filter(|plugin| !plugin.contains(install::RUNTIME))?;
+    let [major, minor, patch] = library.version.filter(|&version| version >= FIRST_WITH_PLUGIN)?;
+    let code = i32::try_from(u64::from(major) * 10_000 + u64::from(minor) * 100 + u64::from(patch)).ok()?;
+    if library.is_nccl() && plugin_list_has_room(code, &theirs) {
+        return Some(format!("cclscope joins NCCL_PROFILER_PLUGIN={theirs}, and the library loads both"));
+    }
+    let lacking = if library.has_probes { "" } else { ", so there are no algorithms, channels or network steps" };
+    Some(format!("NCCL_PROFILER_PLUGIN={theirs} is left in place{lacking}"))
 }
 
 fn tell_library(library: &LibraryFile, found_by: &str) {
     say(&format!("Library: {}, {} ({found_by})", library.name(), library.path.display()));
     say(&format!("  Depth: {}.", depth(library)));
+    if let Some(fate) = other_plugin(library) {
+        say(&format!("  Plugin: {fate}."));
+    }
     if let Err(error) = library.check_loads() {
         say(&format!("  By itself {error:#}"));
     }
@@ -56,18 +84,32 @@ fn tell_drivers() {
     }
 }
 
-fn tell_settings() {
-    let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
-    if let Some(plugin) = variable("NCCL_PROFILER_PLUGIN").filter(|plugin| !plugin.contains(install::RUNTIME)) {
-        say(&format!(
-            "Note: NCCL_PROFILER_PLUGIN={plugin} is left in place, so a stock library shows no algorithms, channels or network steps."
-        ));
-    }
-    if variable("CUDA_DEVICE_MAX_CONNECTIONS").is_some_and(|count| count.trim() == "1")
-        && variable("CCLSCOPE_TIMING").is_none()
-    {
-        say("Note: with CUDA_DEVICE_MAX_CONNECTIONS=1 a stock library is timed only through the plugin's channels. \
-             CCLSCOPE_TIMING=stream,plugin also times graphs and older libraries.");
+/// How the runtime would time a stock library with this shell's variables.
+fn tell_timing() {
+    let is_number = |name: &str, number: u64| variable(name).is_some_and(|text| text.trim().parse() == Ok(number));
+    let one_queue = ["CUDA_DEVICE_MAX_CONNECTIONS", "GPU_MAX_HW_QUEUES"].into_iter().find(|name| is_number(name, 1));
+    let methods = variable("CCLSCOPE_TIMING")
+        .map(|list| Vec::from_iter(list.split(',').map(|word| word.trim().to_ascii_lowercase())))
+        .filter(|words| words.iter().all(|word| ["polled", "stream", "plugin", "force-plugin"].contains(&&word[..])));
+    let polling = if is_number("CCLSCOPE_POLL_US", 0) {
+        "with CCLSCOPE_POLL_US=0 nothing is polled, so calls between windows have no GPU time"
+    } else {
+        "polled events time every operation outside a graph"
+    };
+    let stamps = "Stamps add precision in windows, and time the replays of graphs";
+    let no_stamps = "there are no stamps, so the replays of graphs are not recorded";
+    let stamps = match (&methods, one_queue) {
+        (Some(words), _) if words.iter().any(|word| word == "stream") => stamps.to_owned(),
+        (Some(_), _) => format!("With this CCLSCOPE_TIMING {no_stamps}"),
+        (None, Some(name)) => {
+            let scope = if name == "GPU_MAX_HW_QUEUES" { " on AMD's GPUs" } else { "" };
+            format!("With {name}=1{scope} {no_stamps}. CCLSCOPE_TIMING=stream takes them all the same")
+        }
+        (None, None) => stamps.to_owned(),
+    };
+    say(&format!("Timing of a stock library: {polling}. {stamps}."));
+    if methods.is_some_and(|words| words.iter().any(|word| word == "force-plugin")) {
+        say("Note: CCLSCOPE_TIMING=force-plugin turns channel events on where they can fail, hang or crash a job.");
     }
 }
 
@@ -90,6 +132,6 @@ pub fn run(args: Args) -> Result<()> {
         }
     }
     tell_drivers();
-    tell_settings();
+    tell_timing();
     Ok(())
 }

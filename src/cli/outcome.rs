@@ -1,12 +1,14 @@
 //! What `cclscope run` says at the end: which library the job used and what was captured, or why nothing was.
 
+use crate::host::folder::Creations;
 use crate::host::program;
 use crate::model::{Category, Lane, LaneId, Library, Sink, Span, Timeline};
 use anyhow::{Context, Result};
-use cclscope_capture::EXTENSION;
+use cclscope_capture::{CommId, CommRank, EXTENSION};
 use indicatif::HumanBytes;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
-use std::io;
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 /// A larger capture isn't read, since a scheduler gives a job that it ends only seconds.
@@ -49,43 +51,100 @@ fn say(text: &str) {
     super::print(io::stderr(), &format!("cclscope: {text}"));
 }
 
-fn files_of(folder: &Path, run: &str) -> io::Result<Vec<PathBuf>> {
-    let is_its = |path: &PathBuf| {
-        let name = path.file_name().unwrap_or_default().to_string_lossy();
-        name.ends_with(EXTENSION) && name.split('.').any(|part| part == run)
-    };
-    let paths = std::fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
-    Ok(paths.into_iter().filter(is_its).collect())
+/// One run of a job, and what is known about its folder.
+pub struct Outcome<'a> {
+    folder: &'a Path,
+    /// It is a part of each of its files' names.
+    run: String,
+    /// Why the folder couldn't be written to when the job started.
+    failure: Option<io::Error>,
+    creations: Option<Creations>,
 }
 
-fn why_nothing(command: &OsStr) -> String {
-    match program::ignores_preload(command) {
-        Some(cause) => format!("{} {cause}, so LD_PRELOAD doesn't reach it", command.display()),
-        None => "no process of the job made an NCCL or RCCL communicator that cclscope could see. If one did, it ran in a \
-                 container or on a host that LD_PRELOAD and this folder don't reach, or has a library before 2.23 linked in \
-                 statically. `cclscope doctor` says what is here"
-            .to_owned(),
+impl Outcome<'_> {
+    /// Before the job starts.
+    pub fn watch(folder: &Path, run: String, failure: Option<io::Error>) -> Outcome<'_> {
+        Outcome { folder, run, failure, creations: Creations::watch(folder) }
     }
-}
 
-pub fn tell(folder: &Path, run: &str, command: &OsStr) -> Result<()> {
-    let files = files_of(folder, run).with_context(|| format!("can't read {}", folder.display()))?;
-    if files.is_empty() {
-        say(&format!("nothing was captured: {}.", why_nothing(command)));
-        return Ok(());
+    fn files(&self) -> io::Result<Vec<PathBuf>> {
+        let entries = match std::fs::read_dir(self.folder) {
+            Err(error) if error.kind() == ErrorKind::NotFound || self.failure.is_some() => return Ok(Vec::new()),
+            entries => entries?,
+        };
+        let mut files = Vec::new();
+        for entry in entries {
+            let path = entry?.path();
+            let name = path.file_name().unwrap_or_default().to_string_lossy();
+            if name.ends_with(EXTENSION) && name.split('.').any(|part| part == self.run) {
+                files.push(path);
+            }
+        }
+        Ok(files)
     }
-    let size = HumanBytes(files.iter().filter_map(|file| Some(file.metadata().ok()?.len())).sum());
-    let crate::input::Found { streams, warnings, .. } = crate::input::find(&files)?;
-    let timeline = Timeline::new(streams, None, warnings)?;
-    for Library { name, path, through } in timeline.libraries() {
+
+    fn why_nothing(self, command: &OsStr) -> String {
+        let folder = self.folder.display();
+        if let Some(error) = self.failure {
+            return format!("can't write to {folder}: {error}");
+        }
+        if self.creations.is_some_and(|creations| creations.include(&self.run)) {
+            return format!("the job wrote files to {folder}, but they were deleted or moved before it ended");
+        }
+        if !self.folder.exists() {
+            return format!("{folder} was deleted or moved while the job ran");
+        }
+        if let Some(cause) = program::ignores_preload(command) {
+            return format!("{} {cause}, so LD_PRELOAD doesn't reach it", command.display());
+        }
+        "no process of the job made an NCCL or RCCL communicator that cclscope could see. If one did, it ran in a \
+         container, on a host or under a launcher (such as a running Ray cluster) that LD_PRELOAD and this folder don't \
+         reach, or has a library before 2.23 linked in statically. `cclscope doctor` says what is here"
+            .to_owned()
+    }
+
+    /// After the job has ended.
+    pub fn tell(self, command: &OsStr) -> Result<()> {
+        let files = self.files().with_context(|| format!("can't read {}", self.folder.display()))?;
+        if files.is_empty() {
+            say(&format!("nothing was captured: {}.", self.why_nothing(command)));
+            return Ok(());
+        }
+        let size = HumanBytes(files.iter().filter_map(|file| Some(file.metadata().ok()?.len())).sum());
+        let crate::input::Found { streams, warnings, .. } = crate::input::find(&files)?;
+        let timeline = Timeline::new(streams, None, warnings)?;
+        for Library { name, path, through } in timeline.libraries() {
+            let path = if path.is_empty() { path } else { format!(" ({path})") };
+            say(&format!("the job used {name}{path}, recorded through {through}."));
+        }
+        let Contents { what, warnings } = Contents::read(&timeline)?;
+        // The job's processes have printed their own.
+        let printed = timeline.runtime_warnings();
+        for warning in warnings.iter().filter(|warning| !printed.iter().any(|text| warning.ends_with(text))) {
+            super::warn(warning);
+        }
+        tell_missing_ranks(&timeline);
+        let ranks = counted(timeline.ranks().len() as u64, "rank", "ranks");
+        let folder = self.folder.display();
         say(&format!(
-            "the job used {name}{}, recorded through {through}.",
-            if path.is_empty() { path } else { format!(" ({path})") }
+            "captured on {ranks}: {what} ({size}). Next: cclscope report {folder}, or cclscope trace {folder} -o trace.json"
         ));
+        Ok(())
     }
-    let (what, warnings) = if timeline.size() > MOST_COUNTED_BYTES {
-        (counted(timeline.events(), "event", "events"), timeline.process_warnings())
-    } else {
+}
+
+/// What a capture holds, in words.
+struct Contents {
+    what: String,
+    warnings: Vec<String>,
+}
+
+impl Contents {
+    fn read(timeline: &Timeline) -> io::Result<Contents> {
+        if timeline.size() > MOST_COUNTED_BYTES {
+            let what = counted(timeline.events(), "event", "events");
+            return Ok(Contents { what, warnings: timeline.process_warnings() });
+        }
         let mut counts = Counts::default();
         let summary = timeline.replay(&mut counts, &drop)?;
         let further = [
@@ -98,17 +157,22 @@ pub fn tell(folder: &Path, run: &str, command: &OsStr) -> Result<()> {
         parts.extend(
             further.into_iter().filter(|(count, ..)| *count > 0).map(|(count, one, many)| counted(count, one, many)),
         );
-        (parts.join(", "), summary.warnings)
-    };
-    // The job's processes have printed their own.
-    let printed = timeline.runtime_warnings();
-    warnings
-        .iter()
-        .filter(|warning| !printed.iter().any(|text| warning.ends_with(text)))
-        .for_each(|warning| super::warn(warning));
-    let (ranks, folder) = (counted(timeline.ranks().len() as u64, "rank", "ranks"), folder.display());
-    say(&format!(
-        "captured on {ranks}: {what} ({size}). Next: cclscope report {folder}, or cclscope trace {folder} -o trace.json"
-    ));
-    Ok(())
+        Ok(Contents { what: parts.join(", "), warnings: summary.warnings })
+    }
+}
+
+/// It speaks of the largest communicator that lacks any.
+fn tell_missing_ranks(timeline: &Timeline) {
+    let mut by_size: BTreeMap<(u32, CommId), BTreeSet<CommRank>> = BTreeMap::new();
+    for comm in timeline.comms() {
+        by_size.entry((comm.size, comm.id)).or_default().insert(comm.rank);
+    }
+    if let Some(((size, _), present)) = by_size.iter().rfind(|((size, _), present)| present.len() < *size as usize) {
+        say(&format!(
+            "ranks are missing: this run recorded {} of a communicator's {size}. That is expected if the others have a \
+             `cclscope run` of their own. If not, they ended early, their launcher doesn't pass on LD_PRELOAD and \
+             CCLSCOPE_DIR, or their hosts don't share this folder (see docs/launchers.md).",
+            present.len()
+        ));
+    }
 }

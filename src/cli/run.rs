@@ -1,14 +1,21 @@
 //! `cclscope run`.
 
-use super::{install, outcome, supervise};
+use super::outcome::Outcome;
+use super::{install, supervise, warn};
 use crate::host::library::LibraryFile;
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use cclscope_capture::EventMask;
-use cclscope_capture::control::RUN_VARIABLE;
+use cclscope_capture::control::{FORWARDED_PREFIX, RUN_VARIABLE};
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::hash::{BuildHasher, RandomState};
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::process::Command;
+
+/// A shell's statuses for a command that is missing, and for one that can't be executed.
+const NOT_FOUND: u8 = 127;
+const NOT_EXECUTABLE: u8 = 126;
 
 #[derive(clap::Args)]
 #[command(
@@ -55,10 +62,9 @@ fn python_path() -> Result<OsString> {
     Ok(std::env::join_paths([ours].into_iter().chain(theirs.iter().flat_map(std::env::split_paths)))?)
 }
 
-fn prepare(folder: &Path) -> std::io::Result<PathBuf> {
+fn make_folder(folder: &Path) -> io::Result<()> {
     std::fs::create_dir_all(folder)?;
-    tempfile::tempfile_in(folder)?;
-    std::path::absolute(folder)
+    tempfile::tempfile_in(folder).map(drop)
 }
 
 /// Ours come first, so that each of the others is the next in line.
@@ -76,33 +82,80 @@ fn preload_list(libraries: &[&Path]) -> Result<OsString> {
     Ok(list.join(":".as_ref()))
 }
 
-/// Returns the job's exit status.
-pub fn run(args: Args) -> Result<u8> {
-    let runtime = install::find(install::RUNTIME)?;
-    let chosen = args.nccl.as_deref().map(LibraryFile::read).transpose()?;
-    let mut job = Command::new(&args.command[0]);
-    let libraries: Vec<&Path> =
-        [runtime.as_path()].into_iter().chain(chosen.iter().map(|chosen| chosen.path.as_path())).collect();
-    job.args(&args.command[1..]).env("LD_PRELOAD", preload_list(&libraries)?);
-    if let Some(chosen) = &chosen {
-        chosen.check_loads()?;
-        job.env("CCLSCOPE_NCCL", &chosen.path);
+/// Sets a copy of each of our variables under NCCL's prefix, which vLLM's Ray executor and DeepSpeed's launcher pass on
+/// to their workers. NCCL_PROFILER_PLUGIN brings the runtime there.
+fn forward_variables(job: &mut Command) {
+    let mut variables = BTreeMap::from_iter(std::env::vars_os());
+    variables.extend(job.get_envs().filter_map(|(name, value)| Some((name.to_owned(), value?.to_owned()))));
+    let stale_prefix = format!("{FORWARDED_PREFIX}CCLSCOPE_");
+    for name in variables.keys().filter(|name| name.to_string_lossy().starts_with(&stale_prefix)) {
+        job.env_remove(name);
     }
-    let folder = prepare(&args.output).with_context(|| format!("can't write to {}", args.output.display()))?;
+    for (name, value) in &variables {
+        // The host's name is not that of the workers' hosts.
+        if let Some(name) = name.to_str().filter(|&name| name.starts_with("CCLSCOPE_") && name != "CCLSCOPE_HOST") {
+            job.env(format!("{FORWARDED_PREFIX}{name}"), value);
+        }
+    }
+}
+
+/// Makes the job record, under the name `run`. On a failure the job is left as it was.
+fn set_up_recording(job: &mut Command, args: &Args, nccl: Option<&Path>, run: &str) -> Result<()> {
+    let runtime = install::find(install::RUNTIME)?;
+    let preloaded = preload_list(&Vec::from_iter([runtime.as_path()].into_iter().chain(nccl)))?;
+    let folder = std::path::absolute(&args.output)?;
     if args.hooks || args.compute_steps.is_some() {
         job.env("PYTHONPATH", python_path()?);
     }
-    job.envs(args.compute_steps.map(|steps| ("CCLSCOPE_COMPUTE_STEPS", steps)))
-        .envs(args.compute_ranks.map(|ranks| ("CCLSCOPE_COMPUTE_RANKS", ranks)));
+    job.env("LD_PRELOAD", preloaded).env("CCLSCOPE_DIR", folder).env(RUN_VARIABLE, run);
+    job.envs(nccl.map(|path| ("CCLSCOPE_NCCL", path)));
+    let options = [
+        ("CCLSCOPE_EVENTS", &args.events),
+        ("CCLSCOPE_COMPUTE_STEPS", &args.compute_steps),
+        ("CCLSCOPE_COMPUTE_RANKS", &args.compute_ranks),
+    ];
+    job.envs(options.into_iter().filter_map(|(name, value)| Some((name, value.as_ref()?))));
+    forward_variables(job);
+    Ok(())
+}
+
+/// Returns the job's exit status. A bad argument keeps the job from starting, but a failure to record doesn't.
+pub fn run(args: Args) -> Result<u8> {
+    let program = &args.command[0];
+    let mut job = Command::new(program);
+    job.args(&args.command[1..]);
+    let chosen = args.nccl.as_deref().map(LibraryFile::read).transpose()?;
+    if let Some(chosen) = &chosen {
+        job.env("LD_PRELOAD", preload_list(&[&chosen.path])?);
+        chosen.check_loads()?;
+    }
     // Other hosts' jobs may write to the same folder, and earlier ones have.
     let run = format!("r{:08x}", RandomState::new().hash_one(std::process::id()) as u32);
-    job.env("CCLSCOPE_DIR", &folder)
-        .env(RUN_VARIABLE, &run)
-        .envs(args.events.map(|events| ("CCLSCOPE_EVENTS", events)));
+    let nccl = chosen.as_ref().map(|chosen| chosen.path.as_path());
+    let outcome = match set_up_recording(&mut job, &args, nccl, &run) {
+        Ok(()) => {
+            // The job is told to record all the same: its processes on other hosts may be able to write.
+            let failure = make_folder(&args.output).err();
+            if let Some(error) = &failure {
+                warn(&format!("can't write to {}: {error}. The job starts all the same", args.output.display()));
+            }
+            Some(Outcome::watch(&args.output, run, failure))
+        }
+        Err(error) => {
+            warn(&format!("{error:#}. The job starts all the same, and nothing is recorded"));
+            None
+        }
+    };
 
-    let status = supervise::run(&mut job).with_context(|| format!("can't run {}", args.command[0].display()))?;
-    if let Err(error) = outcome::tell(&args.output, &run, &args.command[0]) {
-        super::warn(&format!("{error:#}"));
+    let status = match supervise::run(&mut job) {
+        Ok(status) => status,
+        Err(error) => {
+            super::print(io::stderr(), &format!("cclscope: error: can't run {}: {error}", program.display()));
+            return Ok(if error.kind() == ErrorKind::NotFound { NOT_FOUND } else { NOT_EXECUTABLE });
+        }
+    };
+    if let Some(Err(error)) = outcome.map(|outcome| outcome.tell(program)) {
+        warn(&format!("{error:#}"));
     }
     Ok(status)
 }

@@ -14,13 +14,17 @@ struct Api {
     files: &'static [&'static str],
     functions: [&'static str; 4],
     name: fn(i32) -> String,
+    /// What each function returns in the library that is only for linking against.
+    stub_error: Option<i32>,
 }
 
 const APIS: [Api; 2] = [
     Api {
+        // Never libcuda.so, which is a stub if the toolkit's `stubs` folder is on the library path.
         files: &["libcuda.so.1"],
         functions: ["cuDriverGetVersion", "cuInit", "cuDeviceGetCount", "cuDeviceGetName"],
         name: |version| format!("CUDA {}.{}", version / 1000, version % 1000 / 10),
+        stub_error: Some(34),
     },
     Api {
         files: &[
@@ -32,6 +36,7 @@ const APIS: [Api; 2] = [
         ],
         functions: ["hipRuntimeGetVersion", "hipInit", "hipGetDeviceCount", "hipDeviceGetName"],
         name: |version| format!("HIP {}.{}", version / 10_000_000, version / 100_000 % 100),
+        stub_error: None,
     },
 ];
 
@@ -44,7 +49,10 @@ fn ask(api: &Api) -> Option<Driver> {
     unsafe {
         let library = Box::leak(Box::new(api.files.iter().find_map(|&file| Library::new(file).ok())?));
         let (mut version, mut count) = (0, 0);
-        library.get::<extern "C" fn(&mut i32) -> i32>(version_of).ok()?(&mut version);
+        if Some(library.get::<extern "C" fn(&mut i32) -> i32>(version_of).ok()?(&mut version)) == api.stub_error {
+            let cause = "take the toolkit's `stubs` folder off the library path".to_owned();
+            return Some(Driver { name: format!("none, {} is a stub", api.files[0]), gpus: Err(cause) });
+        }
         let start = library.get::<extern "C" fn(u32) -> i32>(init).ok()?;
         let get_count = library.get::<extern "C" fn(&mut i32) -> i32>(count_of).ok()?;
         let get_name = library.get::<extern "C" fn(*mut c_char, i32, i32) -> i32>(name_of).ok()?;

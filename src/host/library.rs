@@ -53,6 +53,11 @@ impl LibraryFile {
         Ok(LibraryFile { path: std::path::absolute(path)?, family, version: version_in(text, family), has_probes })
     }
 
+    /// Otherwise it is RCCL.
+    pub fn is_nccl(&self) -> bool {
+        self.family == "NCCL"
+    }
+
     pub fn name(&self) -> String {
         let version = self
             .version

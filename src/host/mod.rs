@@ -1,5 +1,6 @@
-//! What this machine has: collective libraries, drivers and GPUs, and the programs that `run` starts.
+//! What this machine has: collective libraries, drivers and GPUs, and the programs and folders of `run`.
 
+pub mod folder;
 pub mod gpus;
 pub mod library;
 pub mod program;

@@ -1,8 +1,9 @@
 //! Who this process is. These are all the variables whose values go into a capture.
 
-use crate::os;
 use crate::settings::Settings;
-use cclscope_capture::Process;
+use crate::{library, os};
+use cclscope_capture::control::FORWARDED_PREFIX;
+use cclscope_capture::{Process, Relative};
 
 /// The innermost launcher comes first: torchrun or mpirun may run inside one Slurm task.
 const RANK_VARIABLES: [&str; 6] =
@@ -12,8 +13,46 @@ const RANK_VARIABLES: [&str; 6] =
 /// each host keeps its own.
 const ATTEMPT_VARIABLES: [&str; 3] = ["CCLSCOPE_ATTEMPT", "SLURM_JOB_ID", "SLURM_RESTART_COUNT"];
 
-pub fn variable(name: &str) -> Option<String> {
+/// Enough for a worker of a fork server, behind a few wrappers.
+const MOST_RELATIVES: usize = 8;
+/// The kernel's `PF_FORKNOEXEC`.
+const FORKED_FLAG: u64 = 0x40;
+
+fn plain_variable(name: &str) -> Option<String> {
     std::env::var_os(name).map(|value| value.to_string_lossy().into_owned()).filter(|value| !value.is_empty())
+}
+
+/// Some launchers give their workers the `NCCL_*` variables and no others, so `cclscope run` sets a copy of each of
+/// ours with that prefix. Where the library is preloaded ours have come too, and one that is missing was removed.
+pub fn variable(name: &str) -> Option<String> {
+    let forwarded = || plain_variable(&format!("{FORWARDED_PREFIX}{name}")).filter(|_| !library::is_preloaded());
+    plain_variable(name).or_else(|| name.starts_with("CCLSCOPE_").then(forwarded)?)
+}
+
+/// A process, and the pid of its parent. `stat` is the text of its file of that name in /proc.
+fn parse_stat(stat: &str) -> Option<(Relative, u32)> {
+    // The second field is the program's name in brackets, and may hold anything.
+    let after_name: Vec<&str> = stat.rsplit_once(") ")?.1.split(' ').collect();
+    let field = |number: usize| after_name.get(number - 3)?.parse::<u64>().ok();
+    let relative = Relative {
+        pid: stat.split(' ').next()?.parse().ok()?,
+        started_tick: field(22)?,
+        forked: field(9)? & FORKED_FLAG != 0,
+    };
+    Some((relative, field(4)?.try_into().ok()?))
+}
+
+fn lineage() -> Vec<Relative> {
+    let mut lineage = Vec::new();
+    let mut path = "/proc/self/stat".to_owned();
+    while lineage.len() < MOST_RELATIVES
+        && let Ok(stat) = std::fs::read(&path)
+        && let Some((relative, parent)) = parse_stat(&String::from_utf8_lossy(&stat))
+    {
+        lineage.push(relative);
+        path = format!("/proc/{parent}/stat");
+    }
+    lineage
 }
 
 pub fn process(settings: &Settings) -> Process {
@@ -41,5 +80,7 @@ pub fn process(settings: &Settings) -> Process {
         attempt: attempt.collect::<Vec<_>>().join(" "),
         events: settings.events,
         sample: settings.sample,
+        lineage: lineage(),
+        restart: variable("TORCHELASTIC_RESTART_COUNT").and_then(|count| count.parse().ok()),
     }
 }

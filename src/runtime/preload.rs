@@ -1,7 +1,10 @@
 //! What happens when the library is loaded. `LD_PRELOAD` brings it into every shell and launcher, so this only
-//! names it as the profiler plugin.
+//! names it as the profiler plugin. Beside a plugin of the user's, it is named only once NCCL's version is known.
 
+use crate::library::Description;
 use crate::{identity, library, os};
+use cclscope_capture::Backend;
+use cclscope_capture::control::plugin_list_has_room;
 use std::ffi::{CString, c_char};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicI64, Ordering};
@@ -30,12 +33,51 @@ pub fn loaded_at() -> i64 {
 
 fn register() -> Option<()> {
     // Only a preloaded library is loaded before there are threads, which `setenv` would race with.
-    if identity::variable("CCLSCOPE_DIR").is_none() || !library::is_preloaded() || chosen_plugin().is_some() {
+    if identity::variable("CCLSCOPE_DIR").is_none() || !library::is_preloaded() {
         return None;
     }
-    let path = std::path::absolute(library::own_object().path).ok()?;
-    let (name, value) =
-        (CString::new(PLUGIN_VARIABLE).ok()?, CString::new(path.into_os_string().into_encoded_bytes()).ok()?);
+    // The parent process has joined the list for its own NCCL, and this one may load an older one.
+    if let Some(theirs) = identity::variable(PLUGIN_VARIABLE).as_deref().and_then(before_joining) {
+        return set_plugin_variable(theirs.into());
+    }
+    if chosen_plugin().is_some() {
+        return None;
+    }
+    set_plugin_variable(own_path()?.into_os_string().into_encoded_bytes())
+}
+
+fn own_path() -> Option<PathBuf> {
+    std::path::absolute(library::own_object().path).ok()
+}
+
+/// What joining adds to the list. NCCL ignores the space, which tells our entry from one that the user wrote.
+fn own_entry() -> Option<String> {
+    let path = own_path()?.into_os_string().into_string().ok()?;
+    (!path.contains(',')).then(|| format!(", {path}"))
+}
+
+fn before_joining(list: &str) -> Option<&str> {
+    list.strip_suffix(&own_entry()?)
+}
+
+/// Names us beside the user's plugin if this library loads both, and only then: an older release would take the list
+/// for one file's name, and load neither. It is called before the library makes a communicator.
+pub fn join_plugins(library: &Description) {
+    let Some(value) = identity::variable(PLUGIN_VARIABLE).or_else(|| Some(plugin_in_files()?.0)) else { return };
+    let theirs = before_joining(&value).unwrap_or(&value);
+    let has_room = library.backend == Backend::Cuda && plugin_list_has_room(library.version, theirs);
+    let entry = own_entry().filter(|_| has_room && !theirs.contains("libcclscope"));
+    let wanted = format!("{theirs}{}", entry.unwrap_or_default());
+    // Threads may be reading the environment. The C library replaces a variable with one store and frees nothing, and
+    // a variable from a file of settings is one that NCCL is about to add itself.
+    if wanted != value {
+        set_plugin_variable(wanted.into());
+    }
+}
+
+fn set_plugin_variable(value: Vec<u8>) -> Option<()> {
+    let name = CString::new(PLUGIN_VARIABLE).ok()?;
+    let value = CString::new(value).ok()?;
     // bash has a `setenv` of its own, which must not run before its `main`.
     let setenv = library::look_up(libc::RTLD_NEXT as usize, c"setenv")?;
     // SAFETY: that is the C library's function, and it gets C strings.
@@ -49,14 +91,20 @@ fn register() -> Option<()> {
     Some(())
 }
 
-/// The plugin that the library would load by itself, in words: by the variable, its own files of settings, or the
-/// default name.
-pub fn chosen_plugin() -> Option<String> {
+/// The plugin that NCCL's own files of settings name, and the file.
+fn plugin_in_files() -> Option<(String, PathBuf)> {
     let in_file = |path: PathBuf| {
         let text = std::fs::read_to_string(&path).ok()?;
         let value = text.lines().find_map(|line| line.strip_prefix(PLUGIN_VARIABLE)?.strip_prefix('='))?;
-        Some(format!("{PLUGIN_VARIABLE}={value} in {}", path.display()))
+        Some((value.to_owned(), path))
     };
+    let own_file = identity::variable("NCCL_CONF_FILE").or_else(|| Some(identity::variable("HOME")? + "/.nccl.conf"));
+    own_file.into_iter().chain(["/etc/nccl.conf".to_owned()]).map(PathBuf::from).find_map(in_file)
+}
+
+/// The plugin that the library would load by itself, in words: by the variable, its own files of settings, or the
+/// default name.
+pub fn chosen_plugin() -> Option<String> {
     let by_default_name = || {
         let search = identity::variable("LD_LIBRARY_PATH").unwrap_or_default();
         let usual = format!("/usr/local/lib:/usr/lib:/usr/lib64:/usr/lib/{}-linux-gnu", std::env::consts::ARCH);
@@ -65,9 +113,8 @@ pub fn chosen_plugin() -> Option<String> {
             .flat_map(|folder| ["libnccl-profiler.so", "librccl-profiler.so"].map(|name| Path::new(folder).join(name)));
         files.find(|file| file.exists()).map(|file| file.display().to_string())
     };
-    let own_file = identity::variable("NCCL_CONF_FILE").or_else(|| Some(identity::variable("HOME")? + "/.nccl.conf"));
     identity::variable(PLUGIN_VARIABLE)
         .map(|value| format!("{PLUGIN_VARIABLE}={value}"))
-        .or_else(|| own_file.into_iter().chain(["/etc/nccl.conf".to_owned()]).map(PathBuf::from).find_map(in_file))
+        .or_else(|| plugin_in_files().map(|(value, file)| format!("{PLUGIN_VARIABLE}={value} in {}", file.display())))
         .or_else(by_default_name)
 }

@@ -17,6 +17,7 @@ mod hip;
 mod import;
 mod install;
 mod large;
+mod launchers;
 mod made_up;
 mod manual;
 mod nccl;

@@ -1,7 +1,8 @@
 //! `cclscope run` and `cclscope doctor`.
 
 use crate::harness::{
-    Backend, CCLSCOPE, Job, cclscope, nccl_program, program, repository, run, succeed, tool, wait_until,
+    Backend, CCLSCOPE, Job, assert_warnings, cclscope, nccl_program, program, repository, run, succeed, tool,
+    wait_until,
 };
 use crate::stock::assert_job;
 use std::fs;
@@ -130,9 +131,8 @@ fn bad_arguments_are_refused_before_the_job_starts() {
     fs::write(job.path("text"), "no library").unwrap();
     let (runtime, packaged) = (crate::harness::built("libcclscope.so"), tool("nccl/lib/libnccl.so.2"));
     let stall = program("stall.c", Backend::Host);
-    let cases: [(&[&str], _, _); 7] = [
+    let cases: [(&[&str], _, _); 6] = [
         (&["-o", "out", "--events", "waits"], 2, "a list of call"),
-        (&["-o", "text/out"], 1, "can't write to text/out"),
         (&["-o", "out", "--nccl", "missing.so"], 1, "can't read missing.so"),
         (&["-o", "out", "--nccl", "text"], 1, "text is not a shared library"),
         (&["-o", "out", "--nccl", stall.to_str().unwrap()], 1, "is not NCCL or RCCL"),
@@ -152,8 +152,60 @@ fn bad_arguments_are_refused_before_the_job_starts() {
             ran.stderr
         );
     }
-    let ran = run(cclscope(["run", "-o", "out", "--", "no-such-program"]).current_dir(job.path("")));
-    assert!(ran.code == Some(1) && ran.stderr.contains("can't run no-such-program"), "{}", ran.stderr);
+}
+
+#[test]
+fn a_command_that_cannot_be_run_has_a_shells_status() {
+    let job = Job::new();
+    fs::write(job.path("text"), "no program").unwrap();
+    for (command, status) in [("no-such-program", 127), ("./no-such-program", 127), ("./text", 126), ("/", 126)] {
+        let ran = run(cclscope(["run", "-o", "out", "--", command]).current_dir(job.path("")));
+        assert_eq!(ran.code, Some(status), "{command}");
+        assert_warnings(&ran, 1, &format!("error: can't run {command}: "));
+    }
+}
+
+#[test]
+fn a_job_that_cannot_be_recorded_starts_all_the_same() {
+    let job = Job::new();
+    fs::write(job.path("text"), "no folder").unwrap();
+    // Not even root can write to these.
+    for folder in ["text/out", "/proc/self"] {
+        let mut command = job.command(Backend::Cuda, None);
+        let ran = succeed(command.args([CCLSCOPE, "run", "-o", folder]).arg(program("job.c", Backend::Cuda)));
+        for words in
+            [format!("warning: can't write to {folder}"), format!("nothing was captured: can't write to {folder}")]
+        {
+            assert!(ran.stderr.contains(&words), "{}", ran.stderr);
+        }
+    }
+
+    // The loader would take this runtime's path for two.
+    let spaced = job.path("with space");
+    fs::create_dir(&spaced).unwrap();
+    for name in ["cclscope", "libcclscope.so"] {
+        fs::copy(crate::harness::built(name), spaced.join(name)).unwrap();
+    }
+    let mut command = Command::new(spaced.join("cclscope"));
+    let ran = run(command.args(["run", "-o", "out", "sh", "-c", "exit 7"]).current_dir(job.path("")));
+    assert_eq!(ran.code, Some(7));
+    assert_warnings(&ran, 1, "The job starts all the same, and nothing is recorded");
+}
+
+#[test]
+fn the_doctor_is_not_misled_by_the_toolkits_stubs() {
+    let job = Job::new();
+    fs::create_dir(job.path("stubs")).unwrap();
+    // Every function of the toolkit's stub returns CUDA_ERROR_STUB_LIBRARY.
+    fs::write(job.path("stub.c"), "int cuDriverGetVersion(void) { return 34; } int cuInit(void) { return 34; }")
+        .unwrap();
+    succeed(Command::new("cc").args(["-shared", "stub.c", "-o", "stubs/libcuda.so"]).current_dir(job.path("")));
+    let script = format!("LD_LIBRARY_PATH=stubs:$LD_LIBRARY_PATH {CCLSCOPE} doctor");
+    let doctor = || succeed(job.command(Backend::Cuda, None).args(["sh", "-c", &script])).stdout;
+    assert!(doctor().contains("GPU 3: cclscope virtual GPU"));
+    // Many container images have this link.
+    std::os::unix::fs::symlink("libcuda.so", job.path("stubs/libcuda.so.1")).unwrap();
+    assert!(doctor().contains("Driver: none, libcuda.so.1 is a stub"));
 }
 
 #[test]
@@ -162,16 +214,27 @@ fn the_doctor_names_the_library_the_driver_the_gpus_and_the_depth() {
     let doctor = |variables: &[(&str, &str)]| {
         succeed(job.command(Backend::Cuda, None).args([CCLSCOPE, "doctor"]).envs(variables.iter().copied())).stdout
     };
-    let said = doctor(&[("NCCL_PROFILER_PLUGIN", "theirs")]);
+    let said = doctor(&[]);
     for words in [
         "Library: NCCL 2.14.3, /",
         "(found by the loader)",
         "Depth: stock, through the interposers:",
         "Driver: CUDA 12.9",
         "GPU 3: cclscope virtual GPU",
-        "NCCL_PROFILER_PLUGIN=theirs is left in place",
+        "polled events time every operation outside a graph. Stamps add precision",
     ] {
         assert!(said.contains(words), "{words:?} is not in {said}");
+    }
+    for (variable, words) in [
+        (
+            ("CUDA_DEVICE_MAX_CONNECTIONS", "1"),
+            "outside a graph. With CUDA_DEVICE_MAX_CONNECTIONS=1 there are no stamps",
+        ),
+        (("CCLSCOPE_TIMING", "polled"), "there are no stamps"),
+        (("CCLSCOPE_POLL_US", "0"), "calls between windows have no GPU time"),
+        (("CCLSCOPE_TIMING", "stream,force-plugin"), "can fail, hang or crash a job"),
+    ] {
+        assert!(doctor(&[variable]).contains(words), "{variable:?}");
     }
     assert!(doctor(&[("VGPU_COUNT", "0")]).contains("No GPU: cuInit fails with error 100."));
 
@@ -180,4 +243,23 @@ fn the_doctor_names_the_library_the_driver_the_gpus_and_the_depth() {
     std::os::unix::fs::symlink(tool("nccl/lib/libnccl.so.2"), packages.join("libnccl.so.2")).unwrap();
     let said = succeed(cclscope(["doctor"]).env("PYTHONPATH", job.path("packages"))).stdout;
     assert!(said.contains("packages/nvidia/nccl/lib/libnccl.so.2 (among python3's packages"), "{said}");
+}
+
+#[test]
+fn the_doctor_says_what_each_release_does_with_channels_and_with_another_plugin() {
+    let job = Job::new();
+    for (banner, channels, plugin) in [
+        ("NCCL version 2.27.7", "Channels need NCCL 2.28 to 2.30", "theirs is left in place"),
+        ("NCCL version 2.30.7", "CCLSCOPE_TIMING=stream,plugin adds channels", "theirs is left in place"),
+        ("RCCL version 2.30.4", "Channels need NCCL 2.28 to 2.30", "theirs is left in place"),
+        ("NCCL version 2.32.7", "Channels need NCCL 2.28 to 2.30", "the library loads both"),
+    ] {
+        // The doctor only reads a library's file.
+        fs::write(job.path("banner.c"), format!("const char* ncclGetUniqueId(void) {{ return \"{banner}\"; }}"))
+            .unwrap();
+        succeed(Command::new("cc").args(["-shared", "-fPIC", "banner.c", "-o", "banner.so"]).current_dir(job.path("")));
+        let mut doctor = cclscope(["doctor", "--nccl", "banner.so"]);
+        let said = succeed(doctor.current_dir(job.path("")).env("NCCL_PROFILER_PLUGIN", "theirs")).stdout;
+        assert!(said.contains(channels) && said.contains(plugin), "{said}");
+    }
 }

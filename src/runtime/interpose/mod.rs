@@ -70,6 +70,7 @@ fn dispatch(library: &'static Library, entry: Entry, real: impl FnOnce() -> Stat
     match entry {
         Entry::Operation(request) => launch::operation(library, &request, depth > 0, real),
         Entry::Create(function, creation) => {
+            crate::preload::join_plugins(library.description());
             if identity::variable("CCLSCOPE_DIR").is_none() {
                 static ONCE: std::sync::Once = std::sync::Once::new();
                 ONCE.call_once(|| {
