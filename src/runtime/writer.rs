@@ -1,23 +1,23 @@
 //! The writer thread: the only one that touches the file system, which may stall for minutes.
 
+mod descriptor;
+mod segments;
+
 use crate::control::Orders;
-use crate::identity;
 use crate::runtime::Runtime;
+use crate::{identity, os};
 use cclscope_capture::control::RUN_VARIABLE;
-use cclscope_capture::{ChunkWriter, EXTENSION, Meta, Owner, Process, Rings};
-use std::collections::{BTreeMap, VecDeque};
-use std::fs::{self, File, Permissions};
-use std::io::{self, Write};
-use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
-use std::path::PathBuf;
+use cclscope_capture::{ChunkWriter, Meta, Owner, Process, Rings};
+use descriptor::Table;
+use segments::{Segments, Stream};
+use std::io;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 
 /// With this much waiting for the file system, chunks are dropped. The next one's header counts their events.
 const MOST_QUEUED_BYTES: usize = 64 << 20;
-/// The size cap is kept by deleting one such part at a time.
-const SEGMENTS: u64 = 8;
 
 enum Job {
     /// A chunk that later segments need too, with the communicator that it is about.
@@ -38,18 +38,13 @@ pub struct Writer {
 pub struct Files {
     jobs: Receiver<Job>,
     queued_bytes: Arc<AtomicUsize>,
-    /// All of a segment's name but its number.
-    stem: String,
-    capped_notice: Vec<u8>,
-    definitions: BTreeMap<Option<u32>, Vec<u8>>,
-    /// Since the newest segment began. Their last events may still go into the next.
-    retired: Vec<u32>,
-    file: Option<File>,
-    /// Those that still exist, with their sizes.
-    segments: VecDeque<(PathBuf, u64)>,
-    next_number: u64,
-    /// What the newest segment holds beside the definitions that it began with.
-    fresh_bytes: u64,
+    stream: Stream,
+}
+
+/// What the writing thread has to say. It has no stderr, so another thread says it.
+enum Message {
+    Warning(String),
+    Failure(String),
 }
 
 pub fn new(process: &Process, stream: u64, chunks: &ChunkWriter) -> (Writer, Files) {
@@ -58,18 +53,9 @@ pub fn new(process: &Process, stream: u64, chunks: &ChunkWriter) -> (Writer, Fil
     let plain = |c: char| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' };
     let word = |text: &str| text.chars().take(64).map(plain).collect::<String>();
     let run = identity::variable(RUN_VARIABLE).map_or(String::new(), |run| format!(".{}", word(&run)));
-    let files = Files {
-        jobs,
-        queued_bytes: queued_bytes.clone(),
-        stem: format!("{}.{}.{stream:016x}{run}", word(&process.host), process.pid),
-        capped_notice: chunks.meta(&[Meta::Capped]),
-        definitions: BTreeMap::new(),
-        retired: Vec::new(),
-        file: None,
-        segments: VecDeque::new(),
-        next_number: 0,
-        fresh_bytes: 0,
-    };
+    let stem = format!("{}.{}.{stream:016x}{run}", word(&process.host), process.pid);
+    let stream = Stream { stem, chunks: chunks.clone(), started: process.started };
+    let files = Files { jobs, queued_bytes: queued_bytes.clone(), stream };
     (Writer { jobs: sender, queued_bytes }, files)
 }
 
@@ -119,63 +105,67 @@ impl Writer {
 }
 
 impl Files {
-    pub fn run(mut self, runtime: &Runtime) {
-        let mut orders = Orders::new();
-        loop {
-            let job = match self.jobs.recv_timeout(orders.poll(runtime)) {
-                Ok(job) => job,
-                Err(RecvTimeoutError::Timeout) => continue,
-                Err(RecvTimeoutError::Disconnected) => return,
-            };
-            let written = match job {
-                Job::Definitions(comm, chunk) => {
-                    self.write(runtime, &chunk).map(|()| self.definitions.entry(comm).or_default().extend(chunk))
-                }
-                Job::Retire(comm) => {
-                    self.retired.push(comm);
-                    continue;
-                }
-                Job::Chunk(chunk) => self
-                    .write(runtime, &chunk)
-                    .map(|()| _ = self.queued_bytes.fetch_sub(chunk.len(), Ordering::Relaxed)),
-                Job::Answer(done) => Ok(_ = done.send(())),
-            };
-            if let Err(error) = written {
-                return runtime.stop(format!("can't write to {}: {error}", runtime.settings.folder.display()));
+    /// Starts the thread that writes, and stays to print its messages on the job's stderr.
+    pub fn run(self, runtime: &'static Runtime) {
+        let (messages, inbox) = channel();
+        if let Err(error) = os::spawn("cclscope-write", move || self.write_apart(runtime, &messages)) {
+            return runtime.stop(format!("can't start a thread: {error}"));
+        }
+        // SAFETY: the name is a C string.
+        unsafe { libc::prctl(libc::PR_SET_NAME, c"cclscope-warn".as_ptr()) };
+        for (message, printed) in inbox {
+            match message {
+                Message::Warning(text) => os::tell_user(&text),
+                Message::Failure(cause) => runtime.stop(cause),
             }
+            let _ = printed.send(());
         }
     }
 
-    fn write(&mut self, runtime: &Runtime, chunk: &[u8]) -> io::Result<()> {
-        let (folder, cap) = (&runtime.settings.folder, runtime.settings.max_bytes);
-        if self.fresh_bytes > 0 && self.fresh_bytes + chunk.len() as u64 > cap / SEGMENTS {
-            self.file = None;
+    fn write_apart(self, runtime: &Runtime, messages: &Sender<(Message, Sender<()>)>) {
+        // It waits for each message to be printed, since the job exits as soon as its last chunk has an answer.
+        let say = |message| {
+            let (printed, answer) = channel();
+            let _ = messages.send((message, printed));
+            let _ = answer.recv();
+        };
+        let warn = |text| say(Message::Warning(text));
+        let mut segments = Segments::new(self.stream, &runtime.settings, Table::leave_the_jobs(), &warn);
+        let mut unanswered = None;
+        let serve = || serve(runtime, &self.jobs, &self.queued_bytes, &mut segments, &mut unanswered);
+        let cause = match catch_unwind(AssertUnwindSafe(serve)) {
+            Ok(Ok(())) => return,
+            Ok(Err(error)) => format!("can't write to {}: {error}", runtime.settings.folder.display()),
+            Err(_) => "internal error in the writer".to_owned(),
+        };
+        say(Message::Failure(cause));
+    }
+}
+
+/// `unanswered` outlives a failure, so that whoever waits for that answer does so until the failure is printed.
+fn serve(
+    runtime: &Runtime,
+    jobs: &Receiver<Job>,
+    queued_bytes: &AtomicUsize,
+    segments: &mut Segments,
+    unanswered: &mut Option<Sender<()>>,
+) -> io::Result<()> {
+    let mut orders = Orders::new();
+    loop {
+        match jobs.recv_timeout(orders.poll(runtime)) {
+            Ok(Job::Definitions(comm, chunk)) => segments.define(comm, &chunk)?,
+            Ok(Job::Retire(comm)) => segments.retire(comm),
+            Ok(Job::Chunk(chunk)) => {
+                segments.write(&chunk)?;
+                queued_bytes.fetch_sub(chunk.len(), Ordering::Relaxed);
+            }
+            Ok(Job::Answer(done)) => {
+                let done = unanswered.insert(done);
+                segments.check()?;
+                let _ = done.send(());
+            }
+            Err(RecvTimeoutError::Timeout) => {}
+            Err(RecvTimeoutError::Disconnected) => return Ok(()),
         }
-        let mut bytes = Vec::new();
-        if self.file.is_none() {
-            fs::create_dir_all(folder)?;
-            let path = folder.join(format!("{}.{:04}.{EXTENSION}", self.stem, self.next_number));
-            let file = self.file.insert(File::options().append(true).create_new(true).mode(0o600).open(&path)?);
-            // Whatever the umask. Some file systems have no modes.
-            let _ = file.set_permissions(Permissions::from_mode(runtime.settings.file_mode));
-            self.segments.push_back((path, 0));
-            (self.next_number, self.fresh_bytes) = (self.next_number + 1, 0);
-            bytes.extend(self.definitions.values().flatten());
-            self.retired.drain(..).for_each(|comm| _ = self.definitions.remove(&Some(comm)));
-        }
-        let total = |segments: &VecDeque<(PathBuf, u64)>| segments.iter().map(|(_, size)| size).sum::<u64>();
-        while self.segments.len() > 1 && total(&self.segments) + (bytes.len() + chunk.len()) as u64 > cap {
-            // The user may have moved it away already.
-            let _ = self.segments.pop_front().map(|(path, _)| fs::remove_file(path));
-            self.definitions.entry(None).or_default().extend(&self.capped_notice);
-            bytes.append(&mut self.capped_notice);
-        }
-        self.fresh_bytes += chunk.len() as u64;
-        if let (Some(file), Some((_, size))) = (&mut self.file, self.segments.back_mut()) {
-            *size += (bytes.len() + chunk.len()) as u64;
-            file.write_all(&bytes)?;
-            file.write_all(chunk)?;
-        }
-        Ok(())
     }
 }

@@ -9,6 +9,7 @@ mod control;
 mod cost;
 mod differential;
 mod faults;
+mod files;
 mod frameworks;
 mod fuzz;
 mod hardship;
