@@ -8,6 +8,7 @@ mod attempt;
 mod clock;
 pub mod collect;
 pub mod drawing;
+mod family;
 pub mod job;
 pub mod matching;
 mod numbering;

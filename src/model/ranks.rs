@@ -1,5 +1,6 @@
 //! Gives each GPU of each process its global rank.
 
+use super::family;
 use super::process::Process;
 use super::{Peer, Rank, RankInfo, Tags, Time};
 use cclscope_capture::{Backend, CommId, CommRank, Device, HostNanos};
@@ -25,6 +26,14 @@ fn gpu_of(process: &Process, device: u32) -> Option<u32> {
     ordinal(device).or_else(|| {
         process.comms.values().map(|comm| comm.device).chain(process.devices.keys().copied()).find_map(ordinal)
     })
+}
+
+fn first_gpu(process: &Process) -> Option<u32> {
+    process.devices.keys().find_map(|&device| gpu_of(process, device))
+}
+
+fn ranks_of(units: &BTreeMap<Unit, Rank>, index: usize) -> impl Iterator<Item = Rank> {
+    units.range((index, None)..(index + 1, None)).map(|(_, &rank)| rank)
 }
 
 /// The launcher's ranks, if every process with communicators has one GPU for them and a rank of its own.
@@ -70,15 +79,25 @@ impl Ranks {
         let from_launcher = launched.is_some();
         let mut units = launched.unwrap_or_else(|| from_membership(processes, &comm_numbers));
 
-        // A process without communicators joins the rank that its launcher gave it, or gets a new one.
-        let given = processes.iter().filter_map(|process| process.info.rank.filter(|_| from_launcher));
-        let mut next = units.values().map(|rank| rank.0).chain(given).max().map_or(0, |last| last.saturating_add(1));
-        for (index, process) in processes.iter().enumerate().filter(|(_, process)| process.comms.is_empty()) {
-            let rank = process.info.rank.filter(|_| from_launcher).unwrap_or_else(|| {
+        // A process without communicators joins the rank that its launcher gave it, or gets a new one. A helper joins
+        // the rank of the process that it helps.
+        let heads = family::heads(processes);
+        let (alone, helpers): (Vec<usize>, Vec<usize>) = (0..processes.len())
+            .filter(|&index| processes[index].comms.is_empty())
+            .partition(|&index| heads[index] == index);
+        let given = |index: usize| processes[index].info.rank.filter(|_| from_launcher);
+        let taken = units.values().map(|rank| rank.0).chain(alone.iter().filter_map(|&index| given(index)));
+        let mut next = taken.max().map_or(0, |last| last.saturating_add(1));
+        for index in alone {
+            let rank = given(index).unwrap_or_else(|| {
                 next = next.saturating_add(1);
                 next - 1
             });
-            units.insert((index, process.devices.keys().find_map(|&device| gpu_of(process, device))), Rank(rank));
+            units.insert((index, first_gpu(&processes[index])), Rank(rank));
+        }
+        for index in helpers {
+            let rank = ranks_of(&units, heads[index]).min().expect("every head has a unit");
+            units.insert((index, first_gpu(&processes[index])), rank);
         }
         let mut ranks = Ranks { units, members: FxHashMap::default(), comm_numbers, from_launcher };
         for (index, process) in processes.iter().enumerate() {
@@ -90,7 +109,7 @@ impl Ranks {
     }
 
     pub fn all_of(&self, index: usize) -> impl Iterator<Item = Rank> {
-        self.units.range((index, None)..(index + 1, None)).map(|(_, &rank)| rank)
+        ranks_of(&self.units, index)
     }
 
     /// The rank that a process's threads are shown under: its lowest.

@@ -28,6 +28,7 @@ mod patch;
 mod plugin;
 mod polled;
 mod preload;
+mod processes;
 mod python;
 mod recorder;
 mod reductions;
