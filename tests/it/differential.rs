@@ -185,10 +185,18 @@ fn compare_runs(alone: &Ran, recorded: &Ran) -> Result<(), String> {
     Ok(())
 }
 
-/// The calls that the library accepted, as "NAME BYTES".
-fn accepted_calls(lines: &[&str]) -> Vec<String> {
-    let call = |line: &&str| Some(line.split_once(" call ")?.1.strip_suffix(" = 0")?.to_owned());
-    lines.iter().filter_map(call).collect()
+/// The calls that the library accepted, as "NAME BYTES". A timeline has a process's calls under its lowest rank.
+fn accepted_calls(ran: &Ran) -> BTreeMap<u64, Vec<&str>> {
+    let before = ran.stdout.split(" in a process").next().unwrap();
+    let ranks_per_process: u64 = before.rsplit(' ').next().unwrap().parse().unwrap();
+    let mut calls = BTreeMap::<u64, Vec<&str>>::new();
+    for line in ran.stdout.lines() {
+        if let Some((_, call)) = line.strip_suffix(" = 0").and_then(|line| line.split_once(" call ")) {
+            let rank: u64 = line.split(' ').next().unwrap().parse().unwrap();
+            calls.entry(rank - rank % ranks_per_process).or_default().push(call);
+        }
+    }
+    calls
 }
 
 /// The same from a capture. Other slices of the category, such as a group's end, have no bytes.
@@ -202,7 +210,7 @@ fn recorded_calls(timeline: &Timeline, rank: u64) -> Vec<String> {
     calls
 }
 
-/// A capture has each rank's calls in order: all of them, unless the recording was paused.
+/// A capture has each process's calls in order: all of them, unless the recording was paused.
 fn check_capture(Recorded { job, ran, was_paused, .. }: &Recorded) -> Result<(), String> {
     for mut reader in [job.trace_command(), cclscope([Path::new("report"), &job.capture()])] {
         let ran = run(&mut reader);
@@ -211,8 +219,7 @@ fn check_capture(Recorded { job, ran, was_paused, .. }: &Recorded) -> Result<(),
         }
     }
     let timeline = Timeline::read(&job.path("trace.json"));
-    for (rank, lines) in lines_by_rank(ran) {
-        let made = accepted_calls(&lines);
+    for (rank, made) in accepted_calls(ran) {
         let recorded = recorded_calls(&timeline, rank);
         let mut unmatched = made.iter();
         let is_part = recorded.iter().all(|call| unmatched.any(|made| made == call));
