@@ -248,7 +248,11 @@ pub struct cclscope_api {
         unsafe extern "C" fn(text: *const ::std::os::raw::c_char),
     >,
     pub step_on_stream: ::std::option::Option<
-        unsafe extern "C" fn(number: u64, backend: u32, stream: *mut ::std::os::raw::c_void),
+        unsafe extern "C" fn(
+            number: u64,
+            backend: u32,
+            stream: *mut ::std::os::raw::c_void,
+        ),
     >,
     pub flush: ::std::option::Option<unsafe extern "C" fn()>,
 }

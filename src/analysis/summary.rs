@@ -4,7 +4,7 @@ use super::performance::Group;
 use super::ranks::Shares;
 use super::table::{time, total};
 use super::waits::Wait;
-use crate::model::job::Job;
+use crate::model::job::{Job, Source};
 use std::collections::BTreeMap;
 
 fn percent(part: i64, whole: i64) -> String {
@@ -35,6 +35,19 @@ fn of_gpus(shares: &BTreeMap<u32, Shares>) -> String {
     }
 }
 
+/// It is no all-clear if most of a capture's operations could not be looked at.
+fn without_finding(job: &Job) -> String {
+    let captured = || job.entries.iter().filter(|entry| job.comms[entry.series.comm].source == Source::Capture);
+    let (untimed, all) = (captured().filter(|entry| entry.gpu.is_none()).count(), captured().count());
+    if 2 * untimed > all {
+        format!(
+            "No finding, but {untimed} of {all} calls have no GPU time, so a slow rank or link may have gone unseen."
+        )
+    } else {
+        "No finding: no rank or link is to blame, and nothing hangs.".to_owned()
+    }
+}
+
 pub fn sentences(
     job: &Job,
     groups: &[Group],
@@ -43,10 +56,7 @@ pub fn sentences(
     is_healthy: bool,
 ) -> Vec<String> {
     let spent = total(groups.iter().map(|group| group.latencies.sample.sum()));
-    let mut sentences = Vec::from_iter(
-        (is_healthy && !job.entries.is_empty())
-            .then(|| "No finding: no rank or link is to blame, and nothing hangs.".to_owned()),
-    );
+    let mut sentences = Vec::from_iter((is_healthy && !job.entries.is_empty()).then(|| without_finding(job)));
     sentences.extend((spent == 0 || shares.values().any(|shares| shares.span.is_some())).then(|| of_gpus(shares)));
     match groups.first() {
         None if job.entries.is_empty() => {

@@ -153,7 +153,7 @@ impl Comm {
 
     /// Gives a call its `seq`, and says which of its events to record. That depends on nothing but the calls so far,
     /// so all ranks agree, unless the recording is paused.
-    #[inline]
+    #[inline(always)]
     pub fn number(
         &self,
         runtime: &Runtime,

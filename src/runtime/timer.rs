@@ -102,10 +102,11 @@ impl Timer {
         }
     }
 
-    /// The same, after the job has had its turn. It may have begun or ended a capture, or be about to exit.
+    /// The same, after the job has had its turn. It may have begun or ended a capture, reset the device, or begun to exit.
     pub fn end_later(self, runtime: &Runtime) {
         let is_in_graph = self.stamp.as_ref().is_some_and(Stamp::is_in_graph);
-        if runtime.may_call_driver() && self.device.gpu.is_capturing(self.stream) == is_in_graph {
+        let gpu = &self.device.gpu;
+        if runtime.may_call_driver() && !gpu.was_reset() && gpu.is_capturing(self.stream) == is_in_graph {
             self.end(runtime)
         } else {
             self.abandon(runtime)

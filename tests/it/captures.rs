@@ -4,7 +4,7 @@ use crate::harness::{Job, cclscope, repository, succeed};
 use crate::timeline::Timeline;
 
 /// Each with its slices, their bytes, the nanoseconds of those that the host timed, and its lost events.
-const CAPTURES: [(&str, usize, u64, i64, u64); 8] = [
+const CAPTURES: [(&str, usize, u64, i64, u64); 9] = [
     ("v1/nccl", 116, 31_981_568, 278_678_099, 0),
     ("v1/own-probes", 82, 1_572_864, 1_596_624, 0),
     ("v1/graph", 12, 4_000, 406_577, 0),
@@ -13,6 +13,7 @@ const CAPTURES: [(&str, usize, u64, i64, u64); 8] = [
     ("v1/stock-graph", 212, 163200, 3621626516, 0),
     ("v1/python", 82, 29600, 627259927, 0),
     ("v1/gloo", 270, 10464, 333105750, 0),
+    ("v2/polled", 21, 32, 798462859, 0),
 ];
 
 #[test]

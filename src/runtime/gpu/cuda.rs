@@ -171,6 +171,10 @@ impl Gpu for Cuda {
         }
     }
 
+    fn was_reset(&self) -> bool {
+        incarnation(self.current.context) != Ok(self.current.incarnation)
+    }
+
     fn can_poll(&self, _: usize) -> bool {
         true
     }

@@ -86,6 +86,10 @@ pub trait Gpu: Send + Sync {
     fn is_capturing(&self, _stream: usize) -> bool {
         false
     }
+    /// Whether all that was made on it is gone, our events and the job's streams too.
+    fn was_reset(&self) -> bool {
+        false
+    }
     /// Whether our thread may query an event that the job's thread records on this stream.
     fn can_poll(&self, _stream: usize) -> bool {
         false

@@ -12,7 +12,7 @@ use cclscope_capture::{self as capture, CommId, CommRank};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use std::cell::RefCell;
 use std::hash::{BuildHasher, RandomState};
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 
 /// The first release with a profiler plugin.
@@ -65,6 +65,8 @@ pub struct Watched {
     pub in_step: AtomicBool,
     pub times_graphs: OnceLock<bool>,
     children: AtomicU64,
+    /// The process that it belongs to, or 0 once it is being destroyed.
+    pid: AtomicU32,
     /// The timers of a launch that another thread is making, and the thread that began them.
     launching: Mutex<Vec<(Timer, u32)>>,
 }
@@ -192,7 +194,9 @@ impl Watchlist {
             }
             _ => None,
         };
-        os::lock(&self.comms).insert(address, watched.clone());
+        if let Some(Some(earlier)) = os::lock(&self.comms).insert(address, watched.clone()) {
+            earlier.pid.store(0, Ordering::Relaxed);
+        }
         Ok(watched)
     }
 
@@ -210,6 +214,7 @@ impl Watchlist {
     pub fn forget(&self, runtime: &Runtime, address: usize) -> Option<Arc<Watched>> {
         self.take_coming(address, false);
         let watched = os::lock(&self.comms).remove(&address)??;
+        watched.pid.store(0, Ordering::Relaxed);
         watched.end_launch(runtime, false);
         Some(watched)
     }
@@ -267,8 +272,14 @@ impl Watched {
             in_step,
             times_graphs: OnceLock::new(),
             children,
+            pid: runtime.pid.into(),
             launching,
         }))
+    }
+
+    /// False if another communicator may have taken the address, and in a forked child.
+    pub fn is_at(&self, runtime: &Runtime, address: usize) -> bool {
+        self.address == address && self.pid.load(Ordering::Relaxed) == runtime.pid
     }
 
     /// The timer gets its end when the job learns that the launch is done.

@@ -36,12 +36,11 @@ pub enum Count {
     ToEach(*const usize),
 }
 
-/// A call that is waiting for its launch.
-#[derive(Clone)]
-struct Member {
-    watched: Arc<Watched>,
-    stream: usize,
+/// A call that has been numbered.
+#[derive(Clone, Copy)]
+struct Admitted {
     call: Call,
+    stream: usize,
     events: EventMask,
     /// None if it is not to be timed, or has its timer.
     occasion: Option<Occasion>,
@@ -50,9 +49,20 @@ struct Member {
     stamps: Option<(u32, bool)>,
 }
 
-/// A thread's next launch.
+/// A call that waits for its group's end.
+struct Member {
+    watched: Arc<Watched>,
+    admitted: Admitted,
+}
+
+/// A thread's calls that have yet to be launched.
 #[derive(Default)]
 struct Launch {
+    /// The communicator of the latest call, which most often is that of the next.
+    latest: Option<Arc<Watched>>,
+    /// The call that the thread is in, and its timer if it is launched by itself.
+    current: Option<Admitted>,
+    own_timer: Option<Timer>,
     members: Vec<Member>,
     /// Each with the member whose communicator the job will poll.
     timers: Vec<(Timer, usize)>,
@@ -65,6 +75,7 @@ thread_local! {
 }
 
 /// Does nothing while the thread is ending.
+#[inline(always)]
 fn with_launch<T: Default>(body: impl FnOnce(&mut Launch) -> Result<T>) -> Result<T> {
     LAUNCH.try_with(|launch| body(&mut launch.borrow_mut())).unwrap_or_else(|_| Ok(T::default()))
 }
@@ -75,33 +86,10 @@ pub fn operation(
     in_group: bool,
     real: impl FnOnce() -> Status,
 ) -> Status {
-    let begun = runtime::with(|runtime| {
-        let Some(watched) = runtime.watchlist.get(runtime, library, request.comm)? else { return Ok(None) };
-        with_launch(|launch| {
-            let member = launch.admit(runtime, watched, request, in_group);
-            // One rank's collective is a copy, which doesn't wait for the group's end.
-            let mut alone = Launch::default();
-            if member.watched.comm.meta.size == 1 && !member.call.op.is_p2p() {
-                alone.add(&member);
-                alone.begin(runtime);
-            } else {
-                launch.add(&member);
-            }
-            if !in_group {
-                launch.begin(runtime);
-            }
-            Ok(Some((member, alone)))
-        })
-    });
+    let is_recorded = runtime::with(|runtime| with_launch(|launch| launch.enter(runtime, library, request, in_group)));
     let status = real();
-    if let Some((member, mut alone)) = begun {
-        runtime::if_started(|runtime| {
-            with_launch(|launch| {
-                alone.end(runtime, status);
-                launch.returned(runtime, &member, status, in_group);
-                Ok(())
-            })
-        });
+    if is_recorded {
+        runtime::notify(|runtime| _ = LAUNCH.try_with(|launch| launch.borrow_mut().leave(runtime, status, in_group)));
     }
     status
 }
@@ -112,26 +100,27 @@ pub fn group_end(launches: bool, real: impl FnOnce() -> Status) -> Status {
             if !launches {
                 launch.members.clear();
             } else if runtime.is_recording() {
-                launch.begin(runtime);
+                launch.begin_group(runtime);
             }
             Ok(launch.window.map(|_| runtime))
         })
     });
     let status = super::timed(Function::GroupEnd, begun, real);
     if begun.is_some() {
-        runtime::notify(|runtime| _ = LAUNCH.try_with(|launch| launch.borrow_mut().end(runtime, status)));
+        runtime::notify(|runtime| _ = LAUNCH.try_with(|launch| launch.borrow_mut().end_group(runtime, status)));
     }
     status
 }
 
-impl Launch {
+fn has_failed(status: Status) -> bool {
+    !matches!(status, SUCCESS | IN_PROGRESS)
+}
+
+impl Admitted {
     /// Numbers and records a call, and tells the plugin what to make of it.
-    fn admit(&mut self, runtime: &Runtime, watched: Arc<Watched>, request: &Request, in_group: bool) -> Member {
+    #[inline(always)]
+    fn new(runtime: &Runtime, watched: &Watched, request: &Request, window: bool, in_group: bool) -> Admitted {
         let (comm, op, size) = (&watched.comm, Op(request.op as u8), element_size(request.datatype));
-        // The job has not polled for its last launch, so we don't know where on the stream that ended.
-        if self.window.is_none() {
-            watched.end_launch(runtime, false);
-        }
         let bytes = match request.count {
             Count::Same(count) => comm.bytes(op, count as u64, size),
             Count::ToEach(counts) if counts.is_null() => 0,
@@ -145,10 +134,6 @@ impl Launch {
         if events.has(abi::CCLSCOPE_EVENTS_CALL) {
             host_queue::record(runtime, HostEvent::CallBegin(call));
         }
-        let window = *self.window.get_or_insert_with(|| {
-            runtime.plugin.switch.hold(runtime);
-            runtime.control.is_window_open()
-        });
         let captured = comm.device.gpu.is_capturing(request.stream);
         let occasion = if captured {
             watched.enter_graph(runtime).then_some(Occasion::InGraph)
@@ -171,78 +156,148 @@ impl Launch {
             };
             runtime.plugin.expect(link, Expected { call, wish, buffers: request.buffers });
         }
-        Member { watched, stream: request.stream, call, events, occasion, captured, stamps: None }
+        Admitted { call, stream: request.stream, events, occasion, captured, stamps: None }
     }
 
-    fn add(&mut self, member: &Member) {
-        // The library drops an empty collective, but an uneven all-to-all may still receive.
-        let Call { op, bytes, .. } = member.call;
-        if bytes > 0 || op.is_p2p() || op.is(abi::CCLSCOPE_OP_ALL_TO_ALL) || member.captured {
-            self.members.push(member.clone());
+    /// The library drops an empty collective, but an uneven all-to-all may still receive.
+    fn launches_anything(&self) -> bool {
+        let Call { op, bytes, .. } = self.call;
+        bytes > 0 || op.is_p2p() || op.is(abi::CCLSCOPE_OP_ALL_TO_ALL) || self.captured
+    }
+
+    /// One rank's collective is a copy, which doesn't wait for the group's end.
+    fn is_launched_alone(&self, watched: &Watched, in_group: bool) -> bool {
+        !in_group || (watched.comm.meta.size == 1 && !self.call.op.is_p2p())
+    }
+
+    #[inline(always)]
+    fn new_timer(&self, runtime: &Runtime, watched: &Watched) -> Option<Timer> {
+        Timer::new(runtime, &watched.comm.device, self.stream, self.occasion?)
+    }
+
+    /// Puts the call into the launch that the timer is about to go around.
+    #[inline(always)]
+    fn join(&mut self, runtime: &Runtime, timer: &Timer, shared: bool) {
+        match self.occasion.take() {
+            Some(Occasion::InGraph) => self.stamps = timer.stamp_tag().map(|tag| (tag, shared)),
+            Some(_) => timer.announce(runtime, self.call, shared),
+            None => {}
         }
     }
 
-    fn returned(&mut self, runtime: &Runtime, member: &Member, status: Status, in_group: bool) {
-        let failed = !matches!(status, SUCCESS | IN_PROGRESS);
-        member.watched.plugin.iter().for_each(|link| runtime.plugin.returned(link, failed.then_some(&member.call)));
-        if !in_group {
-            self.end(runtime, status);
+    #[inline(always)]
+    fn was_launched(&self, runtime: &Runtime, watched: &Watched, status: Status, broadcasts: &mut Broadcasts) {
+        if self.captured && !has_failed(status) {
+            runtime.describe(Meta::Captured(Captured {
+                call: self.call,
+                stamps: self.stamps,
+                tasks: false,
+                engine: None,
+            }));
+        }
+        if let Some(link) = &watched.plugin {
+            if link.has_channels && (is_to_itself(watched, &self.call) || broadcasts.fuses(watched, &self.call)) {
+                watched.leave_step(runtime);
+            }
+            link.launched();
+        }
+    }
+}
+
+impl Launch {
+    /// Before the library gets a call. Returns whether the call is ours to record.
+    #[inline(always)]
+    fn enter(
+        &mut self,
+        runtime: &Runtime,
+        library: &'static Library,
+        request: &Request,
+        in_group: bool,
+    ) -> Result<bool> {
+        if !self.latest.as_ref().is_some_and(|watched| watched.is_at(runtime, request.comm)) {
+            self.latest = runtime.watchlist.get(runtime, library, request.comm)?;
+        }
+        let Some(watched) = &self.latest else { return Ok(false) };
+        let window = *self.window.get_or_insert_with(|| {
+            // If the job has not polled for its last launch, we don't know where on the stream that ended.
+            watched.end_launch(runtime, false);
+            runtime.plugin.switch.hold(runtime);
+            runtime.control.is_window_open()
+        });
+        let admitted = self.current.insert(Admitted::new(runtime, watched, request, window, in_group));
+        if !admitted.launches_anything() {
+            return Ok(true);
+        }
+        if !admitted.is_launched_alone(watched, in_group) {
+            self.members.push(Member { watched: watched.clone(), admitted: *admitted });
+        } else if let Some(timer) = admitted.new_timer(runtime, watched) {
+            let timer = self.own_timer.insert(timer);
+            admitted.join(runtime, timer, false);
+            timer.begin(runtime);
+        }
+        Ok(true)
+    }
+
+    /// After the library has returned from that call.
+    #[inline(always)]
+    fn leave(&mut self, runtime: &Runtime, status: Status, in_group: bool) {
+        let (Some(watched), Some(admitted)) = (&self.latest, &self.current) else { return };
+        let failed = has_failed(status);
+        if let Some(link) = &watched.plugin {
+            runtime.plugin.returned(link, failed.then_some(&admitted.call));
+        }
+        if let Some(timer) = self.own_timer.take() {
+            watched.end_timer(runtime, timer, status);
+        }
+        if admitted.launches_anything() && admitted.is_launched_alone(watched, in_group) {
+            admitted.was_launched(runtime, watched, status, &mut Broadcasts::default());
         }
         if failed {
-            self.members.pop_if(|last| last.call == member.call);
-            member.watched.comm.give_back(&member.call);
+            self.members.pop_if(|last| last.admitted.call == admitted.call);
+            watched.comm.give_back(&admitted.call);
         }
-        if member.events.has(abi::CCLSCOPE_EVENTS_CALL) {
+        if admitted.events.has(abi::CCLSCOPE_EVENTS_CALL) {
             host_queue::record(
                 runtime,
                 if failed { HostEvent::Stock(StockEvent::CallFailed) } else { HostEvent::CallEnd },
             );
         }
+        if !in_group {
+            self.release_switch(runtime);
+        }
     }
 
     /// Begins a timer on each stream that has a call to be timed.
-    fn begin(&mut self, runtime: &Runtime) {
-        let place = |member: &Member| (member.watched.comm.meta.device, member.stream);
-        for first in 0..self.members.len() {
-            let Member { watched, stream, occasion: Some(occasion), .. } = &self.members[first] else { continue };
-            let Some(mut timer) = Timer::new(runtime, &watched.comm.device, *stream, *occasion) else { continue };
-            let (here, handle) = (place(&self.members[first]), watched.comm.meta.handle);
+    fn begin_group(&mut self, runtime: &Runtime) {
+        let place = |member: &Member| (member.watched.comm.meta.device, member.admitted.stream);
+        for index in 0..self.members.len() {
+            let first = &self.members[index];
+            let Some(mut timer) = first.admitted.new_timer(runtime, &first.watched) else { continue };
+            let here = place(first);
             // A communicator's kernel holds up all the streams of its calls.
-            let shared =
-                self.members.iter().filter(|other| place(other) == here || other.call.comm == handle).nth(1).is_some();
-            for member in self.members[first..].iter_mut().filter(|member| place(member) == here) {
-                match member.occasion.take() {
-                    Some(Occasion::InGraph) => member.stamps = timer.stamp_tag().map(|tag| (tag, shared)),
-                    Some(_) => timer.announce(runtime, member.call, shared),
-                    None => {}
-                }
+            let is_companion =
+                |other: &&Member| place(other) == here || other.admitted.call.comm == first.admitted.call.comm;
+            let shared = self.members.iter().filter(is_companion).nth(1).is_some();
+            for member in self.members[index..].iter_mut().filter(|member| place(member) == here) {
+                member.admitted.join(runtime, &timer, shared);
             }
             timer.begin(runtime);
-            self.timers.push((timer, first));
+            self.timers.push((timer, index));
         }
     }
 
-    fn end(&mut self, runtime: &Runtime, status: Status) {
+    fn end_group(&mut self, runtime: &Runtime, status: Status) {
         for (timer, member) in self.timers.drain(..) {
-            let watched = &self.members[member].watched;
-            match status {
-                // Older releases report success for a launch that has only been started.
-                SUCCESS if watched.library.state_of(watched.address) != Some(IN_PROGRESS) => timer.end(runtime),
-                SUCCESS | IN_PROGRESS => watched.await_launch(runtime, timer),
-                _ => timer.abandon(runtime),
-            }
+            self.members[member].watched.end_timer(runtime, timer, status);
         }
         let mut broadcasts = Broadcasts::default();
-        for Member { watched, call, captured, stamps, .. } in self.members.drain(..) {
-            if captured && matches!(status, SUCCESS | IN_PROGRESS) {
-                runtime.describe(Meta::Captured(Captured { call, stamps, tasks: false, engine: None }));
-            }
-            let Some(link) = &watched.plugin else { continue };
-            if link.has_channels && (is_to_itself(&watched, &call) || broadcasts.fuses(&watched, &call)) {
-                watched.leave_step(runtime);
-            }
-            link.launched();
+        for member in self.members.drain(..) {
+            member.admitted.was_launched(runtime, &member.watched, status, &mut broadcasts);
         }
+        self.release_switch(runtime);
+    }
+
+    fn release_switch(&mut self, runtime: &Runtime) {
         if self.window.take().is_some() {
             runtime.plugin.switch.release(runtime);
         }
@@ -280,6 +335,15 @@ impl Broadcasts {
 }
 
 impl Watched {
+    fn end_timer(&self, runtime: &Runtime, timer: Timer, status: Status) {
+        match status {
+            // Older releases report success for a launch that has only been started.
+            SUCCESS if self.library.state_of(self.address) != Some(IN_PROGRESS) => timer.end(runtime),
+            SUCCESS | IN_PROGRESS => self.await_launch(runtime, timer),
+            _ => timer.abandon(runtime),
+        }
+    }
+
     fn leave_step(&self, runtime: &Runtime) {
         if self.plugin.as_ref().is_some_and(|link| link.has_channels) && self.in_step.swap(false, Ordering::Relaxed) {
             let has_other_times = runtime.settings.timing.polling.is_on() || self.comm.device.kernels.stamps;

@@ -155,7 +155,13 @@ impl Calls {
 impl Context {
     /// An event has come, so if nobody has claimed the communicator by now, nobody will.
     #[cold]
-    fn decide(&mut self, runtime: &Runtime, member: Option<(u64, u32)>) -> Result<()> {
+    fn decide(&mut self, runtime: &Runtime, member: Option<(u64, u32)>) {
+        if let Err(cause) = self.claim(runtime, member) {
+            runtime.stop(cause);
+        }
+    }
+
+    fn claim(&mut self, runtime: &Runtime, member: Option<(u64, u32)>) -> Result<()> {
         let named = member.map(|(hash, rank)| Identity { hash, rank, size: 0 });
         let Some(Identity { hash, rank, size }) = self.identity.or(named) else { return Ok(()) };
         let absent = || runtime.absent_device(self.library.backend, runtime.comms.ranks_of(CommId(hash)));
@@ -197,11 +203,11 @@ impl Context {
     }
 
     #[inline(always)]
-    pub fn call(&mut self, runtime: &Runtime, (what, captured): (Option<Described>, bool)) -> Result<Handle> {
+    pub fn call(&mut self, runtime: &Runtime, (what, captured): (Option<Described>, bool)) -> Handle {
         if let Owner::Undecided = self.owner {
-            self.decide(runtime, None)?;
+            self.decide(runtime, None);
         }
-        let (Owner::Interposers(comm) | Owner::Plugin(comm)) = &self.owner else { return Ok(Handle::None) };
+        let (Owner::Interposers(comm) | Owner::Plugin(comm)) = &self.owner else { return Handle::None };
         let (call, wish, ends_span) = match (self.calls.current, what) {
             (Some(expected), _) => (expected.call, expected.wish, false),
             (None, Some(what)) => {
@@ -232,14 +238,14 @@ impl Context {
                 self.saw_call(runtime, captured);
                 // Only with the bit does a graph report every replay, and no launch that never happened.
                 let wish = Wish { recorded: !captured || switch::is_on(self.mask), captured, ..Wish::default() };
-                return Ok(Handle::Call { op: None, seq: 0, wish, ends_span: false });
+                return Handle::Call { op: None, seq: 0, wish, ends_span: false };
             }
         };
         if wish.captured {
             self.calls.captured.push((call, 0));
         }
         let seq = if wish.captured { self.calls.captured.len() as u64 - 1 } else { call.seq };
-        Ok(Handle::Call { op: Some(call.op), seq, wish, ends_span })
+        Handle::Call { op: Some(call.op), seq, wish, ends_span }
     }
 
     /// One that the interposers have not.
@@ -258,11 +264,11 @@ impl Context {
     }
 
     #[inline(always)]
-    pub fn task(&mut self, runtime: &Runtime, slot: u16, task: &abi::Task, parent: Handle) -> Result<Handle> {
+    pub fn task(&mut self, runtime: &Runtime, slot: u16, task: &abi::Task, parent: Handle) -> Handle {
         if let Owner::Undecided = self.owner {
-            self.decide(runtime, task.member)?;
+            self.decide(runtime, task.member);
         }
-        let (Owner::Interposers(comm) | Owner::Plugin(comm)) = &self.owner else { return Ok(Handle::None) };
+        let (Owner::Interposers(comm) | Owner::Plugin(comm)) = &self.owner else { return Handle::None };
         let (what, is_own) = (task.what, matches!(self.owner, Owner::Plugin(_)));
         if let (Handle::Call { wish, .. }, true) = (parent, is_own) {
             // The library counts a work as if it were of the kind that was planned last.
@@ -273,7 +279,7 @@ impl Context {
         let (mut stands_for_call, mut replay) = (false, None);
         let (call, wish) = match parent {
             Handle::Call { op: Some(_), seq, wish, .. } if wish.captured => {
-                let Some((call, reports)) = self.calls.captured.get_mut(seq as usize) else { return Ok(Handle::None) };
+                let Some((call, reports)) = self.calls.captured.get_mut(seq as usize) else { return Handle::None };
                 replay = Some(std::mem::replace(reports, reports.wrapping_add(1)));
                 stands_for_call = self.calls.out_of_step;
                 (*call, wish)
@@ -292,7 +298,7 @@ impl Context {
                     wish,
                 )
             }
-            Handle::Call { op: None, wish: Wish { recorded: false, .. }, .. } => return Ok(Handle::None),
+            Handle::Call { op: None, wish: Wish { recorded: false, .. }, .. } => return Handle::None,
             _ if is_own || matches!(parent, Handle::Call { .. }) => {
                 let (call, events) =
                     comm.number(runtime, what.op, what.type_in_task(), what.bytes(comm, what.op), what.peer());
@@ -300,7 +306,7 @@ impl Context {
                 (call, self.wish(runtime, events, false))
             }
             _ => {
-                let Some(Expected { call, wish, .. }) = self.calls.find(comm, task) else { return Ok(Handle::None) };
+                let Some(Expected { call, wish, .. }) = self.calls.find(comm, task) else { return Handle::None };
                 replay = wish.captured.then_some(0);
                 (call, wish)
             }
@@ -337,7 +343,7 @@ impl Context {
                 timer.announce(runtime, call, false);
                 timer.begin(runtime);
             }
-            return Ok(Handle::Launch { slot, comm: self.handle });
+            return Handle::Launch { slot, comm: self.handle };
         }
         // Once a communicator has a graph, another thread reports its tasks, and nothing says of which launch.
         if let Some((tag, _)) = self.calls.polled_launch.filter(|&(_, thread)| is_sampled && thread == os::thread_key())
@@ -348,7 +354,7 @@ impl Context {
             self.calls.leave_step(runtime, self.has_channels, self.version);
         }
         let op = Some(call.op).filter(|_| wish.net && call.seq <= u32::MAX.into());
-        Ok(if op.is_none() && tag == 0 { Handle::None } else { Handle::Task { op, seq: call.seq as u32, tag } })
+        if op.is_none() && tag == 0 { Handle::None } else { Handle::Task { op, seq: call.seq as u32, tag } }
     }
 
     /// The library is about to launch a kernel. Stamps would have to be announced first, and its tasks aren't known yet.

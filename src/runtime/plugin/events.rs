@@ -4,8 +4,9 @@
 use super::abi::{self, Event};
 use super::context::Context;
 use super::handle::Handle;
+use super::switch;
+use crate::host_queue;
 use crate::runtime::Runtime;
-use crate::{Result, host_queue};
 use cclscope_capture::stock::{ChannelEdge, ProxyOp, StepSizes, StockEvent};
 use cclscope_capture::{CommRank, HostEvent, Op, Ticks};
 use std::cell::Cell;
@@ -54,23 +55,24 @@ fn start_proxy_op(runtime: &Runtime, version: u8, (comm, op, seq): (u32, Op, u32
 }
 
 #[inline(never)]
-fn start_in_context<const VERSION: u8>(runtime: &Runtime, slot: u16, comm: u32, event: Event<VERSION>) -> Result<u64> {
+fn start_in_context<const VERSION: u8>(runtime: &Runtime, slot: u16, comm: u32, event: Event<VERSION>) -> u64 {
+    // Each arm encodes its own handle, which then never has to be copied through memory.
     let start = |context: &mut Context| match event.kind() {
-        abi::GROUP_API => Ok(context.begin_group(runtime, slot)),
-        abi::COLL_API | abi::P2P_API => context.call(runtime, event.call()),
-        abi::KERNEL_LAUNCH => Ok(context.begin_launch(runtime, slot, event.stream())),
-        _ => context.task(runtime, slot, &event.task(), Handle::decode(event.parent())),
+        abi::GROUP_API => context.begin_group(runtime, slot).encode(),
+        abi::COLL_API | abi::P2P_API => context.call(runtime, event.call()).encode(),
+        abi::KERNEL_LAUNCH => context.begin_launch(runtime, slot, event.stream()).encode(),
+        _ => context.task(runtime, slot, &event.task(), Handle::decode(event.parent())).encode(),
     };
-    Ok(runtime.plugin.with_context(slot, Some(comm), start).transpose()?.map_or(0, Handle::encode))
+    runtime.plugin.with_context(slot, Some(comm), start).unwrap_or(0)
 }
 
 #[inline(always)]
-pub fn start<const VERSION: u8>(runtime: &Runtime, slot: u16, comm: u32, event: Event<VERSION>) -> Result<u64> {
+pub fn start<const VERSION: u8>(runtime: &Runtime, slot: u16, comm: u32, event: Event<VERSION>) -> u64 {
     let (kind, parent) = (event.kind(), event.parent());
     let handle = if kind == abi::GROUP {
         // Up to version 3, no task is reported unless this has a handle.
         Handle::Group { slot, holds_switch: false, launch: next_id() }
-    } else if !runtime.is_recording() {
+    } else if !runtime.is_recording() || (kind == abi::GROUP_API && !switch::is_used(runtime)) {
         Handle::None
     } else if kind == abi::PROXY_STEP {
         match Handle::decode(parent) {
@@ -85,7 +87,7 @@ pub fn start<const VERSION: u8>(runtime: &Runtime, slot: u16, comm: u32, event: 
             _ => Handle::None,
         }
     } else if kind == abi::KERNEL_CHANNEL && VERSION >= 3 {
-        let Handle::Task { tag: tag @ 1.., .. } = Handle::decode(parent) else { return Ok(0) };
+        let Handle::Task { tag: tag @ 1.., .. } = Handle::decode(parent) else { return 0 };
         let (channel, ticks) = event.channel();
         record_channel(runtime, (comm, channel, tag), false, ticks);
         Handle::Channel { comm, channel, tag }
@@ -103,7 +105,7 @@ pub fn start<const VERSION: u8>(runtime: &Runtime, slot: u16, comm: u32, event: 
     } else {
         Handle::None
     };
-    Ok(handle.encode())
+    handle.encode()
 }
 
 #[inline(never)]

@@ -14,7 +14,9 @@ pub struct Wish {
     pub captured: bool,
 }
 
+/// With a tag of its own it is copied in whole words, which is several times as fast.
 #[derive(Clone, Copy, Debug, PartialEq)]
+#[repr(u64)]
 pub enum Handle {
     /// Null, or not one of ours.
     None,

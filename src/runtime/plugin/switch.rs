@@ -72,7 +72,7 @@ pub fn allows_channels(runtime: &Runtime, library: &Description, abi_version: u8
     false
 }
 
-fn is_used(runtime: &Runtime) -> bool {
+pub fn is_used(runtime: &Runtime) -> bool {
     runtime.settings.timing.channels != Channels::Off
 }
 

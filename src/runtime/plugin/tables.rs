@@ -90,7 +90,7 @@ unsafe extern "C" fn start<const VERSION: u8>(context: u64, handle: Option<&mut 
         // SAFETY: the library keeps to this version of the ABI.
         *handle = match (Handle::decode(context), unsafe { abi::Event::<VERSION>::new(descriptor) }) {
             (Handle::Context { slot, comm }, Some(event)) => {
-                runtime::if_started(|runtime| events::start(runtime, slot, comm, event))
+                runtime::if_started(|runtime| Ok(events::start(runtime, slot, comm, event)))
             }
             _ => 0,
         };
