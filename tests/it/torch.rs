@@ -213,6 +213,7 @@ fn each_replay_of_a_cuda_graph_is_recorded() {
 fn with_one_queue_the_operations_around_a_cuda_graph_have_gpu_times() {
     let (job, _) = Case { variables: &[ONE_QUEUE], ..Case::by_hand("collectives.py graph", 2) }.run_both_ways();
     let timeline = job.timeline();
+    timeline.assert_warns("the replays of graphs are not recorded");
     assert_eq!(torch_calls::captured(&[&timeline]), torch_calls::logged(&job));
     assert_eq!(column(&timeline, 0, "bytes"), json!([64, 128]));
 }
@@ -279,7 +280,8 @@ fn megatron_with_context_and_expert_parallelism_is_recorded() {
     let for_context = count_within(&timeline, "cp-alltoall");
     assert!(for_context > 0);
     assert_eq!(count_within(&timeline, "ep-alltoall"), 2 * for_context);
-    // In each step, each rank's optimizer reduces and gathers the dense weights and those of the experts.
+    // In each step, each rank reduces two buffers: the dense weights' and the experts'. Each has an optimizer of its
+    // own, and each optimizer gathers both.
     assert_eq!(count_within(&timeline, "grads-reduce-scatter"), 4 * 4 * 2);
-    assert_eq!(count_within(&timeline, "params-all-gather"), 4 * 4 * 2);
+    assert_eq!(count_within(&timeline, "params-all-gather"), 4 * 4 * 2 * 2);
 }

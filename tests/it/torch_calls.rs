@@ -69,7 +69,7 @@ pub fn captured(attempts: &[&Timeline]) -> Vec<Process> {
         for &rank in timeline.ranks.keys() {
             let mut calls = Vec::new();
             for call in timeline.of_rank(rank, "call") {
-                let operation = call.args["op"].as_str().unwrap().replace('_', "");
+                let operation = call.name.trim_end_matches(" (unfinished)").replace('_', "");
                 calls.push(Call { operation, bytes: call.number("bytes"), ranks: call.number("ranks") });
             }
             processes.push(Process { rank, calls });
