@@ -15,6 +15,8 @@ from ._spans import span
 
 # The report leaves the steps around a span of this name out of its blame.
 PAUSE = "cclscope: torch.profiler"
+# A key of the trace. Without it, a trace whose kernels the profiler failed to record would look like a CPU job's.
+USES_GPU = "cclscope_uses_gpu"
 RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID")
 
 
@@ -80,6 +82,8 @@ def _close(profiler: Any, step: int) -> None:
     # Nobody reads it by this name.
     partial = os.path.join(_api.folder, f".{name}.partial")
     with span(PAUSE, stream=False):
+        if sys.modules["torch"].cuda.is_initialized():
+            profiler.add_metadata_json(USES_GPU, "true")
         profiler.stop()
         os.close(os.open(partial, os.O_CREAT | os.O_WRONLY, 0o600))
         profiler.export_chrome_trace(partial)

@@ -18,6 +18,9 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+/// The key that the Python package adds to the trace of a process that uses a GPU.
+const USES_GPU: &str = "cclscope_uses_gpu";
+
 /// What one file holds.
 struct Part {
     job: Job,
@@ -25,6 +28,23 @@ struct Part {
     /// None if neither the file nor its name says.
     rank: Option<u32>,
     covered: Interval,
+    has_kernels: bool,
+    uses_gpu: bool,
+}
+
+impl Part {
+    /// Without kernels, operators' times on the host stand for their work. On a GPU they are only the time to launch it.
+    fn forget_host_times(&mut self, path: &Path) {
+        for event in self.data.events.iter_mut() {
+            event.activity = None;
+        }
+        self.job.operators.clear();
+        self.job.warn(format!(
+            "{}: the rank uses a GPU, but the trace has no kernels, so its compute time is unknown. PyTorch's profiler \
+             could not use CUPTI or ROCTracer, or was not asked to: see the job's output",
+            path.display()
+        ));
+    }
 }
 
 fn spans<'a>(trace: &'a Trace<'a>, path: &Path, job: &mut Job) -> Vec<Timed<'a>> {
@@ -60,6 +80,7 @@ fn events(spans: &[Timed], draws: bool) -> Vec<Event> {
         let (name, thread, on_gpu) = (event.name(), event.thread(), class.is_on_gpu());
         let (name, activity) = names.entry((name, class)).or_insert_with(|| {
             let activity = match class {
+                Class::Kernel if event.is_own_kernel() => None,
                 Class::Kernel if words::is_communication(name) => Some(Activity::Communication),
                 Class::Kernel => Some(Activity::Compute),
                 Class::Memory => Some(Activity::Memory),
@@ -122,7 +143,8 @@ fn read_one(path: &Path, otherwise: u32, draws: bool) -> Result<Part> {
     };
     let covered =
         (spans.first().map_or(0, |span| span.interval.0), spans.iter().map(|span| span.interval.1).max().unwrap_or(0));
-    Ok(Part { job, data, rank, covered })
+    let has_kernels = spans.iter().any(|span| span.class == Class::Kernel);
+    Ok(Part { job, data, rank, covered, has_kernels, uses_gpu: trace.about.contains_key(USES_GPU) })
 }
 
 /// `has_steps` if the rank's steps are known from a capture.
@@ -185,6 +207,10 @@ pub fn read(paths: &[PathBuf], draws: bool, job: &mut Job) -> Result<()> {
             continue;
         }
         earlier.push((path, part.covered));
+        let device = job.ranks.get(&rank).and_then(|known| known.device.as_deref());
+        if !part.has_kernels && (part.uses_gpu || device.is_some_and(|device| device.starts_with("GPU"))) {
+            part.forget_host_times(path);
+        }
         absorb(job, rank, part, stepped.contains(&rank));
     }
     if seen.len() > 1 && job.comms.iter().any(|comm| comm.is_mixed) {

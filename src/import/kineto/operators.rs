@@ -166,7 +166,7 @@ pub fn gather<'a>(spans: &'a [Timed<'a>], host: &Host, job: &mut Job) {
             continue;
         };
         let kernel = (interval.1 - interval.0, event.name());
-        if *is_compute.entry(kernel.1).or_insert_with(|| !words::is_communication(kernel.1)) {
+        if *is_compute.entry(kernel.1).or_insert_with(|| !words::is_communication(kernel.1) && !event.is_own_kernel()) {
             launched.entry(index).or_default().push(kernel);
             // A fused layer also normalises and casts.
             let counts = |&(_, family): &(usize, Family)| family != Family::Linear || words::is_gemm(kernel.1);

@@ -102,6 +102,11 @@ impl<'a> Event<'a> {
         self.name.as_ref().map_or("", |name| &name.0)
     }
 
+    /// Whether it is a kernel that our runtime launched to tell the time, and so no part of the job's work.
+    pub fn is_own_kernel(&self) -> bool {
+        self.name().starts_with("cclscope_")
+    }
+
     pub fn process(&self) -> &'a str {
         plain(self.pid)
     }
