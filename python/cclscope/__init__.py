@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from . import _api
+from . import _api, _exits
 from ._compute import trace_compute
 from ._spans import Span, span, tag
 from ._steps import step
 
 __all__ = ["Span", "hook", "span", "step", "tag", "trace_compute"]
+
+if _api.api is not None:
+    _exits.install(_api.api.flush)
 
 
 def hook() -> None:

@@ -59,6 +59,8 @@ class Api(ctypes.Structure):
         ("rank_tags", ctypes.PYFUNCTYPE(None, c_char_p)),
         ("role", ctypes.PYFUNCTYPE(None, c_uint32)),
         ("warn", ctypes.CFUNCTYPE(None, c_char_p)),
+        ("step_on_stream", ctypes.CFUNCTYPE(None, c_uint64, c_uint32, c_void_p)),
+        ("flush", ctypes.CFUNCTYPE(None)),
     )
 
 

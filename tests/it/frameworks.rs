@@ -1,6 +1,8 @@
-//! Real Megatron-Core, DeepSpeed and torch.distributed on CPUs over gloo, with no edit to the job.
+//! Real Megatron-Core, DeepSpeed and torch.distributed with no edit to the job: on CPUs over gloo, and on the
+//! virtual GPU.
 
 use crate::harness::{Backend, CCLSCOPE, Job, cclscope, program, repository, succeed};
+use crate::report::Report;
 use crate::timeline::{Slice, Timeline};
 use serde_json::json;
 use std::collections::BTreeSet;
@@ -104,6 +106,10 @@ fn megatrons_pipeline_is_in_1f1b_order_and_a_slow_stage_is_named() {
     let bubbles = report.numbers("stages", "bubble_pct");
     assert!(bubbles[0] > bubbles[1] && report.numbers("stages", "forward_us")[1] >= 400_000.0, "{}", report["stages"]);
     assert_eq!(report.rows("steps").len() as u64, STEPS);
+    // With one replica nothing is data-parallel, though the distributed optimizer has a group of all ranks.
+    let dimensions = report.column("dimensions", "dimension");
+    let has_dimension = |name: &str| dimensions.as_array().unwrap().contains(&json!(name));
+    assert!(has_dimension("optimizer") && !has_dimension("dp"), "{dimensions}");
     for (format, words) in [("html", "bubble_pct"), ("csv", "bubble_pct"), ("xlsx", "sheet")] {
         let path = job.path("report").with_extension(format);
         succeed(cclscope(["report", "--table=stages"]).arg(job.capture()).arg("-o").arg(&path));
@@ -168,6 +174,25 @@ fn deepspeeds_pipeline_engine_has_the_same_names() {
 }
 
 #[test]
+fn fsdp_has_its_passes_its_first_step_and_its_meshs_name() {
+    let job = Job::new();
+    launch(&job, 2, "sharded_job.py", profiled(&["--hooks"]));
+    let timeline = job.timeline();
+    timeline.assert_whole();
+    for rank in 0..2 {
+        let spans = timeline.of_rank(rank, "user").into_iter().map(|slice| json!([slice.args["step"], slice.name]));
+        let names = ["forward-compute", "backward-compute", "optimizer"];
+        let expected = (0..4).flat_map(|step| names.map(|name| json!([step, name])));
+        assert_eq!(Vec::from_iter(spans), Vec::from_iter(expected));
+    }
+    let gathers = timeline.of("collective").into_iter().filter(|slice| slice.name == "all_gather");
+    let gathers: Vec<_> = gathers.filter(|slice| slice.args["within"] == "forward-compute").collect();
+    // Each of 2 ranks gathers 2 layers in each of 4 steps.
+    assert_eq!(gathers.len(), 2 * 2 * 4);
+    assert!(gathers.iter().all(|slice| slice.lane.contains(" dp_shard")), "{gathers:?}");
+}
+
+#[test]
 fn an_unknown_megatron_loses_only_the_hooks_that_do_not_fit() {
     let job = Job::new();
     let core = job.path("megatron/core");
@@ -210,4 +235,81 @@ fn the_batch_script_profiles_torchrun_on_two_nodes() {
     assert_eq!(passes(&timeline, 1, 5), "F0 F1 F2 F3 B0 B1 B2 B3");
     assert_each_send_has_its_arrow(&timeline, 8 * MICROBATCHES * 2);
     timeline.assert_same_in(&job.path("capture-7.pftrace"));
+}
+
+/// Runs a script of one process under `cclscope run`, with PyTorch's CUDA build. Returns what it wrote to stderr.
+fn on_virtual_gpu(job: &Job, option: &str, script: &str, case: &str) -> String {
+    let mut command = job.torch(None);
+    command.args([CCLSCOPE, "run", "-o", "capture", option, "--", "python"]);
+    succeed(command.arg(repository("tests/programs").join(script)).arg(case)).stderr
+}
+
+/// The steps in which the host had a span of this name.
+fn steps_with(timeline: &Timeline, name: &str) -> Vec<u64> {
+    let on_host = timeline.named(name).into_iter().filter(|slice| !slice.lane.starts_with("GPU"));
+    on_host.map(|slice| slice.number("step")).collect()
+}
+
+#[test]
+fn megatrons_steps_go_on_when_it_replays_them_as_graphs() {
+    let job = Job::new();
+    let said = on_virtual_gpu(&job, "--hooks", "megatron_schedules.py", "graph");
+    let timeline = job.timeline();
+    assert_eq!(steps_with(&timeline, "forward-backward"), [0, 1, 2, 3, 4]);
+    assert_eq!(steps_with(&timeline, "optimizer"), [0, 1, 2, 3, 4]);
+    assert_eq!(steps_with(&timeline, "evaluation"), [4]);
+    // Step 0 warms up, and step 1 captures.
+    assert_eq!(steps_with(&timeline, "backward-compute"), [0, 0, 1, 1]);
+    let warning = "lack the spans that its capture had: backward-compute, forward-compute";
+    assert_eq!(said.matches(warning).count(), 1, "{said}");
+    timeline.assert_warns(warning);
+}
+
+#[test]
+fn megatrons_combined_passes_have_a_span_and_no_stage_times() {
+    let job = Job::new();
+    let said = on_virtual_gpu(&job, "--hooks", "megatron_schedules.py", "combined");
+    let timeline = job.timeline();
+    let passes = timeline.named("forward-backward-compute").into_iter();
+    let in_step = passes.filter(|slice| slice.args["step"] == 3 && !slice.lane.starts_with("GPU"));
+    let microbatches =
+        |slice: &Slice| json!([slice.args["tags"]["microbatch"], slice.args["tags"]["backward_microbatch"]]);
+    assert_eq!(json!(Vec::from_iter(in_step.map(microbatches))), json!([[0, null], [1, 0], [null, 1]]));
+    assert_eq!(said.matches("the stages' times and bubbles are unknown").count(), 1, "{said}");
+    let report = job.report();
+    assert_eq!((report.rows("steps").len(), report.rows("stages").len()), (5, 0));
+}
+
+#[test]
+fn each_replay_of_a_graph_with_the_optimizer_in_it_ends_a_step() {
+    let job = Job::new();
+    on_virtual_gpu(&job, "--hooks", "gpu_steps.py", "graph");
+    let report = job.report();
+    // The steps that the replays end. Another may follow, for the job's last moments.
+    assert_eq!(report.numbers("steps", "step")[..4], [1.0, 2.0, 3.0, 4.0]);
+    report.assert_says("warnings", "lack the spans that its capture had: backward-compute, optimizer");
+}
+
+#[test]
+fn a_step_takes_the_gpus_time_when_the_host_runs_ahead() {
+    let job = Job::new();
+    on_virtual_gpu(&job, "--hooks", "gpu_steps.py", "ahead");
+    let report = job.report();
+    // Each step keeps the GPU busy for 200 ms. Half of that allows for late polls, and is far above the host's time.
+    let mut middle_steps = report.numbers("steps", "mean_us")[..4].to_vec();
+    middle_steps.sort_by(f64::total_cmp);
+    assert!(middle_steps[1] >= 100_000.0, "{}", report["steps"]);
+}
+
+/// The virtual GPU has no CUPTI.
+#[test]
+fn a_gpu_job_whose_trace_has_no_kernels_has_no_compute_time() {
+    let job = Job::new();
+    on_virtual_gpu(&job, "--compute-steps=2", "gpu_steps.py", "eager");
+    assert!(!job.timeline().named("aten::addmm").is_empty());
+    let trace = job.files().into_iter().find(|file| file.extension().is_some_and(|extension| extension == "json"));
+    for report in [job.report(), Report::of(&trace.unwrap(), &[])] {
+        report.assert_says("warnings", "the trace has no kernels, so its compute time is unknown");
+        assert!(report.rows("gpu_timeline").is_empty() && report.rows("gemm").is_empty(), "{report:?}");
+    }
 }

@@ -1,9 +1,11 @@
 //! The Python package's spans, and the operators in PyTorch's traces.
 
-use crate::harness::{Job, repository, succeed};
+use crate::harness::{Job, built, repository, succeed};
 use crate::made_up::{MS, MadeUp};
 use crate::report::Report;
+use crate::timeline::Timeline;
 use serde_json::{Value, json};
+use std::process::Command;
 
 const SPANS: &str = "
 import sys, cclscope
@@ -100,6 +102,121 @@ fn a_blocking_collective_inside_forward_compute_is_exposed() {
     let columns = ["dimension", "exposed_us", "hidden_us"].map(|column| report.column("dimensions", column));
     assert_eq!(json!(columns), json!([["dp", "tp"], [300.0, 300.0], [500.0, 0.0]]));
     assert_eq!(report.column("ranks", "exposed_comm_us"), json!([600.0, 600.0]));
+}
+
+#[test]
+fn our_own_kernels_are_not_compute() {
+    let job = Job::new();
+    let kernel = |name: &str, ts: u64, correlation: u64| json!({"ph": "X", "cat": "kernel", "name": name, "pid": 0, "tid": 7, "ts": ts, "dur": 100, "args": {"correlation": correlation}});
+    let mut events =
+        vec![json!({"ph": "X", "cat": "cpu_op", "name": "aten::mm", "pid": 1, "tid": 1, "ts": 0, "dur": 50})];
+    for (index, name) in (0..).zip(["cclscope_stamp", "gemm", "cclscope_clock"]) {
+        events.push(kernel(name, 100 + 200 * index, index + 1));
+        events.push(json!({"ph": "X", "cat": "cuda_driver", "name": "cuLaunchKernel", "pid": 1, "tid": 1,
+                           "ts": 10 * index + 1, "dur": 5, "args": {"correlation": index + 1}}));
+    }
+    job.put("rank0.json", json!({"traceEvents": events}).to_string());
+    let report = job.report();
+    assert_eq!(report.rows("gpu_timeline")[0]["type"], "computation");
+    assert_eq!(report.numbers("gpu_timeline", "time_us")[0], 100.0);
+    assert_eq!(report.numbers("launchers", "total_us"), [100.0]);
+}
+
+/// The names of the spans in order of their start, each with its depth as dots.
+fn outline(timeline: &Timeline) -> String {
+    let spans = timeline.of("user");
+    let mut words = Vec::new();
+    for (index, span) in spans.iter().enumerate() {
+        let depth = spans[..index].iter().filter(|outer| outer.end > span.start).count();
+        words.push(format!("{}{}", ".".repeat(depth), span.name));
+    }
+    words.join(" ")
+}
+
+#[test]
+fn coroutines_and_generators_keep_their_kind_and_have_a_span_while_they_run() {
+    let cases = [
+        // The span inside a task is suspended with it.
+        ("tasks", "first .inner second first .inner second"),
+        ("cancelled", "first first"),
+        ("generator", "items consumer items items"),
+        ("async_generator", "items items consumer items items"),
+        // The one that began later goes on after the earlier one's end.
+        ("out_of_order", "first .second second .after"),
+    ];
+    for (case, expected) in cases {
+        let job = Job::new();
+        let mut command = job.python();
+        command.args(["python", "-W", "error"]).arg(repository("tests/programs/resumed_spans.py")).arg(case);
+        assert_eq!(outline(&job.whole_timeline(&mut command)), expected, "{case}");
+        // The program's own assertions also hold for functions that are not wrapped.
+        succeed(command.env_remove("CCLSCOPE_DIR"));
+    }
+}
+
+fn check_spans_under_compile(python: impl Fn(&Job) -> Command) {
+    let job = Job::new();
+    let mut command = python(&job);
+    command.arg(repository("tests/programs/compiled_spans.py"));
+    let recorded = succeed(&mut command);
+    assert_eq!(recorded.stderr.matches("torch.compile traces are not recorded").count(), 1, "{}", recorded.stderr);
+    let timeline = job.timeline();
+    let counts = ["around", "between graphs", "inside"].map(|name| timeline.named(name).len());
+    assert_eq!(counts, [66, 3, 0]);
+    assert_eq!(succeed(command.env_remove("CCLSCOPE_DIR")).stdout, recorded.stdout);
+}
+
+fn check_hooks_under_compile(python: impl Fn(&Job) -> Command) {
+    let job = Job::new();
+    let mut command = python(&job);
+    command.arg(repository("tests/programs/compiled_job.py"));
+    let plain = succeed(&mut command);
+    let hooked = succeed(command.env("PYTHONPATH", repository("python/cclscope/_autoload")));
+    assert_eq!(hooked.stdout, plain.stdout);
+    assert_eq!(hooked.stdout.matches("losses").count(), 7);
+    assert!(!hooked.stderr.contains("cclscope"), "{}", hooked.stderr);
+    // Six of the cases train, for three steps each.
+    let timeline = job.timeline();
+    let counts = ["forward-compute", "backward-compute", "optimizer"].map(|name| timeline.named(name).len());
+    assert_eq!((counts, timeline.named("step 17").len()), ([18; 3], 1), "{}", hooked.stderr);
+}
+
+fn cpu_python(job: &Job) -> Command {
+    let mut command = job.python();
+    command.arg("python");
+    command
+}
+
+/// The CUDA build is also another release of PyTorch.
+fn cuda_python(job: &Job) -> Command {
+    let mut command = job.torch(None);
+    command.arg("python").env("CCLSCOPE_DIR", job.capture()).env("CCLSCOPE_LIB", built("libcclscope.so"));
+    command
+}
+
+#[test]
+fn spans_change_nothing_that_torch_compile_makes() {
+    check_spans_under_compile(cpu_python);
+    check_spans_under_compile(cuda_python);
+}
+
+#[test]
+fn hooks_change_nothing_that_torch_compile_makes() {
+    check_hooks_under_compile(cpu_python);
+    check_hooks_under_compile(cuda_python);
+}
+
+#[test]
+fn all_spans_of_children_that_leave_without_their_exit_handlers_are_kept() {
+    let ways = ["process", "forkserver", "pool", "executor", "loader", "exit"];
+    for launcher in [&[][..], &["cclscope", "run", "-o", "capture", "--"]] {
+        let job = Job::new();
+        let mut command = job.python();
+        succeed(command.args(launcher).arg("python").arg(repository("tests/programs/children.py")).args(ways));
+        let timeline = job.timeline();
+        assert_eq!(ways.map(|way| timeline.named(way).len()), [200; 6], "{launcher:?}");
+        assert_eq!(timeline.lost(), 0);
+    }
 }
 
 #[track_caller]

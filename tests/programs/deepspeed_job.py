@@ -2,13 +2,14 @@
 
 import itertools
 import os
+import sys
 
 import deepspeed
 import torch
 
 torch.set_num_threads(1)
 # It would compile a faster all-reduce first.
-deepspeed.comm.torch.build_shm_op = lambda: None
+sys.modules["deepspeed.comm.torch"].build_shm_op = lambda: None
 torch.distributed.init_process_group(
     "gloo", init_method=f"file://{os.path.abspath('store')}", rank=int(os.environ["RANK"]), world_size=2
 )

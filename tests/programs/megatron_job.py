@@ -106,6 +106,8 @@ for _ in range(STEPS):
         assert parameter.main_grad.any()
         digest.update(parameter.main_grad.numpy().tobytes() + parameter.detach().numpy().tobytes())
     optimizer.step()
+# The distributed optimizer sums its gradients' norms over this group.
+dist.all_reduce(torch.ones(1), group=parallel_state.get_intra_distributed_optimizer_instance_group())
 dist.barrier()
 print(dist.get_rank(), digest.hexdigest())
 dist.destroy_process_group()

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import functools
 
+from .._imports import when_imported
 from . import deepspeed, distributed, megatron, pytorch, transformer_engine
-from .imports import when_imported
 
 
 @functools.cache

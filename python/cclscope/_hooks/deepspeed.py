@@ -8,9 +8,9 @@ from typing import Any
 
 from .. import _steps
 from .._api import warn
+from .._imports import Hooks
 from .._spans import Span, span, tag
 from . import groups
-from .imports import Hooks
 from .wrapping import Arguments, wrap, wrapped
 
 # These come once for each microbatch.
@@ -39,7 +39,7 @@ def _label(grid: Any) -> None:
 def _made(arguments: Arguments, result: object) -> None:
     grid = arguments["self"]
     for role, words in (("mp", "model"), ("tp", "slice"), ("pp", "pipe"), ("dp", "data")):
-        groups.told[getattr(grid, f"get_{words}_parallel_group")().group_name] = role
+        groups.tell(getattr(grid, f"get_{words}_parallel_group")(), role)
 
 
 def _batch(name: str, arguments: Arguments) -> Span:

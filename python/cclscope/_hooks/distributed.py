@@ -13,11 +13,11 @@ import time
 import weakref
 from typing import Any, Callable
 
-from .. import _api
+from .. import _api, _compiler
 from .._api import api
+from .._imports import Hooks
 from .._spans import NOTHING, span, tag
-from .groups import role_of
-from .imports import Hooks
+from . import groups
 from .wrapping import thread
 
 BROADCAST, REDUCE, ALL_GATHER, REDUCE_SCATTER, ALL_REDUCE, SEND, RECV, ALL_TO_ALL, SCATTER, GATHER = range(10)
@@ -54,12 +54,15 @@ def _dropped(key: int, reference: object) -> None:
 
 class _Group:
     def __init__(self, c10d: Any, group: Any) -> None:
-        self.role = role_of(group)
-        self.key = _api.key(self.role) if self.role else 0
+        self.find_role(group)
         self.size = group.size()
         self.backend = str(c10d.get_backend(group))
         self.ranks = c10d.get_process_group_ranks(group)
         self.handle = 0
+
+    def find_role(self, group: Any) -> None:
+        self.role = groups.role_of(group)
+        self.key = _api.key(self.role) if self.role else 0
 
     def open(self, group: Any) -> int:
         if not self.handle and api is not None:
@@ -80,6 +83,9 @@ def _known(c10d: Any, group: Any) -> _Group:
         if not _groups:
             tag(rank=c10d.get_rank())
         _groups[group] = _Group(c10d, group)
+    if group in groups.changed:
+        groups.changed.discard(group)
+        _groups[group].find_role(group)
     return _groups[group]
 
 
@@ -98,7 +104,10 @@ def _describe(known: _Group, op: int, arguments: tuple[Any, ...], tensors: list[
 
 def _method(c10d: Any, real: Callable[..., Any], op: int, index: int) -> Callable[..., Any]:
     @functools.wraps(real)
+    @_compiler.runs_eagerly
     def inside(group: Any, *arguments: Any, **keywords: Any) -> Any:
+        if _compiler.is_tracing():
+            return real(group, *arguments, **keywords)
         try:
             known, given = _known(c10d, group), arguments[index] if len(arguments) > index else []
             tensors = [
@@ -142,8 +151,9 @@ def _method(c10d: Any, real: Callable[..., Any], op: int, index: int) -> Callabl
 
 def _wait(real: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(real)
+    @_compiler.runs_eagerly
     def wait(work: Any, *arguments: Any, **keywords: Any) -> Any:
-        pending = _pending.pop(id(work), None)
+        pending = None if _compiler.is_tracing() else _pending.pop(id(work), None)
         if pending is None or api is None:
             return real(work, *arguments, **keywords)
         (call, start, _), waited_from = pending, time.monotonic_ns()

@@ -9,8 +9,8 @@ from typing import Any
 
 from .. import _steps
 from .._api import warn
+from .._imports import Hooks
 from .._spans import NOTHING, Span, span, tag
-from .imports import Hooks
 from .wrapping import Arguments, wrap
 
 POSITIONS = {
@@ -31,6 +31,9 @@ TRANSFERS = {
     (1, 1, 0, 0): "forward-send-forward-recv",
     (0, 0, 1, 1): "backward-send-backward-recv",
 }
+
+# The span of a forward and a backward pass that run as one.
+COMBINED = "forward-backward-compute"
 
 _position: dict[str, object] = {}
 # In this step: how many microbatches each chunk of the model has had, and the tags of each output that awaits its backward pass.
@@ -72,11 +75,31 @@ def _identity(output: Any) -> int:
     return id(output)
 
 
+def _next_microbatch(model: object) -> dict[str, Any]:
+    _microbatches[id(model)] += 1
+    return {"microbatch": _microbatches[id(model)] - 1, "chunk": list(_microbatches).index(id(model))}
+
+
 def _forward(arguments: Arguments) -> Span:
-    model = id(arguments["model"])
-    _microbatches[model] += 1
-    tags = arguments["cclscope"] = {"microbatch": _microbatches[model] - 1, "chunk": list(_microbatches).index(model)}
-    return span("forward-compute", **tags)
+    tags = arguments["cclscope"] = _next_microbatch(arguments["model"])
+    # Such a job comes here only to evaluate. The report must not take those passes for its stages' whole work.
+    is_combined = getattr(arguments.get("config"), "overlap_moe_expert_parallel_comm", False)
+    return span(COMBINED if is_combined else "forward-compute", **tags)
+
+
+def _combined(arguments: Arguments) -> Span:
+    warn(
+        "overlap_moe_expert_parallel_comm interleaves one microbatch's forward pass with another's backward pass, "
+        f"so the two share one {COMBINED} span, and the stages' times and bubbles are unknown"
+    )
+    tags = {}
+    if arguments["f_model"] is not None:
+        arguments["cclscope"] = _next_microbatch(arguments["f_model"])
+        tags.update(arguments["cclscope"])
+    if arguments["b_model"] is not None:
+        awaited = _outputs.pop(_identity(arguments["b_output_tensor"]), {})
+        tags.update({f"backward_{name}": value for name, value in awaited.items()})
+    return span(COMBINED, **tags)
 
 
 def _forwarded(arguments: Arguments, output: Any) -> None:
@@ -117,7 +140,7 @@ def _schedules(module: Any) -> None:
     names = "forward_backward_no_pipelining forward_backward_pipelining_with_interleaving forward_backward_pipelining_without_interleaving"
     wrap(module, names, "forward-backward", _schedule)
     wrap(module, "forward_step", "forward-compute", _forward, _forwarded)
-    wrap(module, "backward_step", "backward-compute", _backward)
+    wrap(module, "backward_step backward_step_multimodule", "backward-compute", _backward)
 
 
 def _finalization(module: Any) -> None:
@@ -159,4 +182,16 @@ _MODULES: Hooks = {
     "optimizer.optimizer": _optimizers,
     "optimizer.distrib_optimizer": _copies,
 }
-HOOKS: Hooks = {"megatron.core": _core, **{f"megatron.core.{name}": hook for name, hook in _MODULES.items()}}
+# Only newer versions have these, so nothing is missed without them.
+_OPTIONAL_MODULES: Hooks = {
+    # Once these have captured their graph, they no longer call the functions that are hooked above.
+    "full_cuda_graph": lambda module: wrap(module, "FullCudaGraphWrapper.__call__", "forward-backward", _schedule),
+    "optimizer.optimizer_cuda_graph": lambda module: wrap(module, "OptimizerCudaGraphWrapper.__call__", "optimizer"),
+    "pipeline_parallel.combined_1f1b": lambda module: wrap(
+        module, "combined_forward_backward_step", COMBINED, _combined, _forwarded
+    ),
+}
+HOOKS: Hooks = {
+    "megatron.core": _core,
+    **{f"megatron.core.{name}": hook for name, hook in {**_MODULES, **_OPTIONAL_MODULES}.items()},
+}

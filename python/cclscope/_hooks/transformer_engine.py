@@ -6,8 +6,8 @@ import sys
 from typing import Any
 
 from .. import _compute
+from .._imports import Hooks
 from .._spans import NOTHING, Span
-from .imports import Hooks
 from .wrapping import Arguments, wrapped
 
 

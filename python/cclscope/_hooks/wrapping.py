@@ -8,6 +8,7 @@ import sys
 import threading
 from typing import Any, Callable
 
+from .. import _compiler, _graphs
 from .._api import warn
 from .._spans import NOTHING, Span, span
 
@@ -24,6 +25,11 @@ class _Thread(threading.local):
 thread = _Thread()
 
 
+def no_span(arguments: Arguments) -> Span:
+    """The `before` of a hook that only looks at a call."""
+    return NOTHING
+
+
 def wrapped(
     function: Callable[..., Any],
     what: str,
@@ -32,7 +38,9 @@ def wrapped(
 ) -> Callable[..., Any]:
     """By default the span is named `what`. There is none inside another for the same."""
     names = list(inspect.signature(function).parameters)
+    has_span = before is not no_span
 
+    @_compiler.runs_eagerly
     def guarded(part: Callable[..., Any], *arguments: object) -> Any:
         try:
             return part(*arguments)
@@ -40,17 +48,31 @@ def wrapped(
             warn(f"the hook for {what} doesn't fit this version: {type(error).__name__} in {function.__name__}")
             return NOTHING
 
+    def begin(named: Arguments) -> Span:
+        _compiler.traced_hooks.discard(what)
+        own = before(named) if before else span(what)
+        if own is not NOTHING:
+            _graphs.note_span(what)
+        return own
+
     @functools.wraps(function)
+    @_compiler.only_calls_compiled
     def inside(*arguments: object, **keywords: object) -> object:
+        if _compiler.is_tracing():
+            if has_span:
+                _compiler.note_traced_hook(what)
+            return function(*arguments, **keywords)
         if what in thread.inside:
             return function(*arguments, **keywords)
         named = dict(zip(names, arguments), **keywords)
-        with guarded(before, named) if before else span(what):
+        with guarded(begin, named):
             thread.inside.append(what)
             try:
                 result = function(*arguments, **keywords)
             finally:
                 thread.inside.pop()
+                # Calls inside this one would have had no span anyway.
+                _compiler.traced_hooks.discard(what)
         if after:
             guarded(after, named, result)
         return result
@@ -87,3 +109,15 @@ def wrap(
         _replace(owner, name, wrapped(getattr(owner, name), what, before, after))
     if not found:
         warn(f"there are no {what} spans: this version's {module.__name__} has no {' or '.join(paths.split())}")
+
+
+def wrap_module_call(kind: Any, what: str, before: Callable[[Arguments], Span]) -> None:
+    """Wrap the calls of a class of PyTorch modules, with their own forward hooks.
+
+    torch.compile decides how to compile a module by the file that its `forward` is in, so that must stay as it is.
+    """
+
+    def __call__(self: Any, /, *arguments: object, **keywords: object) -> object:
+        return super(kind, self).__call__(*arguments, **keywords)
+
+    kind.__call__ = wrapped(_compiler.only_calls_compiled(__call__), what, before)

@@ -9,7 +9,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any, Callable
 
-from .._api import warn
+from ._api import warn
 
 Hooks = dict[str, Callable[[Any], None]]
 
@@ -59,4 +59,5 @@ class _Finder:
 def when_imported(hooks: Hooks) -> None:
     for name in [name for name in hooks if sys.modules.get(name)]:
         _apply(hooks, name, sys.modules[name])
-    sys.meta_path.insert(0, _Finder(hooks))
+    if hooks:
+        sys.meta_path.insert(0, _Finder(hooks))
