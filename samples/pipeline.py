@@ -1,9 +1,10 @@
 """A small pipeline in plain PyTorch, with a stage on each rank and spans of its own. It uses GPUs if there are any.
 
-cclscope run -o capture --compute-steps 3 -- torchrun --nproc-per-node 2 samples/pipeline.py
+cclscope run -o capture --compute-steps 3 -- torchrun --nproc-per-node 2 samples/pipeline.py [WIDTH]
 """
 
 import os
+import sys
 
 import torch
 import torch.distributed as dist
@@ -12,7 +13,10 @@ import cclscope
 
 MICROBATCHES, STEPS = 4, 8
 local, gpus = int(os.environ["LOCAL_RANK"]), torch.cuda.device_count()
-device, width = (torch.device("cuda", local % gpus), 2048) if gpus else (torch.device("cpu"), 128)
+device = torch.device("cuda", local % gpus) if gpus else torch.device("cpu")
+width = 2048 if gpus else 128
+if sys.argv[1:] and sys.argv[1].isdigit():
+    width = int(sys.argv[1])
 if 0 < gpus < int(os.environ["LOCAL_WORLD_SIZE"]):
     # NCCL lets ranks share a GPU if they claim to be on different hosts.
     os.environ["NCCL_HOSTID"] = os.environ["RANK"]

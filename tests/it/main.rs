@@ -12,6 +12,7 @@ mod faults;
 mod files;
 mod frameworks;
 mod fuzz;
+mod gpu_check;
 mod hardship;
 mod harness;
 mod hip;

@@ -1,6 +1,6 @@
-//! The samples, the demo, the virtual GPU under the packaged NCCL, and tests/gpu.
+//! The samples, the demo, and the virtual GPU under the packaged NCCL.
 
-use crate::harness::{BACKENDS, Backend, CCLSCOPE, Job, built, by_hand, repository, run, succeed};
+use crate::harness::{BACKENDS, Backend, CCLSCOPE, Job, built, repository, run, succeed};
 use crate::timeline::Timeline;
 use std::process::Command;
 
@@ -126,34 +126,4 @@ fn the_virtual_gpu_names_what_it_lacks() {
         let ran = run(job.command(Backend::Cuda, None).args(arguments));
         assert!(ran.code != Some(0) && ran.stderr.contains(lacking), "{}", ran.stderr);
     }
-}
-
-fn gpu_check(arguments: &[&std::ffi::OsStr]) -> String {
-    let job = Job::new();
-    succeed(Command::new(repository("tests/gpu/bundle")).arg(job.path("bundle")).env("CCLSCOPE_TEST_BUILD", built("")));
-    let mut check = job.command(Backend::Cuda, None);
-    succeed(check.arg("bundle/run").args(["--quick"]).args(arguments).env_remove("CCLSCOPE_LIB").env("VGPU_COUNT", "1"))
-        .stdout
-}
-
-#[test]
-fn the_check_for_real_gpus_works_on_the_virtual_one() {
-    let said = gpu_check(&[]);
-    for words in [
-        "not a GPU's",
-        "ns for each event",
-        "NCCL on 2 ranks: every element right",
-        "every call timed",
-        "5 passed, 0 failed, 3 skipped",
-    ] {
-        assert!(said.contains(words), "{said}");
-    }
-}
-
-#[test]
-#[ignore = "needs CCLSCOPE_TEST_NCCL"]
-fn the_check_for_real_gpus_measures_an_instrumented_nccl() {
-    let nccl = by_hand("CCLSCOPE_TEST_NCCL");
-    let said = gpu_check(&["--nccl".as_ref(), nccl.as_ref(), "--stock".as_ref(), nccl.as_ref()]);
-    assert!(said.contains("probes off") && said.contains("6 passed, 0 failed, 2 skipped"), "{said}");
 }
