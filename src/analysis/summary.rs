@@ -48,6 +48,19 @@ fn without_finding(job: &Job) -> String {
     }
 }
 
+/// The few operations that were long enough to be measured say nothing about where the time of all of them goes.
+fn too_short_for_polling(groups: &[Group]) -> Option<String> {
+    let all: usize = groups.iter().map(|group| group.members.len()).sum();
+    let without_latency = groups.iter().filter(|group| group.latencies.counted.is_empty());
+    let too_short = without_latency.flat_map(|group| &group.members).filter(|each| each.is_polled).count();
+    (2 * too_short > all).then(|| {
+        format!(
+            "Once all ranks are there, {too_short} of {all} operations are too short for polling to measure. \
+             CCLSCOPE_TIMING=stream measures them in windows."
+        )
+    })
+}
+
 pub fn sentences(
     job: &Job,
     groups: &[Group],
@@ -63,6 +76,7 @@ pub fn sentences(
             sentences.push("The input has no communication through a collective library.".to_owned())
         }
         None => sentences.push("All operations are left out as warm-up.".to_owned()),
+        Some(_) if let Some(sentence) = too_short_for_polling(groups) => sentences.push(sentence),
         Some(_) if spent == 0 => {}
         Some(group) => {
             let rate =

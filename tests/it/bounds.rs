@@ -97,6 +97,7 @@ fn ranks_that_arrive_together_have_no_skew_no_latency_and_no_blame() {
         assert_eq!(row["error_us"], 2001.0);
     }
     assert!(report.rows("stragglers").is_empty());
+    report.assert_says("summary", "200 of 200 operations are too short for polling to measure");
     report.assert_says("notes", "right to within 2.0 ms on average");
 }
 
