@@ -38,6 +38,10 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 /// Starts a thread that takes none of the job's signals, and for which a file size limit is a plain error.
 pub fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> std::io::Result<()> {
+    let body = move || {
+        crate::memory::claim_thread();
+        body();
+    };
     // SAFETY: both sets are valid, and the calling thread gets its own mask back.
     unsafe {
         let (mut all, mut before) = (std::mem::zeroed(), std::mem::zeroed());

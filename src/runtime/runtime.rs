@@ -173,7 +173,6 @@ impl Runtime {
 
     fn spawn(&'static self, name: &str, body: impl FnOnce() + Send + 'static) -> Result<()> {
         let guarded = move || {
-            memory::claim_thread();
             self.guard(|| {
                 body();
                 Ok(())
