@@ -505,6 +505,7 @@ fn under_real_releases_another_plugin_is_left_in_place() {
         command
             .env("AS_HOSTS", "1")
             .env("TAP_FILE", job.path("tap"))
+            .env("TAP_NO_CHANNELS", "1")
             .env("NCCL_PROFILER_PLUGIN", program("tap.c", Backend::Host));
         assert_warnings(&succeed(&mut command), 2, "is left in place, so the capture has no algorithms");
         assert_job(&job.timeline(), &["call", "collective"]);

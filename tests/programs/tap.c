@@ -49,6 +49,8 @@ static int init(int used, void** context, int* mask, uint64_t hash, int rank, in
   char path[4096];
   snprintf(path, sizeof path, "%s.%s", getenv("TAP_FILE"), getenv("NCCL_HOSTID"));
   file = fopen(path, "w"), version = used, *context = &version, *mask = EVENTS;
+  /* Channel events crash NCCL 2.31, whichever plugin asks for them. */
+  if (getenv("TAP_NO_CHANNELS")) *mask &= ~0x40;
   dladdr(mask, &library);
   return fprintf(file, "version %d\ninit %" PRIx64 " %d %d\n", version, hash, rank, size) < 0;
 }
