@@ -153,7 +153,8 @@ class Process {
     signal(SIGALRM, report_hang);
     for (const Step& step : plan_.steps) {
       snprintf(hang_message, sizeof hang_message, "random_job: process %d hangs in step %d\n", index_, step_);
-      alarm(patience);
+      // A kernel looks for an abort only once in a million polls, which takes long on the virtual GPU.
+      alarm(step.action == Action::AbortPending ? 3 * patience : patience);
       perform(step);
       step_++;
     }

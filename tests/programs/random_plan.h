@@ -18,9 +18,10 @@ constexpr int kMostComms = 3;
 constexpr int kStreams = 3;
 // Large enough for NCCL to choose the Simple protocol, and small enough for an interpreted kernel.
 constexpr size_t kLargestBytes = 128 << 10;
-// On the virtual GPU, NCCL 2.14.3 hangs by itself on some groups: those with both collectives and sends on one
-// communicator, and those that are replayed from a graph.
-constexpr int kFirstWithAnyGroup = 22300;
+// On the virtual GPU, NCCL 2.14.3 hangs by itself on some groups that have both collectives and sends on one
+// communicator, and when it replays a graph over sockets. It also overlooks all but the first stream of a communicator's
+// group, so that results depend on timing. Releases from this one on get every kind of plan.
+constexpr int kFirstUnrestricted = 22300;
 constexpr int kFirstWithSplit = 21800;
 constexpr int kFirstWithAllToAll = 22800;
 
@@ -279,7 +280,7 @@ class Planner {
   void add_pattern(std::vector<Call>& calls, int comm) {
     bool transfers = random_.percent(35);
     for (const Call& earlier : calls) {
-      if (earlier.comm == comm && version_ < kFirstWithAnyGroup) transfers = earlier.op == Op::Send || earlier.op == Op::Recv;
+      if (earlier.comm == comm && version_ < kFirstUnrestricted) transfers = earlier.op == Op::Send || earlier.op == Op::Recv;
     }
     if (transfers) {
       add_transfers(calls, comm, random_.one_of({100, 40}));
@@ -294,6 +295,9 @@ class Planner {
   std::vector<Call> any_calls() {
     std::vector<Call> calls;
     for (int left = random_.one_of({1, 1, 1, 2, 3}); left > 0; left--) add_pattern(calls, any_comm());
+    for (Call& call : calls) {
+      if (version_ < kFirstUnrestricted) call.stream = (plan_.steps.size() + call.comm) % kStreams;
+    }
     // Ranks that launched two communicators in different orders could wait for each other.
     std::stable_sort(calls.begin(), calls.end(), [](const Call& a, const Call& b) { return a.comm < b.comm; });
     // A thread with several GPUs goes through them for each operation, or through the operations for each GPU.
@@ -322,13 +326,14 @@ class Planner {
     plan_.steps.push_back(step);
   }
 
+  bool may_use_sockets() const {
+    return plan_.processes_per_host < plan_.processes() || plan_.variables.count("NCCL_SHM_DISABLE");
+  }
+
   // As in frameworks, the calls run once before their capture, which makes their connections.
   void add_graph() {
+    if (version_ < kFirstUnrestricted && may_use_sockets()) return add_launch();
     Step step = any_launch();
-    if (version_ < kFirstWithAnyGroup) {
-      step.calls.clear();
-      add_collective(step.calls, any_comm(), any_collective());
-    }
     const int stream = random_.below(kStreams);
     for (Call& call : step.calls) call.stream = stream;
     plan_.steps.push_back(step);
