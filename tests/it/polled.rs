@@ -83,6 +83,7 @@ fn the_stamped_times_lie_within_the_bounds_of_the_polled_ones() {
         assert!(micros("polled_start_us") <= slack && micros("polled_end_us") >= -slack, "{slice:?}");
         assert!(micros("polled_start_error_us") > 0.0 && slice.args["timed_by"] == "stream");
     }
+    assert!(timeline.of("collective").iter().any(|slice| slice.args["polled_start_us"].as_f64() < Some(0.0)));
 }
 
 #[test]

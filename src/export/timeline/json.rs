@@ -139,12 +139,17 @@ impl Arguments for Json {
 
     /// To three decimals, or three digits if it is small.
     #[inline(always)]
-    fn fraction(&mut self, key: &'static str, mut value: f64) {
+    fn fraction(&mut self, key: &'static str, signed: f64) {
+        self.key(key);
+        if signed < 0.0 {
+            self.raw("-");
+        }
+        let mut value = signed.abs();
         let mut exponent = 0;
         while value > 0.0 && value < 0.1 {
             (value, exponent) = (value * 10.0, exponent + 1);
         }
-        self.key(key).thousandths((value * 1000.0 + 0.5) as u64);
+        self.thousandths((value * 1000.0 + 0.5) as u64);
         if exponent > 0 {
             self.raw("e-").whole(exponent);
         }
