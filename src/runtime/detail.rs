@@ -16,6 +16,7 @@ const LARGEST_BATCH: u32 = 1024;
 pub struct Bursts(FxHashMap<(u8, u32, Option<u32>), u64>);
 
 impl Bursts {
+    #[inline]
     pub fn includes(&mut self, call: &Call, settings: &Settings) -> bool {
         let peer = call.peer.filter(|_| call.op.is_p2p()).map(|peer| peer.0);
         let count = self.0.entry((call.op.0, call.bytes.leading_zeros(), peer)).or_default();

@@ -69,7 +69,7 @@ pub struct Context {
 
 #[derive(Default)]
 pub struct Calls {
-    /// From version 5: the one that the library is about to report.
+    /// From version 5: the one that the library is about to report, if it goes into a graph.
     current: Option<Expected>,
     /// Before: those whose tasks have yet to come, each with the number of its launch.
     expected: VecDeque<(Expected, u32)>,

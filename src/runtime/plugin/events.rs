@@ -74,6 +74,10 @@ pub fn start<const VERSION: u8>(runtime: &Runtime, slot: u16, comm: u32, event: 
         Handle::Group { slot, holds_switch: false, launch: next_id() }
     } else if !runtime.is_recording() || (kind == abi::GROUP_API && !switch::is_used(runtime)) {
         Handle::None
+    } else if matches!(kind, abi::COLL_API | abi::P2P_API)
+        && let Some(calling) = super::CALLING.get().filter(|calling| calling.comm == comm)
+    {
+        return calling.handle;
     } else if kind == abi::PROXY_STEP {
         match Handle::decode(parent) {
             Handle::ProxyOp { id, is_send } if VERSION >= 4 => Handle::ProxyStep { id, is_send },

@@ -27,12 +27,22 @@ use std::sync::atomic::{AtomicI32, AtomicU8, AtomicU32, Ordering};
 use std::sync::{Arc, Mutex};
 
 const MOST_CONTEXTS: u16 = 4096;
-/// From NCCL 2.28 the plugin is told of each kernel's launch, with its stream.
+/// From NCCL 2.28 the plugin is told of each call, and of each kernel's launch with its stream.
+const FIRST_ABI_WITH_CALLS: u8 = 5;
 const FIRST_ABI_WITH_LAUNCHES: u8 = 5;
 
 thread_local! {
     /// The slot of the context that this thread made last, and its handle.
     static LATEST: Cell<Option<(u16, u32)>> = const { Cell::new(None) };
+    /// The call that the interposers are making, for the library's event about it, which comes on the same thread.
+    static CALLING: Cell<Option<Calling>> = const { Cell::new(None) };
+}
+
+#[derive(Clone, Copy)]
+struct Calling {
+    comm: u32,
+    /// The handle for its event, encoded.
+    handle: u64,
 }
 
 /// On a cache line of its own, since each is used by another thread.
@@ -200,13 +210,22 @@ impl Plugin {
         self.with_context(link.slot, Some(link.handle), |context| context.owner = Owner::Interposers(comm));
     }
 
+    #[inline(always)]
     pub fn expect(&self, link: &Link, expected: Expected) {
+        let Expected { call, wish, .. } = expected;
+        // This spares the usual call three turns of the context's lock.
+        if link.version >= FIRST_ABI_WITH_CALLS && !wish.captured {
+            let handle = Handle::Call { op: Some(call.op), seq: call.seq, wish, ends_span: false }.encode();
+            return CALLING.set(Some(Calling { comm: link.handle, handle }));
+        }
         let launch = link.launches.load(Ordering::Relaxed);
         self.with_context(link.slot, Some(link.handle), |context| context.calls.expect(link.version, expected, launch));
     }
 
     /// The call that was expected last is over.
     pub fn returned(&self, link: &Link, failed: Option<&Call>) {
-        self.with_context(link.slot, Some(link.handle), |context| context.calls.returned(failed));
+        if CALLING.take().is_none() {
+            self.with_context(link.slot, Some(link.handle), |context| context.calls.returned(failed));
+        }
     }
 }
