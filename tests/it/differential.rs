@@ -54,6 +54,10 @@ impl Recording {
         }
         let count = if random.below(4) == 0 { 12 } else { 0 };
         let orders = (0..count).map(|_| Duration::from_millis(200 + random.below(400) as u64)).collect();
+        // Where channel events aren't refused, asking for them must be harmless too.
+        if !trial.forces_channel_events && trial.seed % 5 == 1 {
+            variables.push(("CCLSCOPE_TIMING", "stream,plugin".to_owned()));
+        }
         Recording { variables, orders }
     }
 }

@@ -108,7 +108,13 @@ fn the_recorded_callbacks_of_every_version_give_the_jobs_calls() {
 
 #[test]
 fn channel_events_are_off_by_default_and_refused_where_they_do_harm() {
-    let harms = [(3, "fail an uneven all-to-all"), (4, "fail an uneven all-to-all"), (7, "crash"), (8, "crash")];
+    let harms = [
+        (3, "fail an uneven all-to-all"),
+        (4, "fail an uneven all-to-all"),
+        (6, "unless cclscope is preloaded"),
+        (7, "crash"),
+        (8, "crash"),
+    ];
     for version in 1..=8 {
         for timing in ["", "plugin"] {
             let job = Job::new();
@@ -118,7 +124,7 @@ fn channel_events_are_off_by_default_and_refused_where_they_do_harm() {
             let harm = harms.iter().find(|harm| harm.0 == version && timing == "plugin");
             assert_eq!(refusals.len(), usize::from(harm.is_some()), "{}", ran.stderr);
             assert!(harm.is_none_or(|harm| refusals[0].contains(harm.1)));
-            let is_allowed = timing == "plugin" && matches!(version, 5 | 6);
+            let is_allowed = timing == "plugin" && version == 5;
             assert_eq!(job.timeline().of("channel").is_empty(), !is_allowed, "{version} {timing}");
         }
     }
@@ -542,5 +548,6 @@ fn under_real_releases_broadcasts_that_are_fused_on_each_of_two_communicators_en
         // If they went on, the destroy would hang once a window had closed and opened again.
         let goes_on = timeline.of("channel").iter().any(|slice| slice.number("seq") > 2);
         assert_eq!(goes_on, minor == 28);
+        assert!(timeline.of("channel").iter().all(|slice| slice.name == "all_reduce"));
     });
 }

@@ -146,6 +146,8 @@ impl Admitted {
             let timed = occasion.is_some_and(|occasion| occasion != Occasion::BetweenWindows);
             // The halves of a send and a receive that run together must agree, so a group isn't sampled.
             let wanted = window && (timed || in_group) && watched.in_step.load(Ordering::Relaxed);
+            let may_part_counts = in_group || is_to_itself(watched, &call);
+            let wanted = wanted && runtime.plugin.switch.is_safe(runtime, may_part_counts);
             let channels = runtime.plugin.switch.steer(link, wanted) && wanted && timed;
             let wish = Wish {
                 recorded: events.0 != 0,

@@ -10,6 +10,7 @@
 use super::Link;
 use super::abi::KERNEL_CHANNEL;
 use super::context::Context;
+use crate::interpose;
 use crate::library::Description;
 use crate::runtime::Runtime;
 use crate::settings::Channels;
@@ -21,6 +22,8 @@ use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, Ordering};
 const FIRST_ABI_WITH_CHANNELS: u8 = 3;
 /// Up to NCCL 2.27 all of a channel's transfers share the profiler's proxy connection, whatever their protocols.
 const LAST_ABI_WITH_SHARED_CONNECTION: u8 = 4;
+/// From NCCL 2.29. The plugin learns of a group's broadcasts too late to take the bit from its other calls.
+const FIRST_ABI_WITH_FUSED_BROADCASTS: u8 = 6;
 /// From NCCL 2.31 the host counts works only while the bit is on, and the kernel counts all.
 const FIRST_ABI_WITH_UNEQUAL_COUNTS: u8 = 7;
 const FIRST_RELEASE_WITH_UNEQUAL_COUNTS: i32 = 23100;
@@ -52,6 +55,8 @@ fn known_harm(library: &Description, abi_version: u8) -> Option<&'static str> {
         Some("they can fail an uneven all-to-all with ncclInternalError")
     } else if abi_version >= FIRST_ABI_WITH_UNEQUAL_COUNTS || library.version >= FIRST_RELEASE_WITH_UNEQUAL_COUNTS {
         Some("they can crash ncclCommDestroy")
+    } else if abi_version >= FIRST_ABI_WITH_FUSED_BROADCASTS && !interpose::is_in_use() {
+        Some("they can hang ncclCommDestroy unless cclscope is preloaded and the library is linked dynamically")
     } else {
         None
     }
@@ -103,6 +108,14 @@ impl Switch {
             self.holders.fetch_and(!FLIPPING, Ordering::Release);
         }
         is_on(mask)
+    }
+
+    /// Whether a call can have the bit with no risk. The launch in which the counts part hangs the destroy too if any
+    /// of its calls has the bit, and a group's first call doesn't show what its later ones will be.
+    #[inline]
+    pub fn is_safe(&self, runtime: &Runtime, may_part_counts: bool) -> bool {
+        runtime.settings.timing.channels == Channels::Forced
+            || !(may_part_counts || self.contended.load(Ordering::Relaxed))
     }
 
     /// For a call that the interposers are about to make. Returns whether it will have the bit.
