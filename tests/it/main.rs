@@ -41,6 +41,7 @@ mod run;
 mod runtime;
 mod samples;
 mod signals;
+mod snapshots;
 mod stock;
 mod synthetic;
 mod timeline;
