@@ -192,13 +192,10 @@ fn prometheuss_own_parser_reads_the_metrics() {
 #[test]
 fn the_benchmark_runs_at_a_small_size() {
     let mut scale = Command::new(built("scale"));
-    let printed =
-        succeed(scale.args(["npkit", "capture", "pytorch", "drain", "growth", "ranks", "--shrink=100", "--peer=true"]))
-            .stdout;
-    assert!(
-        printed.matches("times our time").count() == 2 && printed.contains("102 ranks finds the hang"),
-        "{printed}"
-    );
+    scale.args(["npkit", "capture", "pytorch", "drain", "growth", "ranks", "watch", "scaling"]);
+    let printed = succeed(scale.args(["--shrink=100", "--once", "--peer=true", "--only=events/report"])).stdout;
+    assert_eq!(printed.matches("times our time").count(), 2, "{printed}");
+    assert!(printed.contains("104 ranks finds the hang") && printed.contains(" of 7 take more"), "{printed}");
 }
 
 /// Ten thousand ranks at their size cap leave that many.

@@ -1,0 +1,35 @@
+//! Writes a simulated job in each format, as the real tool would.
+
+pub mod capture;
+mod flight_recorder;
+mod inspector;
+pub mod npkit;
+pub mod probes;
+mod pytorch;
+mod tt_metal;
+
+use crate::job::Job;
+use anyhow::{Context, Result};
+use std::fs::File;
+use std::io::BufWriter;
+use std::path::Path;
+
+#[derive(Clone, Copy)]
+pub struct Format {
+    pub name: &'static str,
+    pub write: fn(&Job, folder: &Path) -> Result<()>,
+}
+
+pub const CAPTURE: Format = Format { name: "capture", write: capture::write };
+pub const HUNG_CAPTURE: Format = Format { name: "hung-capture", write: capture::write_with_faults };
+pub const PROBES: Format = Format { name: "probes", write: probes::write };
+pub const PYTORCH: Format = Format { name: "pytorch", write: pytorch::write };
+pub const BUSY_PYTORCH: Format = Format { name: "busy-pytorch", write: pytorch::write_with_many_operators };
+pub const NPKIT: Format = Format { name: "npkit", write: npkit::write };
+pub const FLIGHT_RECORDER: Format = Format { name: "flight-recorder", write: flight_recorder::write };
+pub const INSPECTOR: Format = Format { name: "inspector", write: inspector::write };
+pub const TT_METAL: Format = Format { name: "tt-metal", write: tt_metal::write };
+
+fn create(path: &Path) -> Result<BufWriter<File>> {
+    Ok(BufWriter::new(File::create(path).with_context(|| format!("can't make {}", path.display()))?))
+}
