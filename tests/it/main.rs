@@ -30,6 +30,7 @@ mod plugin;
 mod polled;
 mod preload;
 mod processes;
+mod properties;
 mod python;
 mod recorder;
 mod reductions;
