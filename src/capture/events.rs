@@ -1,8 +1,10 @@
-//! The events in a data chunk. They are stored by position: add variants at the end, and change none.
+//! The events in a data chunk. They are stored by position and have no length, so change none, and add new kinds to
+//! [`ExtraEvent`] or as a [`Batch::Extra`], which older readers can skip.
 
 use crate::polled::{self, Edges};
 use crate::stock::StockEvent;
-use crate::{CommId, CommRank, EventMask, HostNanos, Op, Ticks, abi};
+use crate::streams::StreamEvent;
+use crate::{CommId, CommRank, EventMask, ExtraEvent, HostNanos, Op, Ticks, abi};
 use serde::{Deserialize, Serialize};
 
 /// A call of a library's API.
@@ -104,6 +106,20 @@ pub enum HostEvent {
         started: HostNanos,
         end: End,
     },
+    Extra(ExtraEvent),
+}
+
+impl HostEvent {
+    /// What it adds to its chunk's count of events.
+    pub(crate) fn count(&self) -> u64 {
+        if let HostEvent::Lost(lost) = self { *lost } else { 1 }
+    }
+}
+
+impl From<StreamEvent> for HostEvent {
+    fn from(event: StreamEvent) -> HostEvent {
+        HostEvent::Extra(ExtraEvent::Stream(event))
+    }
 }
 
 /// What is known of when such a call ended.
@@ -128,7 +144,7 @@ const LONGEST_RECORD: usize = 5 + 10 + 5;
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Records<'a>(#[serde(serialize_with = "as_bytes")] &'a [u8]);
 
-fn as_bytes<S: serde::Serializer>(bytes: &[u8], serializer: S) -> Result<S::Ok, S::Error> {
+pub(crate) fn as_bytes<S: serde::Serializer>(bytes: &[u8], serializer: S) -> Result<S::Ok, S::Error> {
     serializer.serialize_bytes(bytes)
 }
 
@@ -231,7 +247,7 @@ impl DataChunk {
     pub fn add_host_events(&mut self, thread: u32, events: impl IntoIterator<Item = (HostNanos, HostEvent)>) {
         let (mut previous, mut count) = (0, 0);
         let relative = events.into_iter().map(|(time, event)| {
-            count += if let HostEvent::Lost(lost) = event { lost } else { 1 };
+            count += event.count();
             (time.0 - std::mem::replace(&mut previous, time.0), event)
         });
         let events: Vec<_> = relative.collect();

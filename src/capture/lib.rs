@@ -8,18 +8,23 @@
 #[path = "../../kernels/abi.rs"]
 pub mod abi;
 mod chunk;
+mod contents;
 pub mod control;
 mod events;
+mod extra;
 mod meta;
 mod numbers;
 pub mod polled;
 #[cfg(feature = "read")]
 pub mod read;
 pub mod stock;
+pub mod streams;
 mod units;
 
 pub use chunk::{ChunkKind, ChunkWriter, Header};
+pub use contents::{Contents, Unread};
 pub use events::{Batch, Call, DataChunk, Detail, End, HostEvent, Record, Records, Share, Transfer, Work};
+pub use extra::ExtraEvent;
 pub use meta::{Backend, ClockSample, Comm, Device, Meta, Owner, Process, Relative, Rings};
 pub use numbers::Numbers;
 pub use units::{CommId, CommRank, EventMask, HostNanos, Op, Ticks};

@@ -50,4 +50,5 @@ mod torch;
 mod torch_calls;
 mod torch_overlap;
 mod trace;
+mod unknown_events;
 mod vgpu;

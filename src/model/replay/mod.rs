@@ -24,7 +24,7 @@ use super::{
 use cclscope_capture::polled::{self as stored, Edges};
 use cclscope_capture::read::Chunk;
 use cclscope_capture::stock::{ChannelEdge, Function, StockEvent, Task};
-use cclscope_capture::{Batch, Call, End, HostEvent, HostNanos, Owner, Records, abi};
+use cclscope_capture::{Batch, Call, Contents, End, HostEvent, HostNanos, Owner, Records, abi};
 use lanes::CommLanes;
 use net::{Level, Net};
 use output::Output;
@@ -173,21 +173,8 @@ impl<'a> Replay<'a> {
         let Some(chunk) = self.chunks.split_off_first() else { return 0 };
         let (header, now) = (chunk.header, self.context.time(chunk.header.to));
         self.gap(header.events_before.saturating_sub(self.events), self.context.time(header.from), output);
-        let payload = chunk.payload();
-        match payload
-            .as_deref()
-            .map_err(String::clone)
-            .and_then(|payload| Batch::all(payload).collect::<Result<Vec<_>, _>>().map_err(|_| chunk.damage()))
-        {
-            Ok(batches) => batches.into_iter().for_each(|batch| match batch {
-                Batch::Ring { ring, lost, records } => self.ring(ring, lost, records, header.to, output),
-                Batch::Host { thread, events } => self.host(thread, events, output),
-                Batch::Extra { kind: stored::BATCH_KIND, bytes } => match Edges::decode(bytes) {
-                    Ok(edges) => self.edges(&edges, output),
-                    Err(_) => output.tally.damage.push(chunk.damage()),
-                },
-                Batch::Extra { .. } => {}
-            }),
+        match chunk.payload() {
+            Ok(payload) => self.replay_contents(chunk, Contents::decode(&payload, header.events), output),
             Err(damage) => {
                 output.tally.damage.push(damage);
                 self.gap(header.events, now, output);
@@ -197,6 +184,29 @@ impl<'a> Replay<'a> {
         self.works.settle(now, output);
         self.stock.settle(now, output);
         header.payload_size.into()
+    }
+
+    fn replay_contents(&mut self, chunk: &Chunk, contents: Contents, output: &mut Output) {
+        for batch in contents.batches {
+            match batch {
+                Batch::Ring { ring, lost, records } => self.ring(ring, lost, records, chunk.header.to, output),
+                Batch::Host { thread, events } => self.host(thread, events, output),
+                Batch::Extra { kind: stored::BATCH_KIND, bytes } => match Edges::decode(bytes) {
+                    Ok(edges) => self.edges(&edges, output),
+                    Err(_) => output.tally.damage.push(chunk.damage()),
+                },
+                Batch::Extra { .. } => {}
+            }
+        }
+        output.tally.unknown_events = output.tally.unknown_events.saturating_add(contents.skipped);
+        if let Some(unread) = contents.rest {
+            if unread.is_damaged {
+                output.tally.damage.push(chunk.damage());
+            } else {
+                output.tally.unknown_events = output.tally.unknown_events.saturating_add(unread.events);
+            }
+            self.gap(unread.events, self.context.time(chunk.header.to), output);
+        }
     }
 
     /// Whole chunks are missing, so any lane may have lost something.
@@ -293,7 +303,7 @@ impl<'a> Replay<'a> {
                 }
                 // They go into JSON as they are.
                 HostEvent::Tags(tags) if serde_json::from_str::<Tags>(&tags).is_ok() => stack.tag(tags),
-                HostEvent::Tags(_) => {}
+                HostEvent::Tags(_) | HostEvent::Extra(_) => {}
                 HostEvent::OnStream { tag, stream } => {
                     if let Some(span) = stack.innermost() {
                         self.streams.launch(tag, Place { thread, stream }, span);

@@ -10,6 +10,8 @@ use std::collections::BTreeMap;
 pub struct Tally {
     pub spans: u64,
     pub lost_events: u64,
+    /// Events that a later release wrote, and those after them that could not be found.
+    pub unknown_events: u64,
     pub unfinished: u64,
     pub never_started: u64,
     /// Of a library without probes: calls with no GPU time, and those that its plugin never reported.
@@ -27,6 +29,7 @@ impl Tally {
     pub fn absorb(&mut self, other: Tally) {
         self.spans += other.spans;
         self.lost_events = self.lost_events.saturating_add(other.lost_events);
+        self.unknown_events = self.unknown_events.saturating_add(other.unknown_events);
         self.unfinished += other.unfinished;
         self.never_started += other.never_started;
         self.untimed += other.untimed;

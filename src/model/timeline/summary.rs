@@ -27,6 +27,7 @@ impl Timeline {
         warnings.extend(tally.damage.iter().cloned());
         let mut warn = |count: u64, text: &str| warnings.extend((count > 0).then(|| format!("{text}: {count}")));
         warn(tally.lost_events, "events that were lost, each marked where it happened");
+        warn(tally.unknown_events, "events that were skipped, since reading them takes a newer cclscope");
         warn(tally.unfinished, "spans that were still open when the capture ended, drawn up to there and marked");
         warn(tally.never_started, "operations that were launched and have no record from the GPU");
         warn(
