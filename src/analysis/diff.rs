@@ -1,99 +1,178 @@
 //! Two runs' operations, side by side.
 
-use super::table::{Table, rounded, row};
+use super::figures::rounded;
+use super::table::table;
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 use std::collections::{BTreeMap, BTreeSet};
 
-/// What is needed of a report's JSON.
+/// A change is a share of at least this many microseconds, so that one from a latency of 0 is a number.
+const LEAST_LATENCY_US: f64 = 1e-3;
+
+table! {
+    /// A row is the operations of one kind, size, data type and number of ranks, in the runs A and B.
+    #[table(key = "operations", title = "Median latency in A and in B")]
+    pub struct DiffRow {
+        /// The operation.
+        pub op: String,
+        /// Its size.
+        pub bytes: Option<u64>,
+        /// The data type.
+        pub dtype: Option<String>,
+        /// The size of its communicator.
+        pub ranks: Option<u32>,
+        /// How many were timed in A.
+        pub count_a: u64,
+        /// How many were timed in B.
+        pub count_b: u64,
+        /// The median latency in A. For several communicators, it is the mean of their medians.
+        pub p50_a_us: Option<f64>,
+        /// The same in B.
+        pub p50_b_us: Option<f64>,
+        /// By how much it is longer in B.
+        pub change_pct: Option<f64>,
+        /// `slower`, `faster`, `same`, `only in A`, `only in B`, or `unknown` for a change within the error of polling.
+        pub verdict: &'static str,
+    }
+}
+
+/// What a comparison needs of a report's JSON.
 #[derive(Deserialize)]
-pub struct Run {
-    performance: Vec<Row>,
-    pub hangs: Vec<serde_json::Value>,
+pub struct SavedReport {
+    performance: Vec<SavedPerformance>,
+    hangs: Vec<IgnoredAny>,
 }
 
 #[derive(Deserialize)]
-struct Row {
+struct SavedPerformance {
     #[serde(flatten)]
-    kind: Kind,
+    key: DiffKey,
     timed: u64,
     p50_us: Option<f64>,
     #[serde(default)]
     error_us: Option<f64>,
 }
 
-/// Communicators have other names in another run, and another algorithm may be the very change.
-#[derive(Clone, Deserialize, PartialEq, Eq, PartialOrd, Ord)]
-struct Kind {
+/// Communicators have other names in another run, and another algorithm may be the very change, so neither is in this.
+#[derive(Deserialize, PartialEq, Eq, PartialOrd, Ord)]
+struct DiffKey {
     op: String,
     bytes: Option<u64>,
     dtype: Option<String>,
     ranks: Option<u32>,
 }
 
+/// One run's operations of one key.
+#[derive(Clone, Copy, Default)]
+struct Side {
+    timed: u64,
+    /// The sum of the medians, each taken once for each of its operations.
+    weighted_us: f64,
+    /// How far polling may have put a median off.
+    error_us: f64,
+}
+
+impl Side {
+    fn median_us(self) -> Option<f64> {
+        (self.timed > 0).then(|| self.weighted_us / self.timed as f64)
+    }
+}
+
+impl SavedReport {
+    /// It has only the keys of which some operation was timed.
+    fn sides(&self) -> BTreeMap<&DiffKey, Side> {
+        let mut sides: BTreeMap<&DiffKey, Side> = BTreeMap::new();
+        for row in &self.performance {
+            let side = sides.entry(&row.key).or_default();
+            side.error_us = side.error_us.max(row.error_us.unwrap_or(0.0));
+            if let Some(median) = row.p50_us {
+                side.timed = side.timed.saturating_add(row.timed);
+                side.weighted_us += median * row.timed as f64;
+            }
+        }
+        sides.retain(|_, side| side.timed > 0);
+        sides
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Change {
+    OnlyInA,
+    OnlyInB,
+    Unknown,
+    Slower,
+    Faster,
+    Same,
+}
+
+impl Change {
+    fn between(a: Side, b: Side, threshold_percent: f64) -> Change {
+        let Some(percent) = change_percent(a, b) else {
+            return if a.timed > 0 { Change::OnlyInA } else { Change::OnlyInB };
+        };
+        let medians = a.median_us().zip(b.median_us());
+        if percent.abs() <= threshold_percent {
+            Change::Same
+        } else if medians.is_some_and(|(before, after)| (after - before).abs() < a.error_us + b.error_us) {
+            Change::Unknown
+        } else if percent > 0.0 {
+            Change::Slower
+        } else {
+            Change::Faster
+        }
+    }
+
+    fn name(self) -> &'static str {
+        match self {
+            Change::OnlyInA => "only in A",
+            Change::OnlyInB => "only in B",
+            Change::Unknown => "unknown",
+            Change::Slower => "slower",
+            Change::Faster => "faster",
+            Change::Same => "same",
+        }
+    }
+}
+
+fn change_percent(a: Side, b: Side) -> Option<f64> {
+    let before = a.median_us()?;
+    let after = b.median_us()?;
+    if before == after { Some(0.0) } else { rounded(100.0 * (after - before) / before.max(LEAST_LATENCY_US)) }
+}
+
 pub struct Diff {
-    pub table: Table,
+    pub rows: Vec<DiffRow>,
+    /// How many rows both runs have, and how many of those are slower in B.
     pub compared: usize,
     pub slower: usize,
+    /// B hangs, and A doesn't.
+    pub has_new_hang: bool,
 }
 
-impl Run {
-    /// How far polling may have put each kind's time off.
-    fn errors(&self) -> BTreeMap<&Kind, f64> {
-        let mut errors = BTreeMap::new();
-        for row in &self.performance {
-            let worst: &mut f64 = errors.entry(&row.kind).or_default();
-            *worst = worst.max(row.error_us.unwrap_or(0.0));
-        }
-        errors
-    }
-
-    /// How many of each kind were timed, and the mean of their medians.
-    fn times(&self) -> BTreeMap<&Kind, (u64, f64)> {
-        let mut sums: BTreeMap<&Kind, (u64, f64)> = BTreeMap::new();
-        for (row, median) in
-            self.performance.iter().filter(|row| row.timed > 0).filter_map(|row| Some((row, row.p50_us?)))
-        {
-            let sum = sums.entry(&row.kind).or_default();
-            *sum = (sum.0.saturating_add(row.timed), sum.1 + median * row.timed as f64);
-        }
-        sums.into_iter().map(|(kind, (count, sum))| (kind, (count, sum / count as f64))).collect()
-    }
-}
-
-/// `threshold` is in percent.
-pub fn compare(a: &Run, b: &Run, threshold: f64) -> Diff {
-    let table = Table::new(
-        "operations",
-        "Median latency in A and in B",
-        "op bytes dtype ranks count_a count_b p50_a_us p50_b_us change_pct verdict",
-    );
-    let errors = [a.errors(), b.errors()];
-    let (mut diff, a, b) = (Diff { table, compared: 0, slower: 0 }, a.times(), b.times());
-    for kind in a.keys().chain(b.keys()).collect::<BTreeSet<_>>() {
-        let (before, after) = (a.get(kind), b.get(kind));
-        let change = before.zip(after).and_then(|(before, after)| {
-            if before.1 == after.1 { Some(0.0) } else { rounded(100.0 * (after.1 - before.1) / before.1.max(1e-3)) }
+pub fn compare(a: &SavedReport, b: &SavedReport, threshold_percent: f64) -> Diff {
+    let has_new_hang = a.hangs.is_empty() && !b.hangs.is_empty();
+    let mut diff = Diff { rows: Vec::new(), compared: 0, slower: 0, has_new_hang };
+    let sides_a = a.sides();
+    let sides_b = b.sides();
+    for key in BTreeSet::from_iter(sides_a.keys().chain(sides_b.keys())) {
+        let a = sides_a.get(key).copied().unwrap_or_default();
+        let b = sides_b.get(key).copied().unwrap_or_default();
+        let change = Change::between(a, b, threshold_percent);
+        let change_pct = change_percent(a, b);
+        diff.compared += usize::from(change_pct.is_some());
+        diff.slower += usize::from(change == Change::Slower);
+        diff.rows.push(DiffRow {
+            op: key.op.clone(),
+            bytes: key.bytes,
+            dtype: key.dtype.clone(),
+            ranks: key.ranks,
+            count_a: a.timed,
+            count_b: b.timed,
+            p50_a_us: a.median_us().and_then(rounded),
+            p50_b_us: b.median_us().and_then(rounded),
+            change_pct,
+            verdict: change.name(),
         });
-        let error: f64 = errors.iter().filter_map(|errors| errors.get(kind)).sum();
-        let is_within_error = before.zip(after).is_some_and(|(before, after)| (after.1 - before.1).abs() < error);
-        let verdict = match change {
-            None if before.is_some() => "only in A",
-            None => "only in B",
-            Some(change) if change.abs() > threshold && is_within_error => "unknown",
-            Some(change) if change > threshold => "slower",
-            Some(change) if change < -threshold => "faster",
-            Some(_) => "same",
-        };
-        diff.compared += usize::from(change.is_some());
-        diff.slower += usize::from(verdict == "slower");
-        let (counts, medians) = (
-            [before, after].map(|side| side.map_or(0, |side| side.0)),
-            [before, after].map(|side| rounded(side.map(|side| side.1))),
-        );
-        row!(
-            diff.table, kind.op, kind.bytes, kind.dtype, kind.ranks, counts[0], counts[1], medians[0], medians[1],
-            change, verdict
-        );
     }
     diff
 }

@@ -1,90 +1,132 @@
 //! Communication by the dimension of parallelism that it serves, and how much of it compute hides.
 
-use super::ranks::{clipped, merged, union};
-use super::table::{Table, micros, rounded, row, time};
-use crate::model::activity::Activity;
-use crate::model::job::{Entry, Interval, Job};
+use super::facts::Fact;
+use super::figures::{Sample, micros, percent};
+use super::intervals::Cover;
+use super::table::table;
+use crate::model::{Activity, Entry, Interval, Job, Nanos, Rank};
+use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
 
+table! {
+    /// A row is the communicators of one role, for the mean rank. A job whose communicators have no roles has no rows.
+    #[table(key = "dimensions", title = "Communication by dimension, for the mean rank")]
+    pub struct DimensionRow {
+        /// The role, such as `tp`, or `other`.
+        pub dimension: String,
+        /// How many ranks have such operations.
+        pub ranks: u64,
+        /// The number of those operations.
+        pub operations: u64,
+        /// Their size in all.
+        pub bytes: u64,
+        /// The time with any of them on the GPU.
+        pub comm_us: Option<f64>,
+        /// The part of `comm_us` while compute kernels were traced.
+        pub traced_comm_us: Option<f64>,
+        /// The part of that with no compute kernel beside it.
+        pub exposed_us: Option<f64>,
+        /// The part of that with a compute kernel beside it.
+        pub hidden_us: Option<f64>,
+        /// The exposed share of `traced_comm_us`.
+        pub exposed_pct: Option<f64>,
+    }
+}
+
 #[derive(Default)]
-struct Sums {
+struct Dimension {
     operations: u64,
     bytes: u64,
-    /// For each rank.
-    all: Vec<i64>,
-    /// For each rank with compute kernels: the time while those were traced, and the part of it that they cover.
-    traced: Vec<(i64, i64)>,
+    /// For each rank, its time in this dimension's operations.
+    times: Vec<Nanos>,
+    /// For each rank with compute kernels: the part of that while they were traced, and the part that they cover.
+    traced: Vec<Nanos>,
+    hidden: Vec<Nanos>,
 }
 
-fn dimension<'a>(job: &'a Job, entry: &Entry) -> &'a str {
-    match job.comms[entry.series.comm].role.as_deref() {
-        // Frameworks pass activations over any group that has both stages.
-        _ if entry.op.is_p2p()
-            && entry.within.is_some_and(|within| within.ends_with("-send") || within.ends_with("-recv")) =>
-        {
-            "pp"
-        }
-        role => role.unwrap_or("other"),
-    }
+fn mean(times: &[Nanos]) -> Option<Nanos> {
+    Sample::from_iter(times.iter().copied()).mean()
 }
 
-/// With a sentence, if any is exposed.
-pub fn table(job: &Job) -> (Table, Option<String>) {
-    let columns = "dimension ranks operations bytes comm_us traced_comm_us exposed_us hidden_us exposed_pct";
-    let mut table = Table::new("dimensions", "Communication by dimension, for the mean rank", columns);
-    if job.comms.iter().all(|comm| comm.role.as_deref().is_none_or(|role| role == "world")) {
-        return (table, None);
+impl Dimension {
+    fn mean_exposed(&self) -> Option<Nanos> {
+        Some(mean(&self.traced)? - mean(&self.hidden)?)
     }
-    let mut sums: BTreeMap<&str, Sums> = BTreeMap::new();
-    let mut intervals: BTreeMap<u32, BTreeMap<&str, Vec<Interval>>> = BTreeMap::new();
-    for entry in &job.entries {
-        let name = dimension(job, entry);
-        let own = sums.entry(name).or_default();
-        (own.operations, own.bytes) = (own.operations + 1, own.bytes.saturating_add(entry.bytes.unwrap_or(0)));
-        intervals.entry(entry.rank).or_default().entry(name).or_default().extend(entry.gpu);
-    }
-    for (rank, dimensions) in intervals {
-        let data = &job.ranks[&rank];
-        let compute = merged(
-            data.events.iter().filter(|event| event.activity == Some(Activity::Compute)).map(|event| event.interval),
-        );
-        let windows = merged(data.traced.iter().copied());
-        for (name, own) in dimensions {
-            let (own, sums) = (merged(own), sums.entry(name).or_default());
-            let within = |times| union(clipped(own.iter().copied(), times));
-            sums.traced.extend((!compute.is_empty()).then(|| (within(&windows), within(&compute))));
-            sums.all.push(union(own));
-        }
-    }
-    let mut worst = None;
-    for (name, Sums { operations, bytes, all, traced }) in sums {
-        let mean = |values: Vec<i64>| super::table::Sample::from_iter(values).mean();
-        let ranks = all.len() as u64;
-        let (during, hidden) =
-            (mean(traced.iter().map(|each| each.0).collect()), mean(traced.iter().map(|each| each.1).collect()));
-        let exposed = during.zip(hidden).map(|(during, hidden)| during - hidden);
-        let share = rounded(exposed.zip(during).map(|(exposed, during)| 100.0 * exposed as f64 / during as f64));
-        row!(
-            table,
-            name,
+
+    fn row(&self, name: &str) -> DimensionRow {
+        let ranks = self.times.len() as u64;
+        let traced = mean(&self.traced);
+        let exposed = self.mean_exposed();
+        DimensionRow {
+            dimension: name.to_owned(),
             ranks,
-            operations / ranks,
-            bytes / ranks,
-            micros(mean(all).filter(|&nanos| nanos > 0)),
-            micros(during),
-            micros(exposed),
-            micros(hidden),
-            share
-        );
-        worst = worst.max(exposed.filter(|&nanos| nanos > 0).map(|nanos| (nanos, name)));
+            operations: self.operations / ranks,
+            bytes: self.bytes / ranks,
+            comm_us: mean(&self.times).filter(|&nanos| nanos > 0).map(micros),
+            traced_comm_us: traced.map(micros),
+            exposed_us: exposed.map(micros),
+            hidden_us: mean(&self.hidden).map(micros),
+            exposed_pct: exposed.zip(traced).and_then(|(exposed, traced)| percent(exposed as f64, traced as f64)),
+        }
     }
-    (
-        table,
-        worst.map(|(nanos, name)| {
-            format!(
-                "The most exposed communication is {name}'s: {} on the mean rank, in the traced steps.",
-                time(nanos)
-            )
-        }),
-    )
+}
+
+fn dimension_of<'a>(job: &'a Job, entry: &Entry) -> &'a str {
+    // Frameworks pass activations over any group that has both stages, so only the hooks' spans tell.
+    let in_pipeline_span = entry.within.is_some_and(|within| within.ends_with("-send") || within.ends_with("-recv"));
+    if entry.op.is_p2p() && in_pipeline_span {
+        "pp"
+    } else {
+        job.comm(entry.series.comm).role.as_deref().unwrap_or("other")
+    }
+}
+
+#[derive(Default)]
+pub struct Dimensions<'a>(BTreeMap<&'a str, Dimension>);
+
+impl<'a> Dimensions<'a> {
+    pub fn new(job: &'a Job) -> Dimensions<'a> {
+        let mut dimensions = Dimensions::default();
+        if job.comms.iter().all(|comm| comm.role.as_deref().is_none_or(|role| role == "world")) {
+            return dimensions;
+        }
+        let mut intervals: FxHashMap<Rank, BTreeMap<&str, Vec<Interval>>> = FxHashMap::default();
+        for entry in &job.entries {
+            let name = dimension_of(job, entry);
+            let dimension = dimensions.0.entry(name).or_default();
+            dimension.operations += 1;
+            dimension.bytes = dimension.bytes.saturating_add(entry.bytes.unwrap_or(0));
+            intervals.entry(entry.rank).or_default().entry(name).or_default().extend(entry.gpu);
+        }
+        for (rank, by_dimension) in intervals {
+            dimensions.add_rank(job, rank, by_dimension);
+        }
+        dimensions
+    }
+
+    fn add_rank(&mut self, job: &Job, rank: Rank, by_dimension: BTreeMap<&'a str, Vec<Interval>>) {
+        let data = &job.ranks[&rank];
+        let compute_kernels = data.tasks.iter().filter(|task| task.activity == Activity::Compute);
+        let compute = Cover::from_iter(compute_kernels.map(|task| task.interval));
+        let traced = Cover::from_iter(data.info.traced.iter().copied());
+        for (name, intervals) in by_dimension {
+            let communication = Cover::from_iter(intervals);
+            let dimension = self.0.entry(name).or_default();
+            dimension.times.push(communication.nanos());
+            if !compute.is_empty() {
+                dimension.traced.push(communication.nanos_shared_with(&traced));
+                dimension.hidden.push(communication.nanos_shared_with(&compute));
+            }
+        }
+    }
+
+    pub fn rows(&self) -> Vec<DimensionRow> {
+        self.0.iter().map(|(name, dimension)| dimension.row(name)).collect()
+    }
+
+    pub fn fact(&self) -> Option<Fact> {
+        let exposed = self.0.iter().filter_map(|(&name, dimension)| Some((dimension.mean_exposed()?, name)));
+        let (nanos, name) = exposed.max()?;
+        (nanos > 0).then(|| Fact::MostExposed { dimension: name.to_owned(), nanos })
+    }
 }

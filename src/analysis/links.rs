@@ -1,132 +1,200 @@
 //! The rate from each rank to each other, and the links that are much slower than their like.
 
-use super::Finding;
-use super::operations::{Latencies, Measured, ends};
-use super::table::{Table, median, micros, rounded, row, time, total};
-use crate::model::job::{Job, Link, LinkId};
+use super::diagnosis::{SlowLink, Straggler};
+use super::figures::{median, micros, rounded, total};
+use super::latencies::Latencies;
+use super::operations::Measured;
+use super::rules::Rules;
+use super::table::table;
+use crate::model::{Job, LinkId, LinkKind, Rank, Transferred};
 use std::collections::{BTreeMap, BTreeSet};
 
-const LEAST_TRANSFERS: usize = 8;
-const LEAST_LINKS: usize = 3;
-/// How many times slower a slow link is. CPU threads are far less steady.
-const LEAST_RATIO: f64 = 2.0;
-const LEAST_RATIO_ON_CPU: f64 = 20.0;
+/// A cost is in picoseconds for a KiB, so that it is a whole number. This is the cost of a nanosecond for a byte.
+const COST_UNIT: f64 = 1_024_000.0;
 
-/// For sizes within a factor of two: the median picoseconds for a KiB, and the bytes in all.
-type Profile = BTreeMap<u32, (i64, f64)>;
-
-fn profile(link: &Link) -> Profile {
-    let mut by_size: BTreeMap<u32, Vec<(u64, i64)>> = BTreeMap::new();
-    link.iter().for_each(|transfer| by_size.entry(transfer.0.ilog2()).or_default().push(*transfer));
-    let summarise = |all: Vec<(u64, i64)>| {
-        let cost = median(all.iter().map(|&(bytes, nanos)| (nanos as f64 * 1_024_000.0 / bytes as f64) as i64));
-        (cost.unwrap_or(0), all.iter().map(|transfer| transfer.0 as f64).sum())
-    };
-    by_size.into_iter().map(|(size, all)| (size, summarise(all))).collect()
+table! {
+    /// A row is a sender, a receiver and a channel.
+    #[table(key = "links", title = "Links")]
+    pub struct LinkRow {
+        /// What was timed: `kernel` for a primitive's copies, `network` for a collective's steps in the proxy, and
+        /// `send_recv` for transfers.
+        pub kind: &'static str,
+        /// The sender.
+        pub from: Rank,
+        /// The receiver.
+        pub to: Rank,
+        /// The channel.
+        pub channel: Option<u32>,
+        /// How many transfers were timed.
+        pub transfers: usize,
+        /// Their size in all.
+        pub bytes: u64,
+        /// Their time in all.
+        pub time_us: f64,
+        /// The rate, by the median time of each size.
+        pub gbps: Option<f64>,
+        /// The rate that the links like it have for those sizes.
+        pub usual_gbps: Option<f64>,
+        /// Whether it has a finding.
+        pub slow: bool,
+    }
 }
 
-/// The nanoseconds that a link's bytes take at these costs.
-fn nanos(profile: &Profile, cost: impl Fn(u32, i64) -> i64) -> f64 {
-    profile.iter().map(|(&size, &(own, bytes))| cost(size, own) as f64 * bytes / 1_024_000.0).sum()
+pub struct Links {
+    pub rows: Vec<LinkRow>,
+    pub slow: Vec<SlowLink>,
+}
+
+/// Transfers are compared only with those of the same class.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct TransferClass {
+    kind: LinkKind,
+    is_within_host: bool,
+    /// The logarithm of the size, so that sizes are within a factor of two.
+    magnitude: u32,
+}
+
+/// A link's transfers of one class.
+struct Traffic {
+    class: TransferClass,
+    median_cost: i64,
+    bytes: f64,
+}
+
+struct Link<'a> {
+    id: LinkId,
+    transfers: &'a [Transferred],
+    traffic: Vec<Traffic>,
+}
+
+/// How long a link's bytes take at its own median costs, and at those of the links like it.
+struct Comparison {
+    nanos: f64,
+    usual_nanos: f64,
+    /// Whether there are enough links like it, for any of its sizes.
+    has_peers: bool,
+}
+
+impl<'a> Link<'a> {
+    fn new(job: &Job, id: LinkId, transfers: &'a [Transferred]) -> Link<'a> {
+        let is_within_host = job.ranks[&id.from].info.host == job.ranks[&id.to].info.host;
+        let mut by_magnitude: BTreeMap<u32, Vec<Transferred>> = BTreeMap::new();
+        for &transfer in transfers {
+            by_magnitude.entry(transfer.bytes.ilog2()).or_default().push(transfer);
+        }
+        let mut traffic = Vec::new();
+        for (magnitude, alike) in by_magnitude {
+            let costs = alike.iter().map(|transfer| (transfer.nanos as f64 * COST_UNIT / transfer.bytes as f64) as i64);
+            traffic.push(Traffic {
+                class: TransferClass { kind: id.kind, is_within_host, magnitude },
+                median_cost: median(costs).unwrap_or(0),
+                bytes: alike.iter().map(|transfer| transfer.bytes as f64).sum(),
+            });
+        }
+        Link { id, transfers, traffic }
+    }
+
+    fn bytes(&self) -> u64 {
+        self.transfers.iter().fold(0, |sum, transfer| sum.saturating_add(transfer.bytes))
+    }
+
+    fn compare(&self, usual_costs: &BTreeMap<TransferClass, i64>) -> Comparison {
+        let mut comparison = Comparison { nanos: 0.0, usual_nanos: 0.0, has_peers: false };
+        for traffic in &self.traffic {
+            let usual = usual_costs.get(&traffic.class).copied();
+            comparison.nanos += traffic.median_cost as f64 * traffic.bytes / COST_UNIT;
+            comparison.usual_nanos += usual.unwrap_or(traffic.median_cost) as f64 * traffic.bytes / COST_UNIT;
+            comparison.has_peers |= usual.is_some();
+        }
+        comparison
+    }
+
+    fn is_slow(&self, job: &Job, comparison: &Comparison, rules: &Rules) -> bool {
+        let count = self.transfers.len();
+        count >= rules.link_transfers
+            && comparison.nanos >= rules.link_ratio.of(&job.ranks[&self.id.from].info) * comparison.usual_nanos
+            && comparison.nanos - comparison.usual_nanos >= rules.link_added as f64 * count as f64
+    }
+
+    fn row(&self, comparison: &Comparison, slow: bool) -> LinkRow {
+        let bytes = self.bytes();
+        LinkRow {
+            kind: match self.id.kind {
+                LinkKind::Kernel => "kernel",
+                LinkKind::Network => "network",
+                LinkKind::Transfer => "send_recv",
+            },
+            from: self.id.from,
+            to: self.id.to,
+            channel: self.id.channel,
+            transfers: self.transfers.len(),
+            bytes,
+            time_us: micros(total(self.transfers.iter().map(|transfer| transfer.nanos))),
+            gbps: rounded(bytes as f64 / comparison.nanos),
+            usual_gbps: rounded(bytes as f64 / comparison.usual_nanos).filter(|_| comparison.has_peers),
+            slow,
+        }
+    }
 }
 
 /// The links as sends and receives have measured them.
-fn of_transfers<'a>(job: &Job, operations: &'a [Measured<'a>]) -> BTreeMap<LinkId, Link> {
-    let mut alike: BTreeMap<(LinkId, u32), Vec<&Measured>> = BTreeMap::new();
-    for each in operations
-        .iter()
-        .filter(|each| each.op.is_p2p() && each.is_alone && !each.is_warmup && each.instance.entries.len() == 2)
-    {
-        if let ([Some(from), Some(to)], Some(bytes @ 1..)) = (ends(job, each), each.bytes) {
-            alike.entry((LinkId { kind: "send_recv", from, to, channel: None }, bytes.ilog2())).or_default().push(each);
+fn of_transfers<'a>(operations: &'a [Measured<'a>], rules: &Rules) -> BTreeMap<LinkId, Vec<Transferred>> {
+    let mut by_magnitude: BTreeMap<(LinkId, u32), Vec<&Measured>> = BTreeMap::new();
+    for each in operations {
+        let counts = each.op.is_p2p() && each.is_alone && !each.is_warmup && each.entries.len() == 2;
+        if counts && let (Some(from), Some(to), Some(bytes @ 1..)) = (each.sender(), each.receiver(), each.bytes) {
+            let id = LinkId { kind: LinkKind::Transfer, from, to, channel: None };
+            by_magnitude.entry((id, bytes.ilog2())).or_default().push(each);
         }
     }
-    let mut links: BTreeMap<LinkId, Link> = BTreeMap::new();
-    for ((id, _), transfers) in alike {
-        let latencies = Latencies::new(&transfers);
-        if latencies.is_precise() && !latencies.counted.is_empty() {
-            links
-                .entry(id)
-                .or_default()
-                .extend(latencies.counted.iter().filter_map(|each| each.bytes.zip(each.latency)));
+    let mut links: BTreeMap<LinkId, Vec<Transferred>> = BTreeMap::new();
+    for ((id, _), transfers) in by_magnitude {
+        let latencies = Latencies::new(&transfers, rules);
+        if !latencies.is_precise() {
+            continue;
+        }
+        for transfer in latencies.counted {
+            if let (Some(bytes), Some(nanos)) = (transfer.bytes, transfer.latency) {
+                links.entry(id).or_default().push(Transferred { bytes, nanos });
+            }
         }
     }
     links
 }
 
-pub fn compare<'a>(job: &Job, operations: &'a [Measured<'a>], stragglers: &[Finding]) -> (Table, Vec<Finding>) {
-    let sends = of_transfers(job, operations);
-    let links: Vec<_> = job
-        .links
-        .iter()
-        .chain(&sends)
-        .filter(|(id, _)| id.from != id.to)
-        .map(|(id, link)| (id, link, profile(link)))
-        .collect();
-    let class = |id: &LinkId| (id.kind, job.ranks[&id.from].host == job.ranks[&id.to].host);
-    let mut costs: BTreeMap<_, Vec<i64>> = BTreeMap::new();
-    for (id, _, profile) in &links {
-        profile.iter().for_each(|(&size, &(cost, _))| costs.entry((class(id), size)).or_default().push(cost));
+/// The median cost of each class that enough links have.
+fn usual_costs(links: &[Link], rules: &Rules) -> BTreeMap<TransferClass, i64> {
+    let mut costs: BTreeMap<TransferClass, Vec<i64>> = BTreeMap::new();
+    for traffic in links.iter().flat_map(|link| &link.traffic) {
+        costs.entry(traffic.class).or_default().push(traffic.median_cost);
     }
-    let usual: BTreeMap<_, _> = costs
-        .into_iter()
-        .filter(|(_, all)| all.len() >= LEAST_LINKS)
-        .filter_map(|(key, all)| Some((key, median(all)?)))
-        .collect();
+    costs.retain(|_, all| all.len() >= rules.link_peers);
+    costs.into_iter().filter_map(|(class, all)| Some((class, median(all)?))).collect()
+}
 
-    let mut table = Table::new("links", "Links", "kind from to channel transfers bytes time_us gbps usual_gbps slow");
-    let mut slow: BTreeMap<(u32, u32), (BTreeSet<u32>, [f64; 3])> = BTreeMap::new();
-    for (id, link, profile) in &links {
-        let bytes = link.iter().fold(0u64, |sum, transfer| sum.saturating_add(transfer.0));
-        let (own, expected) = (
-            nanos(profile, |_, own| own),
-            nanos(profile, |size, own| usual.get(&(class(id), size)).copied().unwrap_or(own)),
-        );
-        // What is sent to a rank that is late waits for it.
-        let is_explained = id.kind == "network" && stragglers.iter().any(|finding| finding.ranks.contains(&id.to));
-        let ratio = if job.ranks[&id.from].on_cpu { LEAST_RATIO_ON_CPU } else { LEAST_RATIO };
-        // Small transfers take as long on any link.
-        let is_slow = link.len() >= LEAST_TRANSFERS
-            && own >= ratio * expected
-            && own - expected >= 10_000.0 * link.len() as f64
-            && !is_explained;
-        let usual_rate =
-            profile.keys().any(|&size| usual.contains_key(&(class(id), size))).then_some(bytes as f64 / expected);
-        let spent = micros(total(link.iter().map(|transfer| transfer.1)));
-        row!(
-            table,
-            id.kind,
-            id.from,
-            id.to,
-            id.channel,
-            link.len(),
-            bytes,
-            spent,
-            rounded(bytes as f64 / own),
-            rounded(usual_rate),
-            is_slow
-        );
+pub fn compare<'a>(job: &Job, operations: &'a [Measured<'a>], stragglers: &[Straggler], rules: &Rules) -> Links {
+    let sends = of_transfers(operations, rules);
+    let between_ranks = job.in_kernels.links.iter().chain(&sends).filter(|(id, _)| id.from != id.to);
+    let links: Vec<Link> = between_ranks.map(|(&id, transfers)| Link::new(job, id, transfers)).collect();
+    let usual_costs = usual_costs(&links, rules);
+    let late_ranks: BTreeSet<Rank> = stragglers.iter().map(|straggler| straggler.rank).collect();
+
+    let mut rows = Vec::new();
+    let mut slow: BTreeMap<(Rank, Rank), SlowLink> = BTreeMap::new();
+    for link in &links {
+        let LinkId { kind, from, to, channel } = link.id;
+        let comparison = link.compare(&usual_costs);
+        // What a proxy sends to a rank that is late waits for that rank.
+        let is_explained = kind == LinkKind::Network && late_ranks.contains(&to);
+        let is_slow = !is_explained && link.is_slow(job, &comparison, rules);
+        rows.push(link.row(&comparison, is_slow));
         if is_slow {
-            let (channels, sums) = slow.entry((id.from, id.to)).or_default();
-            channels.extend(id.channel);
-            *sums = [sums[0] + bytes as f64, sums[1] + own, sums[2] + expected];
+            let sum = slow.entry((from, to)).or_insert(SlowLink { from, to, ..SlowLink::default() });
+            sum.channels.extend(channel);
+            sum.bytes += link.bytes() as f64;
+            sum.nanos += comparison.nanos;
+            sum.usual_nanos += comparison.usual_nanos;
         }
     }
-    let finding = |((from, to), (channels, [bytes, own, expected])): ((u32, u32), (BTreeSet<u32>, [f64; 3]))| {
-        let channels = if channels.is_empty() {
-            String::new()
-        } else {
-            format!(" on channel {}", crate::model::job::rank_list(channels))
-        };
-        let text = format!(
-            "The link from {} to {} is slow{channels}: {:.3} GB/s, against {:.3} on others like it. That added {}.",
-            job.describe(from),
-            job.describe(to),
-            bytes / own,
-            bytes / expected,
-            time((own - expected) as i64)
-        );
-        Finding { kind: "slow_link", ranks: vec![from, to], text }
-    };
-    (table, slow.into_iter().map(finding).collect())
+    Links { rows, slow: slow.into_values().collect() }
 }

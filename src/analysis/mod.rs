@@ -1,64 +1,59 @@
-//! From a job to tables and findings.
+//! From a job to tables, diagnoses and facts. Nothing here does I/O, and `export` has all the wording.
+//!
+//! Most analyses start from `operations::measure`. Each table's rows come from a function that can be called by itself.
 
-mod blame;
+pub mod blame;
+pub mod collectives;
+pub mod diagnosis;
 pub mod diff;
 mod dimensions;
-mod hangs;
-mod links;
+pub mod facts;
+mod figures;
+pub mod hangs;
+mod intervals;
+mod latencies;
+pub mod links;
 mod onset;
-mod operations;
+pub mod operations;
 mod operators;
-mod performance;
+pub mod performance;
 mod pipelines;
-mod ranks;
+mod primitives;
+pub mod ranks;
+mod rules;
+pub mod skews;
+mod slow_comms;
+mod spans;
+pub mod stages;
+mod steps;
 mod summary;
+#[cfg(test)]
+mod synthetic;
 pub mod table;
-mod training;
-mod waits;
+pub mod waits;
 
-use crate::model::job::Job;
-use crate::model::matching::Instance;
-use serde::Serialize;
-use table::Table;
-use training::Training;
+pub use rules::Rules;
+pub use table::Table;
+
+use crate::model::{Job, Nanos, Rank};
+use diagnosis::Diagnosis;
+use dimensions::Dimensions;
+use facts::{Caveat, Fact};
+use skews::SkewMap;
+use stages::Stages;
+use std::collections::BTreeSet;
+use steps::Steps;
+use summary::Measurements;
 
 #[derive(Clone, Copy, Default)]
 pub struct Options {
     /// So many of the first operations of each kind and size count neither for performance nor for blame.
     pub warmup: usize,
-    /// Nanoseconds after which a wait is a hang. By default that follows the job.
-    pub hang_timeout: Option<i64>,
+    /// After how long a wait is a hang. By default that follows the job.
+    pub hang_timeout: Option<Nanos>,
 }
 
-/// Something that is wrong with the job, with its evidence.
-#[derive(Serialize)]
-pub struct Finding {
-    pub kind: &'static str,
-    pub ranks: Vec<u32>,
-    pub text: String,
-}
-
-/// How late each rank came, over time.
-pub struct SkewMap {
-    /// The first and the last rank of each row.
-    pub rows: Vec<(u32, u32)>,
-    /// For each row and column, the most nanoseconds by which a rank followed the first.
-    pub cells: Vec<Vec<Option<i64>>>,
-    pub collectives: usize,
-}
-
-pub struct Report {
-    pub findings: Vec<Finding>,
-    /// Where the time goes, in sentences.
-    pub summary: Vec<String>,
-    pub tables: Vec<Table>,
-    pub skews: SkewMap,
-    pub stalled_ranks: Vec<u32>,
-    pub lost_events: u64,
-    pub warnings: Vec<String>,
-    pub notes: Vec<String>,
-}
-
+/// The keys of a report's tables, in order.
 pub const TABLES: [&str; 19] = [
     "hangs",
     "mismatches",
@@ -81,62 +76,76 @@ pub const TABLES: [&str; 19] = [
     "transfers",
 ];
 
-impl Report {
-    pub fn new(job: &Job, instances: &[Instance], options: Options) -> Report {
-        let operations = operations::measure(job, instances, options.warmup, &training::pauses(job));
-        let groups = performance::groups(job, &operations);
-        let ((waits, shares), (hangs, performance)) = rayon::join(
-            || (waits::follow(job, &operations), ranks::shares(job)),
-            || (hangs::find(job, instances, options.hang_timeout), performance::table(job, &groups)),
-        );
-        let (stragglers, blamed) = blame::judge(job, &operations, &waits);
-        let (links, slow) = links::compare(job, &operations, &blamed);
-        let (training, (dimensions, exposed)) = (Training::new(job), dimensions::table(job));
-        let ([launchers, launcher_inputs], [gemm, attention, elementwise]) =
-            (operators::launchers(job), operators::sheets(job));
-        let findings: Vec<_> = [hangs.findings, training.findings, blamed, slow, performance::slow_comms(job, &groups)]
-            .into_iter()
-            .flatten()
-            .collect();
-        let tables = vec![
-            hangs.table,
-            hangs.mismatches,
-            training.stages,
-            dimensions,
-            performance,
-            stragglers,
-            ranks::table(job, &shares),
-            performance::primitives(job),
-            links,
-            training.steps,
-            training::spans(job),
-            ranks::gpu_timeline(&shares),
-            launchers,
-            launcher_inputs,
-            gemm,
-            attention,
-            elementwise,
-            operations::collectives(job, &operations),
-            operations::transfers(job, &operations),
-        ];
-        debug_assert!(tables.iter().map(|table| table.key).eq(TABLES));
-        Report {
-            summary: summary::sentences(job, &groups, &waits, &shares, findings.is_empty())
-                .into_iter()
-                .chain(training.sentences)
-                .chain(exposed)
-                .collect(),
-            findings,
-            tables,
-            skews: operations::skews(job, &operations),
-            stalled_ranks: hangs.stalled,
-            lost_events: job.lost_events,
-            warnings: job.warnings.clone(),
-            notes: job.notes.iter().cloned().chain(ranks::note(job, &shares)).chain(operators::note(job)).collect(),
-        }
-    }
+/// All that the analyses say about a job.
+pub struct Report {
+    /// What is wrong with it, the gravest kinds first.
+    pub diagnoses: Vec<Diagnosis>,
+    /// Where its time goes.
+    pub facts: Vec<Fact>,
+    pub caveats: Vec<Caveat>,
+    /// In the order of `TABLES`.
+    pub tables: Vec<Table>,
+    pub skews: SkewMap,
+    /// The ranks at the root of its hangs.
+    pub stalled_ranks: BTreeSet<Rank>,
+}
 
-    pub fn table(&self, key: &str) -> &Table {
-        self.tables.iter().find(|table| table.key == key).expect("a report has all its tables")
+impl Report {
+    pub fn new(job: &Job, options: Options) -> Report {
+        let rules = &Rules::default();
+        let operations = operations::measure(job, options.warmup, rules);
+        let groups = performance::groups(job, &operations, rules);
+        // These four read every entry, and take most of the time.
+        let ((waits, gpu_times), (hangs, performance_rows)) = rayon::join(
+            || (waits::follow(job, &operations, rules), ranks::gpu_times(job)),
+            || (hangs::find(job, options.hang_timeout, rules), performance::rows(job, &groups)),
+        );
+        let blame = blame::judge(job, &operations, &waits, rules);
+        let links = links::compare(job, &operations, &blame.stragglers, rules);
+        let steps = Steps::new(job);
+        let stages = Stages::new(job, &steps.typical);
+        let dimensions = Dimensions::new(job);
+
+        let mut diagnoses = hangs.diagnoses;
+        diagnoses.extend(stages.slow_stage(job, rules).map(Diagnosis::SlowStage));
+        diagnoses.extend(blame.stragglers.into_iter().map(Diagnosis::Straggler));
+        diagnoses.extend(links.slow.into_iter().map(Diagnosis::SlowLink));
+        diagnoses.extend(slow_comms::find(job, &groups, rules).into_iter().map(Diagnosis::SlowComm));
+
+        let has_findings = !diagnoses.is_empty();
+        let mut facts =
+            Measurements { job, groups: &groups, waits: &waits, gpu_times: &gpu_times, has_findings }.facts(rules);
+        facts.extend([steps.fact(), stages.fact(), dimensions.fact()].into_iter().flatten());
+
+        let tables = vec![
+            Table::new(hangs.rows),
+            Table::new(hangs.mismatch_rows),
+            Table::new(stages.rows()),
+            Table::new(dimensions.rows()),
+            Table::new(performance_rows),
+            Table::new(blame.rows),
+            Table::new(ranks::rows(job, &gpu_times)),
+            Table::new(primitives::rows(job)),
+            Table::new(links.rows),
+            Table::new(steps.rows()),
+            Table::new(spans::rows(job)),
+            Table::new(ranks::timeline_rows(&gpu_times)),
+            Table::new(operators::launcher_rows(job)),
+            Table::new(operators::launcher_inputs_rows(job)),
+            operators::work_table(job, "gemm"),
+            operators::work_table(job, "attention"),
+            operators::work_table(job, "elementwise"),
+            Table::new(collectives::rows(job, &operations)),
+            Table::new(collectives::transfer_rows(job, &operations)),
+        ];
+        debug_assert!(tables.iter().map(Table::key).eq(TABLES));
+        Report {
+            diagnoses,
+            facts,
+            caveats: [ranks::caveat(job, &gpu_times), operators::caveat(job)].into_iter().flatten().collect(),
+            tables,
+            skews: skews::map(job, &operations),
+            stalled_ranks: hangs.stalled,
+        }
     }
 }

@@ -1,143 +1,252 @@
 //! The operators that launched the compute kernels, and how fast those ran.
 
-use super::table::{Sample, Table, micros, rounded, row};
-use crate::model::activity::{Launcher, Launches, Pass};
-use crate::model::job::Job;
-use crate::model::work::{self, Family, Work};
+use super::facts::Caveat;
+use super::figures::{Sample, micros, percent, rounded};
+use super::table::{Table, table};
+use crate::model::work::{self, Family};
+use crate::model::{Job, Launcher, Launches, Pass};
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-/// Those that took the most time first.
-fn sorted<K>(groups: BTreeMap<K, Vec<&Launches>>) -> Vec<(K, Sample, Vec<&Launches>)> {
-    let sample = |all: &[&Launches]| all.iter().flat_map(|launches| &launches.nanos).copied().collect::<Sample>();
-    let mut rows: Vec<_> = groups.into_iter().map(|(key, all)| (key, sample(&all), all)).collect();
-    rows.sort_by_cached_key(|row| Reverse(row.1.sum()));
+table! {
+    /// A row is an operator that was the innermost around the launch of a compute kernel.
+    #[table(key = "launchers", title = "Kernels by the operator that launched them")]
+    pub struct LauncherRow {
+        /// The operator's name.
+        pub operator: String,
+        /// How often it was called.
+        pub calls: usize,
+        /// The time of its kernels in all.
+        pub total_us: f64,
+        /// The mean for a call.
+        pub mean_us: Option<f64>,
+        /// Its share of all operators' time.
+        pub percent: Option<f64>,
+    }
+}
+
+table! {
+    /// A row is such an operator with one set of inputs. This needs `record_shapes`.
+    #[table(key = "launcher_inputs", title = "The same by the operator's inputs")]
+    pub struct LauncherInputsRow {
+        /// The operator's name.
+        pub operator: String,
+        /// The shapes of its inputs.
+        pub input_dims: String,
+        /// Their types.
+        pub input_types: String,
+        /// How often it was called with them.
+        pub calls: usize,
+        /// The time of its kernels in all.
+        pub total_us: f64,
+        /// The shortest call.
+        pub min_us: Option<f64>,
+        /// The mean call.
+        pub mean_us: Option<f64>,
+        /// The median call.
+        pub p50_us: Option<f64>,
+        /// The longest call.
+        pub max_us: Option<f64>,
+        /// Its share of all operators' time.
+        pub percent: Option<f64>,
+        /// The names of its kernels.
+        pub kernels: String,
+    }
+}
+
+table! {
+    /// A row is an operator, a pass and a shape. This needs `record_shapes`.
+    #[table(key = "gemm", title = "Matrix products")]
+    #[table(key = "attention", title = "Attention")]
+    #[table(key = "elementwise", title = "Elementwise operators")]
+    pub struct WorkRow {
+        /// The operator's name.
+        pub operator: String,
+        /// `forward`, `backward`, `input gradient` or `weight gradient`.
+        pub pass: &'static str,
+        /// The sizes that its work follows from.
+        pub shape: String,
+        /// The data type.
+        pub dtype: Option<&'static str>,
+        /// How often it was called.
+        pub calls: usize,
+        /// The time of its kernels in all.
+        pub total_us: f64,
+        /// The shortest call.
+        pub min_us: Option<f64>,
+        /// The mean call.
+        pub mean_us: Option<f64>,
+        /// The median call.
+        pub p50_us: Option<f64>,
+        /// The longest call.
+        pub max_us: Option<f64>,
+        /// [The FLOPs](report.md#flops) of one call.
+        pub flops: u64,
+        /// The bytes of one call, with each input and output counted once.
+        pub bytes: Option<u64>,
+        /// The ratio of those two.
+        pub flops_per_byte: Option<f64>,
+        /// 10¹² FLOPs a second of its kernels' time.
+        pub tflops: Option<f64>,
+        /// 10¹² bytes a second, likewise.
+        pub tbps: Option<f64>,
+        /// What the trace didn't say, and had to be assumed.
+        pub assumed: Option<&'static str>,
+    }
+}
+
+/// The calls of the launchers that have the same key.
+struct Calls<'a, K> {
+    key: K,
+    times: Sample,
+    kernels: BTreeSet<&'a str>,
+}
+
+/// Leaves out the launchers without a key. The calls that took the most time come first.
+fn calls_by<'a, K: Ord>(
+    launchers: &'a BTreeMap<Launcher, Launches>,
+    key_of: impl Fn(&'a Launcher) -> Option<K>,
+) -> Vec<Calls<'a, K>> {
+    let mut by_key: BTreeMap<K, Vec<&Launches>> = BTreeMap::new();
+    for (launcher, launches) in launchers {
+        if let Some(key) = key_of(launcher) {
+            by_key.entry(key).or_default().push(launches);
+        }
+    }
+    let mut calls = Vec::new();
+    for (key, all) in by_key {
+        let times = all.iter().flat_map(|launches| &launches.nanos).copied().collect();
+        let kernels = all.iter().flat_map(|launches| &launches.kernels).map(|name| &**name).collect();
+        calls.push(Calls { key, times, kernels });
+    }
+    calls.sort_by_cached_key(|calls| Reverse(calls.times.sum()));
+    calls
+}
+
+/// The nanoseconds of all kernels that operators launched.
+fn launched_time(job: &Job) -> f64 {
+    job.operators.innermost.values().flat_map(|launches| &launches.nanos).map(|&nanos| nanos as f64).sum()
+}
+
+pub fn launcher_rows(job: &Job) -> Vec<LauncherRow> {
+    let whole = launched_time(job);
+    let mut rows = Vec::new();
+    for Calls { key: name, times, .. } in calls_by(&job.operators.innermost, |launcher| Some(&launcher.name)) {
+        rows.push(LauncherRow {
+            operator: name.clone(),
+            calls: times.count(),
+            total_us: micros(times.sum()),
+            mean_us: times.mean().map(micros),
+            percent: percent(times.sum() as f64, whole),
+        });
+    }
     rows
 }
 
-fn grouped<'a, K: Ord>(
-    all: &'a BTreeMap<Launcher, Launches>,
-    key: impl Fn(&'a Launcher) -> Option<K>,
-) -> Vec<(K, Sample, Vec<&'a Launches>)> {
-    let mut groups: BTreeMap<K, Vec<&Launches>> = BTreeMap::new();
-    all.iter().for_each(|(launcher, launches)| {
-        key(launcher).into_iter().for_each(|key| groups.entry(key).or_default().push(launches))
+pub fn launcher_inputs_rows(job: &Job) -> Vec<LauncherInputsRow> {
+    let whole = launched_time(job);
+    let by_inputs = calls_by(&job.operators.innermost, |launcher| {
+        (!launcher.dims.is_empty()).then_some((&launcher.name, &launcher.dims, &launcher.types))
     });
-    sorted(groups)
+    let mut rows = Vec::new();
+    for Calls { key: (name, dims, types), times, kernels } in by_inputs {
+        rows.push(LauncherInputsRow {
+            operator: name.clone(),
+            input_dims: format!("{dims:?}"),
+            input_types: types.join(", "),
+            calls: times.count(),
+            total_us: micros(times.sum()),
+            min_us: times.min().map(micros),
+            mean_us: times.mean().map(micros),
+            p50_us: times.median().map(micros),
+            max_us: times.max().map(micros),
+            percent: percent(times.sum() as f64, whole),
+            kernels: Vec::from_iter(kernels).join("; "),
+        });
+    }
+    rows
 }
 
-pub fn launchers(job: &Job) -> [Table; 2] {
-    let by_name = grouped(&job.launchers, |launcher| Some(&launcher.name));
-    let whole: f64 = by_name.iter().map(|row| row.1.sum() as f64).sum();
-    let mut summary = Table::new(
-        "launchers",
-        "Kernels by the operator that launched them",
-        "operator calls total_us mean_us percent",
-    );
-    for (name, times, _) in by_name {
-        row!(
-            summary,
-            name,
-            times.count(),
-            micros(times.sum()),
-            micros(times.mean()),
-            rounded(100.0 * times.sum() as f64 / whole)
-        );
-    }
-    let columns = "operator input_dims input_types calls total_us min_us mean_us p50_us max_us percent kernels";
-    let mut inputs = Table::new("launcher_inputs", "The same by the operator's inputs", columns);
-    for ((name, dims, types), times, all) in grouped(&job.launchers, |launcher| {
-        Some((&launcher.name, &launcher.dims, &launcher.types)).filter(|_| !launcher.dims.is_empty())
-    }) {
-        let kernels: std::collections::BTreeSet<&str> =
-            all.iter().flat_map(|launches| &launches.kernels).map(|name| &**name).collect();
-        let ([min, p50, max], share) = (
-            [0, 50, 100].map(|percent| micros(times.percentile(percent))),
-            rounded(100.0 * times.sum() as f64 / whole),
-        );
-        row!(
-            inputs,
-            name,
-            format!("{dims:?}"),
-            types.join(", "),
-            times.count(),
-            micros(times.sum()),
-            min,
-            micros(times.mean()),
-            p50,
-            max,
-            share,
-            Vec::from_iter(kernels).join("; ")
-        );
-    }
-    [summary, inputs]
+/// What the calls of one `WorkRow` have in common.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct WorkKey<'a> {
+    operator: &'a str,
+    pass: Pass,
+    shape: String,
+    datatype: Option<&'static str>,
+    flops: u64,
+    bytes: Option<u64>,
+    assumed: Option<&'static str>,
 }
 
-pub fn sheets(job: &Job) -> [Table; 3] {
-    let sheets = [("gemm", "Matrix products"), ("attention", "Attention"), ("elementwise", "Elementwise operators")];
-    let columns = "operator pass shape dtype calls total_us min_us mean_us p50_us max_us flops bytes flops_per_byte tflops tbps assumed";
-    let mut tables = sheets.map(|(key, title)| Table::new(key, title, columns));
-    let key = |launcher: &'_ Launcher| {
-        let sheet = match work::family(&launcher.name)? {
-            Family::Product(_) | Family::Linear => 0,
-            Family::Attention(_) | Family::FusedAttention => 1,
-            Family::Elementwise(_) => 2,
-        };
-        let Work { shape, datatype, flops, bytes, assumed } = launcher.work()?;
-        Some((
-            sheet,
-            launcher.name.clone(),
-            launcher.pass,
-            shape,
-            datatype,
-            flops as u64,
-            bytes.map(|bytes| bytes as u64),
-            assumed,
-        ))
-    };
-    for ((sheet, name, pass, shape, datatype, flops, bytes, assumed), times, _) in grouped(&job.operators, key) {
-        let pass = match pass {
+fn table_key(family: Family) -> &'static str {
+    match family {
+        Family::Product { .. } | Family::Linear => "gemm",
+        Family::Attention { .. } | Family::FusedAttention => "attention",
+        Family::Elementwise { .. } => "elementwise",
+    }
+}
+
+/// None unless the launcher has known work, and belongs in the table with that key.
+fn work_key<'a>(launcher: &'a Launcher, table: &str) -> Option<WorkKey<'a>> {
+    if table_key(work::family(&launcher.name)?) != table {
+        return None;
+    }
+    let work = launcher.work()?;
+    Some(WorkKey {
+        operator: &launcher.name,
+        pass: launcher.pass,
+        shape: work.shape,
+        datatype: work.datatype,
+        flops: work.flops as u64,
+        bytes: work.bytes.map(|bytes| bytes as u64),
+        assumed: work.assumed,
+    })
+}
+
+/// `key` is one of those of `WorkRow`.
+pub fn work_table(job: &Job, key: &str) -> Table {
+    let calls = calls_by(&job.operators.with_known_work, |launcher| work_key(launcher, key));
+    Table::with_key(key, calls.into_iter().map(|calls| work_row(calls.key, &calls.times)).collect())
+}
+
+fn work_row(work: WorkKey, times: &Sample) -> WorkRow {
+    WorkRow {
+        operator: work.operator.to_owned(),
+        pass: match work.pass {
             Pass::Forward => "forward",
             Pass::Backward | Pass::OneGradient => "backward",
             Pass::InputGradient => "input gradient",
             Pass::WeightGradient => "weight gradient",
-        };
-        let [min, p50, max] = [0, 50, 100].map(|percent| micros(times.percentile(percent)));
-        let rate = |amount: Option<u64>| {
-            rounded(amount.map(|amount| amount as f64 * times.count() as f64 / times.sum() as f64 / 1e3))
-        };
-        let intensity = rounded(bytes.map(|bytes| flops as f64 / bytes as f64));
-        row!(
-            tables[sheet],
-            name,
-            pass,
-            shape,
-            datatype,
-            times.count(),
-            micros(times.sum()),
-            min,
-            micros(times.mean()),
-            p50,
-            max,
-            flops,
-            bytes,
-            intensity,
-            rate(Some(flops)),
-            rate(bytes),
-            assumed
-        );
+        },
+        shape: work.shape,
+        dtype: work.datatype,
+        calls: times.count(),
+        total_us: micros(times.sum()),
+        min_us: times.min().map(micros),
+        mean_us: times.mean().map(micros),
+        p50_us: times.median().map(micros),
+        max_us: times.max().map(micros),
+        flops: work.flops,
+        bytes: work.bytes,
+        flops_per_byte: work.bytes.and_then(|bytes| rounded(work.flops as f64 / bytes as f64)),
+        tflops: tera_per_second(work.flops, times),
+        tbps: work.bytes.and_then(|bytes| tera_per_second(bytes, times)),
+        assumed: work.assumed,
     }
-    tables
 }
 
-pub fn note(job: &Job) -> Option<String> {
-    let is_timed_on_host = job.operators.values().any(|launches| launches.kernels.is_empty());
-    let text = if job.operators.keys().all(|launcher| launcher.dims.is_empty()) {
-        "The traces have no shapes, so operators have no FLOPs or bytes. To get them, give torch.profiler record_shapes=True."
-    } else if is_timed_on_host {
-        "A trace has no kernels, so its operators have their times on the CPU."
+fn tera_per_second(per_call: u64, times: &Sample) -> Option<f64> {
+    rounded(per_call as f64 * times.count() as f64 / times.sum() as f64 / 1e3)
+}
+
+pub fn caveat(job: &Job) -> Option<Caveat> {
+    let operators = &job.operators.with_known_work;
+    if operators.is_empty() {
+        None
+    } else if operators.keys().all(|launcher| launcher.dims.is_empty()) {
+        Some(Caveat::NoShapes)
     } else {
-        return None;
-    };
-    (!job.operators.is_empty()).then(|| text.to_owned())
+        operators.values().any(|launches| launches.kernels.is_empty()).then_some(Caveat::OperatorsTimedOnCpu)
+    }
 }

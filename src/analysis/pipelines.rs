@@ -1,52 +1,80 @@
 //! Pipelines: chains or rings of ranks that pass data on by lone sends and receives. Their stages differ in their work.
 
-use super::operations::{Measured, ends};
-use crate::model::job::{Comm, Job};
+use super::operations::Measured;
+use crate::model::{Comm, Entry, Interval, Job, Rank};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::{BTreeMap, BTreeSet};
 
+/// In a chain or a ring, a rank has one neighbour on each side.
+const MOST_NEIGHBOURS: usize = 2;
+
+type Neighbours = BTreeMap<Rank, BTreeSet<Rank>>;
+
 pub struct Pipelines {
-    /// For each communicator, whether it has several stages of one.
-    comms: Vec<bool>,
-    /// When they were at work, if that is known.
-    active: Option<(i64, i64)>,
+    /// For each communicator, whether it has several stages of one pipeline.
+    has_stages: Vec<bool>,
+    /// From the start of the first transfer to that of the last, if those are known.
+    active: Option<Interval>,
 }
 
 impl Pipelines {
     pub fn find(job: &Job, operations: &[Measured]) -> Pipelines {
-        let lone = || operations.iter().filter(|each| each.op.is_p2p() && each.entries(job).any(|entry| !entry.shared));
-        let mut neighbours: BTreeMap<u32, BTreeSet<u32>> = BTreeMap::new();
-        for (from, to) in
-            lone().map(|each| ends(job, each)).filter_map(|[from, to]| from.zip(to)).filter(|(from, to)| from != to)
+        let lone_transfers: Vec<&Measured> = operations
+            .iter()
+            .filter(|operation| operation.op.is_p2p() && operation.entries.iter().any(|entry| !entry.shared))
+            .collect();
+        let pipeline_of = chains(neighbours(&lone_transfers));
+        let starts = lone_transfers.iter().flat_map(|transfer| transfer.entries).filter_map(Entry::start);
+        Pipelines {
+            has_stages: job.comms.iter().map(|comm| has_two_stages(comm, &pipeline_of)).collect(),
+            active: starts.map(|start| Interval::new(start, start)).reduce(Interval::hull),
+        }
+    }
+
+    /// Whether an operation's ranks are different stages of a pipeline that was at work then.
+    pub fn spans_stages(&self, operation: &Measured) -> bool {
+        // A step goes on for a while after its last transfer.
+        let is_meanwhile = self.active.zip(operation.arrivals).is_none_or(|(active, arrivals)| {
+            arrivals.last >= active.start && arrivals.last - active.end <= active.nanos()
+        });
+        self.has_stages[operation.series().comm.0] && is_meanwhile
+    }
+}
+
+fn neighbours(transfers: &[&Measured]) -> Neighbours {
+    let mut neighbours = Neighbours::new();
+    for transfer in transfers {
+        if let (Some(from), Some(to)) = (transfer.sender(), transfer.receiver())
+            && from != to
         {
             neighbours.entry(from).or_default().insert(to);
             neighbours.entry(to).or_default().insert(from);
         }
-        // Each goes by its lowest rank.
-        let mut pipeline_of = FxHashMap::default();
-        while let Some((first, mut next)) = neighbours.pop_first() {
-            let (mut members, mut is_chain) = (vec![first], next.len() <= 2);
-            while let Some(rank) = next.pop_first() {
-                let Some(further) = neighbours.remove(&rank) else { continue };
-                is_chain &= further.len() <= 2;
-                members.push(rank);
-                next.extend(further);
-            }
-            pipeline_of.extend(members.into_iter().filter(|_| is_chain).map(|rank| (rank, first)));
-        }
-        let has_two = |comm: &Comm| {
-            let mut seen = FxHashSet::default();
-            comm.members.iter().filter_map(|rank| pipeline_of.get(rank)).any(|pipeline| !seen.insert(pipeline))
-        };
-        let starts = || lone().flat_map(|each| each.entries(job)).filter_map(|entry| entry.start());
-        Pipelines { comms: job.comms.iter().map(has_two).collect(), active: starts().min().zip(starts().max()) }
     }
+    neighbours
+}
 
-    /// A step goes on for a while after its last transfer.
-    pub fn spans_stages(&self, operation: &Measured) -> bool {
-        let is_meanwhile = |((first, last), (_, arrived, _)): ((i64, i64), (i64, i64, u32))| {
-            arrived >= first && arrived - last <= last - first
-        };
-        self.comms[operation.instance.series.comm] && self.active.zip(operation.arrivals).is_none_or(is_meanwhile)
+/// For each rank that is in a chain or a ring, the lowest rank of that.
+fn chains(mut neighbours: Neighbours) -> FxHashMap<Rank, Rank> {
+    let mut lowest_of = FxHashMap::default();
+    while let Some((lowest, mut to_visit)) = neighbours.pop_first() {
+        let mut members = vec![lowest];
+        let mut is_chain = to_visit.len() <= MOST_NEIGHBOURS;
+        while let Some(rank) = to_visit.pop_first() {
+            if let Some(further) = neighbours.remove(&rank) {
+                is_chain &= further.len() <= MOST_NEIGHBOURS;
+                members.push(rank);
+                to_visit.extend(further);
+            }
+        }
+        if is_chain {
+            lowest_of.extend(members.into_iter().map(|rank| (rank, lowest)));
+        }
     }
+    lowest_of
+}
+
+fn has_two_stages(comm: &Comm, pipeline_of: &FxHashMap<Rank, Rank>) -> bool {
+    let mut seen = FxHashSet::default();
+    comm.members.iter().filter_map(|rank| pipeline_of.get(rank)).any(|pipeline| !seen.insert(pipeline))
 }

@@ -1,144 +1,210 @@
 //! What each rank's GPU spent its time on.
 
-use super::table::{Table, micros, rounded, row, total};
-use crate::model::activity::Activity;
-use crate::model::job::{Interval, Job, RankData};
+use super::facts::Caveat;
+use super::figures::{micros, percent};
+use super::intervals::Cover;
+use super::table::table;
+use crate::model::{Activity, Interval, Job, Nanos, Rank, RankData};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
 
-#[derive(Default)]
-pub struct Shares {
-    pub span: Option<i64>,
-    pub communication: Option<i64>,
-    pub rest: Option<Rest>,
+table! {
+    /// A row is a rank.
+    #[table(key = "ranks", title = "Each rank's time")]
+    pub struct RankRow {
+        /// The rank.
+        pub rank: Rank,
+        /// Its host.
+        pub host: Option<String>,
+        /// Its GPU.
+        pub device: Option<String>,
+        /// Its tags, such as `tp 1 pp 0`.
+        pub position: Option<String>,
+        /// From its GPU's first event to its last, or the time for which its kernels were traced.
+        pub span_us: Option<f64>,
+        /// The time with a compute kernel.
+        pub compute_us: Option<f64>,
+        /// The time with communication.
+        pub comm_us: Option<f64>,
+        /// The time with communication and no compute kernel beside it.
+        pub exposed_comm_us: Option<f64>,
+        /// The time with no kernel and no copy.
+        pub idle_us: Option<f64>,
+        /// The share of communication that has a compute kernel beside it.
+        pub overlap_pct: Option<f64>,
+        /// The waits for a peer inside the kernels, summed over their groups.
+        pub peer_wait_us: Option<f64>,
+        /// The copies inside the kernels, likewise.
+        pub copy_us: Option<f64>,
+        /// [The bound of its clock](timeline.md#time) against the other ranks'.
+        pub clock_error_us: Option<f64>,
+    }
 }
 
-/// What only an input with compute kernels tells.
+table! {
+    /// A row is a kind of time on the mean GPU. These are TraceLens's rows.
+    #[table(key = "gpu_timeline", title = "The mean GPU's time")]
+    pub struct GpuTimelineRow {
+        /// `computation`, `exposed_comm`, `exposed_memcpy`, `busy`, `idle`, `total`, `total_comm` or `total_memcpy`.
+        pub r#type: &'static str,
+        /// The mean over the ranks that have compute kernels.
+        pub time_us: f64,
+        /// Its share of `total`.
+        pub percent: Option<f64>,
+    }
+}
+
 #[derive(Clone, Copy)]
-pub struct Rest {
-    pub compute: i64,
-    pub exposed: i64,
-    pub idle: i64,
-    /// That of copies and memsets, and how much of it nothing else covers.
-    pub memory: i64,
-    pub exposed_memory: i64,
+pub struct GpuTime {
+    pub span: Nanos,
+    pub communication: Nanos,
+    /// Only an input with compute kernels tells this.
+    pub breakdown: Option<Breakdown>,
 }
 
-/// What any of them covers, in order.
-pub fn merged(intervals: impl IntoIterator<Item = Interval>) -> Vec<Interval> {
-    let mut all = Vec::from_iter(intervals);
-    all.sort_unstable();
-    all.dedup_by(|next, kept| {
-        next.0 <= kept.1 && {
-            kept.1 = kept.1.max(next.1);
-            true
+#[derive(Clone, Copy)]
+pub struct Breakdown {
+    pub compute: Nanos,
+    /// Communication with no compute beside it.
+    pub exposed: Nanos,
+    pub idle: Nanos,
+    /// The time of copies and memsets, and how much of it no kernel covers.
+    pub memory: Nanos,
+    pub exposed_memory: Nanos,
+}
+
+/// It has only the ranks that have any GPU times.
+pub type GpuTimes = BTreeMap<Rank, GpuTime>;
+
+pub fn gpu_times(job: &Job) -> GpuTimes {
+    let mut operations: FxHashMap<Rank, Vec<Interval>> = FxHashMap::default();
+    for entry in &job.entries {
+        if let Some(gpu) = entry.gpu {
+            operations.entry(entry.rank).or_default().push(gpu);
         }
-    });
-    all
-}
-
-pub fn union(intervals: impl IntoIterator<Item = Interval>) -> i64 {
-    total(merged(intervals).into_iter().map(|(start, end)| end - start))
-}
-
-/// The parts of `intervals` within `windows`, which are merged.
-pub fn clipped<'a>(
-    intervals: impl IntoIterator<Item = Interval> + 'a,
-    windows: &'a [Interval],
-) -> impl Iterator<Item = Interval> + 'a {
-    intervals.into_iter().flat_map(move |(start, end)| {
-        let met = windows[windows.partition_point(|window| window.1 <= start)..]
-            .iter()
-            .take_while(move |window| window.0 < end);
-        met.map(move |window| (start.max(window.0), end.min(window.1)))
-    })
-}
-
-pub fn shares(job: &Job) -> BTreeMap<u32, Shares> {
-    let mut operations: FxHashMap<u32, Vec<Interval>> = FxHashMap::default();
-    job.entries.iter().for_each(|entry| operations.entry(entry.rank).or_default().extend(entry.gpu));
-    let of_rank = |(&rank, data): (&u32, &RankData)| {
-        let mut all: Vec<_> = data.events.iter().filter_map(|event| Some((event.activity?, event.interval))).collect();
-        let (own, traced) = (operations.remove(&rank).unwrap_or_default(), merged(data.traced.iter().copied()));
-        // A library without kernels is in no trace of them.
-        if all.is_empty() {
-            all.extend(own.into_iter().map(|interval| (Activity::Communication, interval)));
-        } else if data.on_cpu {
-            all.extend(clipped(own, &traced).map(|interval| (Activity::Communication, interval)));
+    }
+    let mut times = GpuTimes::new();
+    for (&rank, data) in &job.ranks {
+        if let Some(time) = gpu_time(data, operations.remove(&rank).unwrap_or_default()) {
+            times.insert(rank, time);
         }
-        let whole = all.iter().map(|each| each.1).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));
-        let span = whole.map(|whole| if traced.is_empty() { whole.1 - whole.0 } else { union(traced) });
-        let busy = |kinds: &[Activity]| union(all.iter().filter(|each| kinds.contains(&each.0)).map(|each| each.1));
-        let rest = span.filter(|_| all.iter().any(|each| each.0 == Activity::Compute)).map(|span| {
-            let (compute, kernels) = (busy(&[Activity::Compute]), busy(&[Activity::Compute, Activity::Communication]));
-            let (any, memory) = (union(all.iter().map(|each| each.1)), busy(&[Activity::Memory]));
-            Rest { compute, exposed: kernels - compute, idle: span - any, memory, exposed_memory: any - kernels }
+    }
+    times
+}
+
+/// A rank's intervals, by what it did in them.
+#[derive(Default)]
+struct Busy {
+    compute: Vec<Interval>,
+    communication: Vec<Interval>,
+    memory: Vec<Interval>,
+}
+
+impl Busy {
+    fn new(data: &RankData, operations: Vec<Interval>, traced: &Cover) -> Busy {
+        let mut busy = Busy::default();
+        for task in &data.tasks {
+            match task.activity {
+                Activity::Compute => busy.compute.push(task.interval),
+                Activity::Operation | Activity::Communication => busy.communication.push(task.interval),
+                Activity::Memory => busy.memory.push(task.interval),
+            }
+        }
+        if data.tasks.is_empty() {
+            busy.communication = operations;
+        } else if data.info.is_emulated {
+            // The operations of a library without kernels are in no trace of kernels.
+            busy.communication.extend(operations.into_iter().flat_map(|operation| traced.clip(operation)));
+        }
+        busy
+    }
+}
+
+/// How long any of the intervals lasts.
+fn covered(lists: &[&[Interval]]) -> Nanos {
+    Cover::from_iter(lists.concat()).nanos()
+}
+
+fn gpu_time(data: &RankData, operations: Vec<Interval>) -> Option<GpuTime> {
+    let traced = Cover::from_iter(data.info.traced.iter().copied());
+    let Busy { compute, communication, memory } = Busy::new(data, operations, &traced);
+    let whole = compute.iter().chain(&communication).chain(&memory).copied().reduce(Interval::hull)?;
+    let span = if traced.is_empty() { whole.nanos() } else { traced.nanos() };
+    let mut time = GpuTime { span, communication: covered(&[&communication]), breakdown: None };
+    if !compute.is_empty() {
+        let computing = covered(&[&compute]);
+        let in_kernels = covered(&[&compute, &communication]);
+        let busy = covered(&[&compute, &communication, &memory]);
+        time.breakdown = Some(Breakdown {
+            compute: computing,
+            exposed: in_kernels - computing,
+            idle: span - busy,
+            memory: covered(&[&memory]),
+            exposed_memory: busy - in_kernels,
         });
-        (rank, Shares { span, communication: span.map(|_| busy(&[Activity::Communication])), rest })
-    };
-    job.ranks.iter().map(of_rank).collect()
-}
-
-/// As TraceLens has it, for the mean rank.
-pub fn gpu_timeline(shares: &BTreeMap<u32, Shares>) -> Table {
-    let mut table = Table::new("gpu_timeline", "The mean GPU's time", "type time_us percent");
-    let known: Vec<_> =
-        shares.values().filter_map(|shares| Some((shares.span?, shares.communication?, shares.rest?))).collect();
-    let parts = |&(span, communication, rest): &(i64, i64, Rest)| {
-        [rest.compute, rest.exposed, rest.exposed_memory, span - rest.idle, rest.idle, span, communication, rest.memory]
-    };
-    let sum = |index: usize| known.iter().map(|each| parts(each)[index] as f64).sum::<f64>();
-    let names = "computation exposed_comm exposed_memcpy busy idle total total_comm total_memcpy".split(' ');
-    for (index, name) in names.enumerate().filter(|_| !known.is_empty()) {
-        row!(
-            table,
-            name,
-            micros((sum(index) / known.len() as f64).round() as i64),
-            rounded(100.0 * sum(index) / sum(5))
-        );
     }
-    table
+    Some(time)
 }
 
-pub fn table(job: &Job, shares: &BTreeMap<u32, Shares>) -> Table {
-    let columns = "rank host device position span_us compute_us comm_us exposed_comm_us idle_us overlap_pct peer_wait_us copy_us clock_error_us";
-    let mut table = Table::new("ranks", "Each rank's time", columns);
-    for (rank, Shares { span, communication, rest }) in shares {
-        let (data, part) = (&job.ranks[rank], |part: fn(Rest) -> i64| micros(rest.map(part)));
-        let overlap = rest.zip(*communication).map(|(rest, all)| 100.0 * (all - rest.exposed) as f64 / all as f64);
-        let [waited, copied] = [0, 1].map(|kind| micros(data.phases.map(|phases| phases[kind])));
-        let (compute, exposed, idle) = (part(|rest| rest.compute), part(|rest| rest.exposed), part(|rest| rest.idle));
-        row!(
-            table,
-            rank,
-            data.host,
-            data.device,
-            data.position(),
-            micros(*span),
-            compute,
-            micros(*communication),
-            exposed,
-            idle,
-            rounded(overlap),
-            waited,
-            copied,
-            micros(data.clock_error)
-        );
+pub fn rows(job: &Job, times: &GpuTimes) -> Vec<RankRow> {
+    job.ranks.iter().map(|(&rank, data)| row(rank, data, times.get(&rank))).collect()
+}
+
+fn row(rank: Rank, data: &RankData, time: Option<&GpuTime>) -> RankRow {
+    let breakdown = time.and_then(|time| time.breakdown);
+    RankRow {
+        rank,
+        host: data.info.host.clone(),
+        device: data.info.device.clone(),
+        position: data.info.position(),
+        span_us: time.map(|time| micros(time.span)),
+        compute_us: breakdown.map(|parts| micros(parts.compute)),
+        comm_us: time.map(|time| micros(time.communication)),
+        exposed_comm_us: breakdown.map(|parts| micros(parts.exposed)),
+        idle_us: breakdown.map(|parts| micros(parts.idle)),
+        overlap_pct: time.and_then(overlap_percent),
+        peer_wait_us: data.phases.map(|phases| micros(phases.wait)),
+        copy_us: data.phases.map(|phases| micros(phases.copy)),
+        clock_error_us: data.clock_error.map(micros),
     }
-    table
 }
 
-pub fn note(job: &Job, shares: &BTreeMap<u32, Shares>) -> Option<String> {
-    let lacking: Vec<u32> = shares.iter().filter(|(_, shares)| shares.rest.is_none()).map(|(&rank, _)| rank).collect();
-    let whose = if lacking.len() == job.ranks.len() {
-        String::new()
-    } else {
-        format!(" of rank {}", crate::model::job::rank_list(lacking.iter().copied()))
-    };
-    (!lacking.is_empty()).then(|| {
-        format!(
-            "The input has no compute kernels{whose}, so compute, exposed communication, idle time and overlap are unknown. \
-             To get them, add --compute-steps to `cclscope run`, or add traces of torch.profiler with its CUDA activity to the input."
-        )
-    })
+fn overlap_percent(time: &GpuTime) -> Option<f64> {
+    percent((time.communication - time.breakdown?.exposed) as f64, time.communication as f64)
+}
+
+pub fn timeline_rows(times: &GpuTimes) -> Vec<GpuTimelineRow> {
+    type Reader = fn(&GpuTime, Breakdown) -> Nanos;
+    const KINDS: [(&str, Reader); 8] = [
+        ("computation", |_, parts| parts.compute),
+        ("exposed_comm", |_, parts| parts.exposed),
+        ("exposed_memcpy", |_, parts| parts.exposed_memory),
+        ("busy", |time, parts| time.span - parts.idle),
+        ("idle", |_, parts| parts.idle),
+        ("total", |time, _| time.span),
+        ("total_comm", |time, _| time.communication),
+        ("total_memcpy", |_, parts| parts.memory),
+    ];
+    let known: Vec<_> = times.values().filter_map(|time| Some((time, time.breakdown?))).collect();
+    if known.is_empty() {
+        return Vec::new();
+    }
+    let spans: f64 = known.iter().map(|(time, _)| time.span as f64).sum();
+    let mut rows = Vec::new();
+    for (name, read) in KINDS {
+        let sum: f64 = known.iter().map(|&(time, parts)| read(time, parts) as f64).sum();
+        let mean = (sum / known.len() as f64).round() as Nanos;
+        rows.push(GpuTimelineRow { r#type: name, time_us: micros(mean), percent: percent(sum, spans) });
+    }
+    rows
+}
+
+pub fn caveat(job: &Job, times: &GpuTimes) -> Option<Caveat> {
+    let mut lacking = Vec::from_iter(job.ranks.keys().copied());
+    lacking.retain(|rank| times.get(rank).is_none_or(|time| time.breakdown.is_none()));
+    match lacking.len() {
+        0 => None,
+        count if count == job.ranks.len() => Some(Caveat::NoComputeKernels),
+        _ => Some(Caveat::NoComputeKernelsOf(lacking)),
+    }
 }

@@ -1,126 +1,135 @@
-//! Where the time goes, in a few sentences.
+//! Where the time goes, in a few facts.
 
+use super::facts::{Costliest, Fact, Waiting};
+use super::figures::total;
 use super::performance::Group;
-use super::ranks::Shares;
-use super::table::{time, total};
+use super::ranks::GpuTimes;
+use super::rules::Rules;
 use super::waits::Wait;
-use crate::model::job::{Job, Source};
+use crate::model::{Job, Nanos, Rank};
 use std::collections::BTreeMap;
 
-fn percent(part: i64, whole: i64) -> String {
-    format!("{:.0}%", 100.0 * part as f64 / whole.max(1) as f64)
+/// What the summary is drawn from.
+pub struct Measurements<'a> {
+    pub job: &'a Job,
+    pub groups: &'a [Group<'a>],
+    pub waits: &'a [Wait<'a>],
+    pub gpu_times: &'a GpuTimes,
+    pub has_findings: bool,
 }
 
-fn of_gpus(shares: &BTreeMap<u32, Shares>) -> String {
-    let known = || shares.values().filter_map(|shares| shares.span.zip(shares.rest));
-    let timed = || shares.values().filter_map(|shares| shares.span.zip(shares.communication));
-    if known().next().is_some() {
-        let span = total(known().map(|(span, _)| span));
-        let share = |part: fn(super::ranks::Rest) -> i64| percent(total(known().map(|(_, rest)| part(rest))), span);
-        let (compute, exposed, idle) =
-            (share(|rest| rest.compute), share(|rest| rest.exposed), share(|rest| rest.idle));
-        format!(
-            "Of {} on the mean rank, {compute} is compute, {exposed} exposed communication and {idle} idle.",
-            time(span / known().count() as i64)
-        )
-    } else if timed().next().is_some() {
-        let span = total(timed().map(|(span, _)| span));
-        format!(
-            "Of {} on the mean rank, {} is in timed operations.",
-            time(span / timed().count() as i64),
-            percent(total(timed().map(|each| each.1)), span)
-        )
-    } else {
-        "The input has no GPU events.".to_owned()
+impl Measurements<'_> {
+    pub fn facts(&self, rules: &Rules) -> Vec<Fact> {
+        let latencies = total(self.groups.iter().map(|group| group.latencies.sample.sum()));
+        let mut facts = Vec::new();
+        if !self.has_findings && !self.job.entries.is_empty() {
+            facts.push(without_finding(self.job, rules));
+        }
+        // An input that has only durations has latencies, and so is not without GPU events.
+        if latencies == 0 || !self.gpu_times.is_empty() {
+            facts.push(of_gpus(self.gpu_times));
+        }
+        facts.extend(self.of_operations(latencies, rules));
+        facts.extend(self.of_waits(rules));
+        facts.extend(in_kernels(self.job));
+        facts
+    }
+
+    /// `all_nanos` is the sum of all latencies.
+    fn of_operations(&self, all_nanos: Nanos, rules: &Rules) -> Option<Fact> {
+        let Some(costliest) = self.groups.first() else {
+            return Some(if self.job.entries.is_empty() { Fact::NoCommunication } else { Fact::AllWarmup });
+        };
+        if let Some(fact) = too_short_for_polling(self.groups, rules) {
+            return Some(fact);
+        }
+        let sample = &costliest.latencies.sample;
+        (all_nanos != 0).then(|| {
+            Fact::Costliest(Costliest {
+                workload: costliest.workload(),
+                count: sample.count(),
+                mean: sample.mean().unwrap_or(0),
+                nanos: sample.sum(),
+                all_nanos,
+                bus_gbps: costliest.bandwidths().bus,
+            })
+        })
+    }
+
+    fn of_waits(&self, rules: &Rules) -> Option<Fact> {
+        if self.waits.is_empty() {
+            return None;
+        }
+        let entries = &self.job.entries;
+        let in_operations =
+            total(entries.iter().filter_map(|entry| entry.gpu.map(|gpu| gpu.nanos()).or(entry.duration)));
+        let nanos = total(self.waits.iter().map(|wait| wait.nanos));
+        let needs_a_name = !self.has_findings && nanos > in_operations / rules.suspect_wait_parts;
+        Some(Fact::Waiting(Waiting {
+            nanos,
+            in_operations,
+            is_lower_bound: entries.iter().any(|entry| entry.errors.any()),
+            suspect: if needs_a_name { self.rank_that_causes(nanos as f64 * rules.suspect_share) } else { None },
+        }))
+    }
+
+    /// A rank that kept its equals waiting for more than `least` nanoseconds, unless the scheduler may be the cause.
+    fn rank_that_causes(&self, least: f64) -> Option<Rank> {
+        let mut caused: BTreeMap<Rank, f64> = BTreeMap::new();
+        for wait in self.waits {
+            for share in wait.causes.iter().filter(|share| share.cause.is_among_equals) {
+                *caused.entry(share.cause.rank).or_default() += wait.nanos as f64 * share.amount;
+            }
+        }
+        caused.retain(|rank, nanos| *nanos > least && !self.job.ranks[rank].info.is_emulated);
+        caused.into_keys().next()
     }
 }
 
-/// It is no all-clear if most of a capture's operations could not be looked at.
-fn without_finding(job: &Job) -> String {
-    let captured = || job.entries.iter().filter(|entry| job.comms[entry.series.comm].source == Source::Capture);
-    let (untimed, all) = (captured().filter(|entry| entry.gpu.is_none()).count(), captured().count());
-    if 2 * untimed > all {
-        format!(
-            "No finding, but {untimed} of {all} calls have no GPU time, so a slow rank or link may have gone unseen."
-        )
+fn is_mostly(unmeasured: usize, all: usize, rules: &Rules) -> bool {
+    100 * unmeasured > rules.unmeasured_percent * all
+}
+
+/// The lack of a finding is no all-clear if most calls could not be looked at.
+fn without_finding(job: &Job, rules: &Rules) -> Fact {
+    let may_be_untimed = job.entries.iter().filter(|entry| job.comm(entry.series.comm).shows.untimed_calls);
+    let calls = may_be_untimed.clone().count();
+    let untimed = may_be_untimed.filter(|entry| entry.gpu.is_none()).count();
+    if is_mostly(untimed, calls, rules) { Fact::MostlyUntimed { untimed, calls } } else { Fact::NoFinding }
+}
+
+fn of_gpus(times: &GpuTimes) -> Fact {
+    let with_compute: Vec<_> = times.values().filter_map(|time| Some((time.span, time.breakdown?))).collect();
+    if !with_compute.is_empty() {
+        Fact::GpuTime {
+            ranks: with_compute.len(),
+            span: total(with_compute.iter().map(|(span, _)| *span)),
+            compute: total(with_compute.iter().map(|(_, parts)| parts.compute)),
+            exposed: total(with_compute.iter().map(|(_, parts)| parts.exposed)),
+            idle: total(with_compute.iter().map(|(_, parts)| parts.idle)),
+        }
+    } else if !times.is_empty() {
+        Fact::OperationTime {
+            ranks: times.len(),
+            span: total(times.values().map(|time| time.span)),
+            in_operations: total(times.values().map(|time| time.communication)),
+        }
     } else {
-        "No finding: no rank or link is to blame, and nothing hangs.".to_owned()
+        Fact::NoGpuEvents
     }
 }
 
 /// The few operations that were long enough to be measured say nothing about where the time of all of them goes.
-fn too_short_for_polling(groups: &[Group]) -> Option<String> {
-    let all: usize = groups.iter().map(|group| group.members.len()).sum();
+fn too_short_for_polling(groups: &[Group], rules: &Rules) -> Option<Fact> {
+    let operations = groups.iter().map(|group| group.members.len()).sum();
     let without_latency = groups.iter().filter(|group| group.latencies.counted.is_empty());
     let too_short = without_latency.flat_map(|group| &group.members).filter(|each| each.is_polled).count();
-    (2 * too_short > all).then(|| {
-        format!(
-            "Once all ranks are there, {too_short} of {all} operations are too short for polling to measure. \
-             CCLSCOPE_TIMING=stream measures them in windows."
-        )
-    })
+    is_mostly(too_short, operations, rules).then_some(Fact::TooShortForPolling { too_short, operations })
 }
 
-pub fn sentences(
-    job: &Job,
-    groups: &[Group],
-    waits: &[Wait],
-    shares: &BTreeMap<u32, Shares>,
-    is_healthy: bool,
-) -> Vec<String> {
-    let spent = total(groups.iter().map(|group| group.latencies.sample.sum()));
-    let mut sentences = Vec::from_iter((is_healthy && !job.entries.is_empty()).then(|| without_finding(job)));
-    sentences.extend((spent == 0 || shares.values().any(|shares| shares.span.is_some())).then(|| of_gpus(shares)));
-    match groups.first() {
-        None if job.entries.is_empty() => {
-            sentences.push("The input has no communication through a collective library.".to_owned())
-        }
-        None => sentences.push("All operations are left out as warm-up.".to_owned()),
-        Some(_) if let Some(sentence) = too_short_for_polling(groups) => sentences.push(sentence),
-        Some(_) if spent == 0 => {}
-        Some(group) => {
-            let rate =
-                group.bandwidths()[1].map_or(String::new(), |rate| format!(", at a bus bandwidth of {rate:.3} GB/s"));
-            let (count, mean, share) = (
-                group.latencies.sample.count(),
-                time(group.latencies.sample.mean().unwrap_or(0)),
-                percent(group.latencies.sample.sum(), spent),
-            );
-            sentences.push(format!(
-                "Once all ranks are there, {} takes the most time ({share}): {count} of {mean} on average{rate}.",
-                group.name()
-            ));
-        }
-    }
-    if !waits.is_empty() {
-        let inside =
-            total(job.entries.iter().filter_map(|entry| entry.gpu.map(|(start, end)| end - start).or(entry.duration)));
-        let (waited, mut caused) = (total(waits.iter().map(|wait| wait.nanos)), BTreeMap::<u32, f64>::new());
-        for wait in waits {
-            let causes = wait.causes.iter().filter(|(cause, _)| cause.is_among_equals);
-            causes.for_each(|(cause, share)| *caused.entry(cause.rank).or_default() += wait.nanos as f64 * share);
-        }
-        let is_most = |&(rank, nanos): &(u32, f64)| {
-            is_healthy && waited > inside / 2 && nanos > waited as f64 * 0.7 && !job.ranks[&rank].on_cpu
-        };
-        let most = caused.into_iter().find(is_most).map(|(rank, _)| {
-            format!(" Most of that is for {}, but too little speaks against it for blame.", job.describe(rank))
-        });
-        let at_least = if job.entries.iter().any(|entry| entry.errors.any()) { "at least " } else { "" };
-        sentences.push(format!(
-            "Waiting for the last rank to come is {at_least}{} of the time in operations.{}",
-            percent(waited, inside),
-            most.unwrap_or_default()
-        ));
-    }
-    let [waited, copied] = [0, 1].map(|kind| total(job.ranks.values().filter_map(|data| Some(data.phases?[kind]))));
-    if waited > 0 || copied > 0 {
-        let all = waited.saturating_add(copied);
-        sentences.push(format!(
-            "Inside the kernels, {} is waiting for a peer and {} moving data.",
-            percent(waited, all),
-            percent(copied, all)
-        ));
-    }
-    sentences
+fn in_kernels(job: &Job) -> Option<Fact> {
+    let phases = job.ranks.values().filter_map(|data| data.phases);
+    let wait = total(phases.clone().map(|phases| phases.wait));
+    let copy = total(phases.map(|phases| phases.copy));
+    (wait > 0 || copy > 0).then_some(Fact::InKernels { wait, copy })
 }

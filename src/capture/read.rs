@@ -68,6 +68,19 @@ pub struct Stream {
     pub chunks: Vec<Chunk>,
 }
 
+/// Whether a file has a whole chunk, or one of a version that can't be read.
+pub fn has_chunk(path: &Path) -> io::Result<bool> {
+    let file = File::open(path)?;
+    let mut start = [0; Header::SIZE];
+    if file.read_exact_at(&mut start, 0).is_ok()
+        && let Some(header) = Header::decode(&start)
+        && Header::SIZE as u64 + u64::from(header.payload_size) <= file.metadata()?.len()
+    {
+        return Ok(true);
+    }
+    Reader::default().add(path)
+}
+
 #[derive(Default)]
 pub struct Reader {
     streams: BTreeMap<u64, Stream>,

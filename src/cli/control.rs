@@ -1,6 +1,6 @@
 //! `cclscope start` and `cclscope stop`.
 
-use crate::output::Replacement;
+use crate::export::file::Replacement;
 use anyhow::{Context, Result, ensure};
 use cclscope_capture::control::{FILE_NAME, Order};
 use std::io::Write;

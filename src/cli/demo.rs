@@ -1,6 +1,10 @@
 //! `cclscope demo`.
 
-use super::{Inputs, install, report, trace};
+use super::inputs::InputArgs;
+use super::{install, report, trace};
+use crate::export::file::make_folder;
+use crate::export::terminal;
+use crate::profile::save_report;
 use anyhow::{Context, Result, ensure};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -42,7 +46,7 @@ pub fn run(args: Args) -> Result<()> {
     }
     // A folder of its own, so that what else is in DIR stays out of the timeline.
     let capture = args.output.join("capture");
-    std::fs::create_dir_all(&capture).with_context(|| format!("can't make {}", capture.display()))?;
+    make_folder(&capture)?;
     let attempt = format!("demo-{}", SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos());
     let mut job = Command::new(&sample);
     for (option, rank) in [("--delay", args.delay_rank), ("--skip", args.skip_rank)] {
@@ -52,13 +56,11 @@ pub fn run(args: Args) -> Result<()> {
         job.env("CCLSCOPE_DIR", &capture).env("CCLSCOPE_LIB", runtime).env("CCLSCOPE_ATTEMPT", attempt).status();
     let status = status.with_context(|| format!("can't run {}", sample.display()))?;
     ensure!(status.success(), "{} failed: {status}", sample.display());
-    trace::run(trace::Args {
-        inputs: Inputs::of(&capture),
-        output: args.output.join("trace.json"),
-        part: Default::default(),
-    })?;
-    let (found, page) = (report::build(&Inputs::of(&capture), Default::default())?, args.output.join("report.html"));
-    report::save(&found, &page, None)?;
-    super::say(&format!("{}\nWrote {}", crate::export::terminal::headline(&found), page.display()));
+    let timeline = args.output.join("trace.json");
+    trace::run(trace::Args { inputs: InputArgs::of(&capture), output: timeline, selection: Default::default() })?;
+    let found = report::build(InputArgs::of(&capture).open()?, Default::default())?;
+    let page = args.output.join("report.html");
+    save_report(&found, &page, None)?;
+    super::say(&format!("{}\nWrote {}", terminal::headline(&found), page.display()));
     Ok(())
 }

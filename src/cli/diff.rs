@@ -1,14 +1,15 @@
 //! `cclscope diff`.
 
-use super::{Inputs, report};
-use crate::analysis::Options;
-use crate::analysis::diff::{Run, compare};
+use crate::analysis::diff::{Diff, SavedReport, compare};
+use crate::analysis::{Options, Table};
 use crate::export::{json, terminal};
+use crate::input::text;
+use crate::profile::{Inputs, analyse};
 use anyhow::{Result, ensure};
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-/// Apart from a failure's and from bad usage's.
+/// The exit status if B is worse. It differs from those of a failure and of bad usage.
 const WORSE: u8 = 3;
 
 #[derive(clap::Args)]
@@ -21,7 +22,7 @@ pub struct Args {
     /// The run to judge, likewise
     b: PathBuf,
     /// By how many percent a median latency may rise
-    #[arg(long, value_name = "PERCENT", default_value_t = 10.0, value_parser = super::not_negative)]
+    #[arg(long, value_name = "PERCENT", default_value_t = 10.0, value_parser = super::values::not_negative)]
     threshold: f64,
     /// Leave out the first N operations of each kind and size
     #[arg(long, value_name = "N", default_value_t = 0)]
@@ -31,41 +32,51 @@ pub struct Args {
     json: bool,
 }
 
-fn read(path: &Path, warmup: usize) -> Result<Run> {
-    if let Some(run) =
-        crate::import::text::read(path, None).ok().and_then(|content| serde_json::from_slice(&content.bytes).ok())
-    {
-        return Ok(run);
+/// None if the file is not a report's JSON.
+fn saved_report(path: &Path) -> Option<SavedReport> {
+    serde_json::from_slice(&text::read(path, None).ok()?.bytes).ok()
+}
+
+fn read(path: &Path, warmup: usize) -> Result<SavedReport> {
+    if let Some(saved) = saved_report(path) {
+        return Ok(saved);
     }
-    let (report, mut text) = (report::build(&Inputs::of(path), Options { warmup, ..Options::default() })?, Vec::new());
-    report.warnings.iter().for_each(|warning| super::warn(&format!("{}: {warning}", path.display())));
-    json::write(&report, &mut text)?;
-    Ok(serde_json::from_slice(&text)?)
+    let job = Inputs::open(&[path.to_owned()], &Default::default())?.job()?;
+    let report = analyse(&job, Options { warmup, ..Options::default() });
+    for warning in &report.warnings {
+        super::warn(&format!("{}: {warning}", path.display()));
+    }
+    // It goes through JSON too, so that an input and its saved report have the very same numbers.
+    let mut saved = Vec::new();
+    json::write(&report, &mut saved)?;
+    Ok(serde_json::from_slice(&saved)?)
 }
 
 pub fn run(args: Args) -> Result<u8> {
-    let (a, b) = (read(&args.a, args.warmup)?, read(&args.b, args.warmup)?);
-    let (diff, hangs) = (compare(&a, &b, args.threshold), a.hangs.is_empty() && !b.hangs.is_empty());
+    let a = read(&args.a, args.warmup)?;
+    let b = read(&args.b, args.warmup)?;
+    let Diff { rows, compared, slower, has_new_hang } = compare(&a, &b, args.threshold);
     ensure!(
-        diff.compared > 0 || hangs,
+        compared > 0 || has_new_hang,
         "{} and {} have no timed operation of one kind and size in common",
         args.a.display(),
         args.b.display()
     );
-    let is_worse = diff.slower > 0 || hangs;
+    let table = Table::new(rows);
+    let threshold = args.threshold;
+    let is_worse = slower > 0 || has_new_hang;
     if args.json {
         super::print_data(|out| {
-            writeln!(out, "{{\"worse\": {is_worse}, \"new_hang\": {hangs}, \"threshold_pct\": {},", args.threshold)?;
-            json::table(&diff.table, out)?;
+            writeln!(out, "{{\"worse\": {is_worse}, \"new_hang\": {has_new_hang}, \"threshold_pct\": {threshold},")?;
+            json::table(&table, out)?;
             out.write_all(b"}\n")
         })?;
     } else {
-        let hang = if hangs { " B hangs, and A doesn't." } else { "" };
-        let verdict = format!(
-            "Kinds of operation that are more than {}% slower in B: {} of {}.{hang}",
-            args.threshold, diff.slower, diff.compared
-        );
-        super::say(&format!("{verdict}\n\n{}", terminal::table(&diff.table, usize::MAX)));
+        let hang = if has_new_hang { " B hangs, and A doesn't." } else { "" };
+        super::say(&format!(
+            "Kinds of operation that are more than {threshold}% slower in B: {slower} of {compared}.{hang}\n\n{}",
+            terminal::table(&table, usize::MAX)
+        ));
     }
     Ok(if is_worse { WORSE } else { 0 })
 }

@@ -1,15 +1,13 @@
 //! The arguments of every command that reads a job.
 
-use crate::load::{Loaded, Request, load};
-use crate::model::Timeline;
-use crate::model::collect::Depth;
-use crate::model::selection::Selection;
-use anyhow::{Result, ensure};
+use crate::input::Options;
+use crate::model::Selection;
+use crate::profile::Inputs;
+use anyhow::Result;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 #[derive(clap::Args)]
-pub struct Inputs {
+pub struct InputArgs {
     /// Captures, PyTorch traces, NPKit or Flight Recorder dumps, Inspector logs or tt-metal profiles, or folders with them
     #[arg(required = true, value_name = "INPUT")]
     inputs: Vec<PathBuf>,
@@ -21,45 +19,18 @@ pub struct Inputs {
     npkit_header: Option<PathBuf>,
 }
 
-impl Inputs {
-    pub fn of(path: &Path) -> Inputs {
-        Inputs { inputs: vec![path.to_owned()], attempt: None, npkit_header: None }
+impl InputArgs {
+    pub fn of(path: &Path) -> InputArgs {
+        InputArgs { inputs: vec![path.to_owned()], attempt: None, npkit_header: None }
     }
 
-    pub fn load(&self, depth: Depth) -> Result<Loaded> {
-        self.load_part(Selection::default(), depth)
+    pub fn open(&self) -> Result<Inputs> {
+        self.open_part(Selection::default())
     }
 
-    pub fn load_part(&self, selection: Selection, depth: Depth) -> Result<Loaded> {
-        load(
-            &self.inputs,
-            &Request { attempt: self.attempt, npkit_header: self.npkit_header.as_deref(), selection },
-            depth,
-        )
-    }
-
-    /// The captures alone, on their hosts' own clocks.
-    pub fn timeline(&self) -> Result<Timeline> {
-        self.recent_timeline(None)
-    }
-
-    /// The same, but with `last` it may lack what is older than that.
-    pub fn recent_timeline(&self, last: Option<Duration>) -> Result<Timeline> {
-        let found = crate::input::find_recent(&self.inputs, last)?;
-        ensure!(!found.streams.is_empty(), "the input has no capture of cclscope's own");
-        Timeline::new(found.streams, self.attempt, found.warnings)
-    }
-
-    /// Fails if writing there would destroy an input.
-    pub fn protect(&self, output: &Path) -> Result<()> {
-        let Some(target) = output.canonicalize().ok().filter(|target| target.is_file()) else { return Ok(()) };
-        let is_among =
-            self.inputs.iter().filter_map(|input| input.canonicalize().ok()).any(|input| target.starts_with(input));
-        ensure!(
-            !is_among || !crate::import::detect(&target).is_ok_and(|format| format.is_some()),
-            "{} is one of the inputs, and would be overwritten",
-            output.display()
-        );
-        Ok(())
+    pub fn open_part(&self, selection: Selection) -> Result<Inputs> {
+        let options =
+            Options { attempt: self.attempt, npkit_header: self.npkit_header.clone(), selection, recent: None };
+        Ok(Inputs::open(&self.inputs, &options)?.with_progress_bar())
     }
 }

@@ -5,7 +5,6 @@ mod demo;
 mod diff;
 mod doctor;
 mod export;
-mod fit_clocks;
 mod inputs;
 mod install;
 mod npkit;
@@ -16,12 +15,14 @@ mod report;
 mod run;
 mod supervise;
 mod trace;
+mod values;
 mod watch;
 
-use cclscope_capture::Numbers;
+use crate::export::file::make_folder;
+use anyhow::Result;
 use clap::{CommandFactory, Parser};
-use inputs::Inputs;
 use std::io::{self, BufWriter, StdoutLock, Write};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 /// A profiler for GPU collective libraries
@@ -63,54 +64,59 @@ enum Command {
     /// Print a script that completes cclscope's arguments in a shell
     #[command(after_help = "Example:\n  source <(cclscope completions bash)")]
     Completions { shell: clap_complete::Shell },
-    /// For the Python package's Spark job
-    #[command(hide = true)]
-    FitClocks,
+    /// Answer the Python package's `cclscope.load`
+    #[command(after_help = "The protocol is private to the package. Example:\n  cclscope serve --stdio")]
+    Serve {
+        /// Take requests from the standard input, and answer on the standard output
+        #[arg(long, required = true)]
+        stdio: bool,
+    },
 }
 
+/// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
-    let mut status = 0;
-    let (arguments, folder) = npkit::translate(std::env::args_os().collect());
-    let outcome = match Command::parse_from(arguments) {
-        Command::Run(args) => run::run(args).map(|of_job| status = of_job),
-        Command::Start(args) => control::run(args, true),
-        Command::Stop(args) => control::run(args, false),
-        Command::Doctor(args) => doctor::run(args),
-        Command::Demo(args) => demo::run(args),
-        Command::Patch(args) => patch::run(args),
-        Command::Trace(args) => npkit::make(folder).and_then(|()| trace::run(args)),
-        Command::Report(args) => report::run(args),
-        Command::Diff(args) => diff::run(args).map(|verdict| status = verdict),
-        Command::Watch(args) => watch::run(args),
-        Command::Export(args) => export::run(args),
-        Command::Paths(args) => paths::run(args),
+    let npkit::Translated { arguments, output_folder } = npkit::translate(std::env::args_os().collect());
+    match execute(Command::parse_from(arguments), output_folder) {
+        Ok(status) => ExitCode::from(status),
+        Err(error) => {
+            print(io::stderr(), &format!("cclscope: error: {error:#}"));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+/// Returns the exit status. `npkit_folder` is the one that NPKit's converter would make.
+fn execute(command: Command, npkit_folder: Option<PathBuf>) -> Result<u8> {
+    match command {
+        Command::Run(args) => return run::run(args),
+        Command::Diff(args) => return diff::run(args),
+        Command::Start(args) => control::run(args, true)?,
+        Command::Stop(args) => control::run(args, false)?,
+        Command::Doctor(args) => doctor::run(args)?,
+        Command::Demo(args) => demo::run(args)?,
+        Command::Patch(args) => patch::run(args)?,
+        Command::Trace(args) => {
+            if let Some(folder) = npkit_folder {
+                make_folder(&folder)?;
+            }
+            trace::run(args)?;
+        }
+        Command::Report(args) => report::run(args)?,
+        Command::Watch(args) => watch::run(args)?,
+        Command::Export(args) => export::run(args)?,
+        Command::Paths(args) => paths::run(args)?,
+        Command::Serve { .. } => crate::serve::run()?,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Command::command(), "cclscope", &mut script);
-            print_data(|out| out.write_all(&script))
+            print_data(|out| out.write_all(&script))?;
         }
-        Command::FitClocks => fit_clocks::run(),
-    };
-    if let Err(error) = &outcome {
-        print(io::stderr(), &format!("cclscope: error: {error:#}"));
     }
-    ExitCode::from(if outcome.is_err() { 1 } else { status })
-}
-
-fn not_negative(text: &str) -> Result<f64, &'static str> {
-    text.trim_end_matches('%')
-        .parse()
-        .ok()
-        .filter(|value: &f64| value.is_finite() && *value >= 0.0)
-        .ok_or("it must be a number, 0 or more")
-}
-
-fn numbers(text: &str) -> Result<Numbers, &'static str> {
-    Numbers::parse(text).ok_or("it must be a list such as 0,4-7")
+    Ok(0)
 }
 
 /// For what a program will read, so that a full disk is a failure.
-fn print_data(fill: impl FnOnce(&mut BufWriter<StdoutLock>) -> io::Result<()>) -> anyhow::Result<()> {
+fn print_data(fill: impl FnOnce(&mut BufWriter<StdoutLock>) -> io::Result<()>) -> Result<()> {
     let mut out = BufWriter::new(io::stdout().lock());
     match fill(&mut out).and_then(|()| out.flush()) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
@@ -126,6 +132,12 @@ fn say(text: &str) {
 
 fn warn(text: &str) {
     print(io::stderr(), &format!("cclscope: warning: {text}"));
+}
+
+fn warn_all(warnings: &[String]) {
+    for warning in warnings {
+        warn(warning);
+    }
 }
 
 /// Names from a capture must not steer the terminal.

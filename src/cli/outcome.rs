@@ -2,7 +2,9 @@
 
 use crate::host::folder::Creations;
 use crate::host::program;
-use crate::model::{Category, Lane, LaneId, Library, Sink, Span, Timeline};
+use crate::input::capture::{Capture, Library};
+use crate::input::{self, Input};
+use crate::model::{Category, Content, Lane, LaneId, Sink, Span};
 use anyhow::{Context, Result};
 use cclscope_capture::{CommId, CommRank, EXTENSION};
 use indicatif::HumanBytes;
@@ -24,9 +26,15 @@ struct Counts {
 }
 
 impl Sink for Counts {
-    fn lane(&mut self, _: LaneId, _: &Lane) {}
+    fn wants(&self, content: Content) -> bool {
+        matches!(content, Content::MeasuredSpans | Content::Primitives | Content::DrawnSpans)
+    }
 
-    fn span(&mut self, _: LaneId, span: &mut Span) {
+    fn lane(&mut self, _: Lane) -> LaneId {
+        LaneId(0)
+    }
+
+    fn span(&mut self, _: LaneId, span: &Span) {
         match span.category {
             Category::Call => self.calls += 1,
             Category::Collective => self.timed += 1,
@@ -35,10 +43,6 @@ impl Sink for Counts {
             Category::User => self.own += 1,
             _ => {}
         }
-    }
-
-    fn checkpoint(&mut self) -> io::Result<()> {
-        Ok(())
     }
 }
 
@@ -80,6 +84,7 @@ impl Outcome<'_> {
                 files.push(path);
             }
         }
+        files.sort();
         Ok(files)
     }
 
@@ -111,20 +116,19 @@ impl Outcome<'_> {
             return Ok(());
         }
         let size = HumanBytes(files.iter().filter_map(|file| Some(file.metadata().ok()?.len())).sum());
-        let crate::input::Found { streams, warnings, .. } = crate::input::find(&files)?;
-        let timeline = Timeline::new(streams, None, warnings)?;
-        for Library { name, path, through } in timeline.libraries() {
+        let capture = Capture::open(files, &input::Options::default())?;
+        for Library { name, path, through } in capture.libraries() {
             let path = if path.is_empty() { path } else { format!(" ({path})") };
             say(&format!("the job used {name}{path}, recorded through {through}."));
         }
-        let Contents { what, warnings } = Contents::read(&timeline)?;
+        let Contents { what, warnings } = Contents::read(&capture)?;
         // The job's processes have printed their own.
-        let printed = timeline.runtime_warnings();
+        let printed = capture.runtime_warnings();
         for warning in warnings.iter().filter(|warning| !printed.iter().any(|text| warning.ends_with(text))) {
             super::warn(warning);
         }
-        tell_missing_ranks(&timeline);
-        let ranks = counted(timeline.ranks().len() as u64, "rank", "ranks");
+        tell_missing_ranks(&capture);
+        let ranks = counted(capture.describe().ranks.len() as u64, "rank", "ranks");
         let folder = self.folder.display();
         say(&format!(
             "captured on {ranks}: {what} ({size}). Next: cclscope report {folder}, or cclscope trace {folder} -o trace.json"
@@ -140,13 +144,13 @@ struct Contents {
 }
 
 impl Contents {
-    fn read(timeline: &Timeline) -> io::Result<Contents> {
-        if timeline.size() > MOST_COUNTED_BYTES {
-            let what = counted(timeline.events(), "event", "events");
-            return Ok(Contents { what, warnings: timeline.process_warnings() });
+    fn read(capture: &Capture) -> Result<Contents> {
+        if capture.describe().bytes > MOST_COUNTED_BYTES {
+            let what = counted(capture.events(), "event", "events");
+            return Ok(Contents { what, warnings: capture.process_warnings() });
         }
         let mut counts = Counts::default();
-        let summary = timeline.replay(&mut counts, &drop)?;
+        let summary = capture.stream(&mut [&mut counts], &drop)?;
         let further = [
             (counts.primitives, "primitive", "primitives"),
             (counts.transfers, "network step", "network steps"),
@@ -162,9 +166,9 @@ impl Contents {
 }
 
 /// It speaks of the largest communicator that lacks any.
-fn tell_missing_ranks(timeline: &Timeline) {
+fn tell_missing_ranks(capture: &Capture) {
     let mut by_size: BTreeMap<(u32, CommId), BTreeSet<CommRank>> = BTreeMap::new();
-    for comm in timeline.comms() {
+    for comm in capture.comms() {
         by_size.entry((comm.size, comm.id)).or_default().insert(comm.rank);
     }
     if let Some(((size, _), present)) = by_size.iter().rfind(|((size, _), present)| present.len() < *size as usize) {

@@ -52,7 +52,7 @@ fn events(text: &str) -> Result<String, String> {
 }
 
 fn list(text: &str) -> Result<String, &'static str> {
-    super::numbers(text).map(|_| text.replace("all", "0-4294967295"))
+    super::values::numbers(text).map(|_| text.replace("all", "0-4294967295"))
 }
 
 /// With a `sitecustomize` that puts the hooks in.

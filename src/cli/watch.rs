@@ -1,32 +1,40 @@
 //! `cclscope watch`.
 
-use super::Inputs;
-use crate::analysis::{Options, Report};
-use crate::export::{prometheus, terminal};
-use crate::load::from_timeline;
-use crate::output;
-use anyhow::{Result, ensure};
+use super::{report, values};
+use crate::analysis;
+use crate::export::{Worded, file, prometheus, terminal};
+use crate::input::{Options, Recent, RecentWindow};
+use crate::model::Nanos;
+use crate::profile::Inputs;
+use anyhow::Result;
 use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
+use std::slice;
 use std::time::{Duration, Instant};
 
+const SHOWN_TABLES: [&str; 4] = ["hangs", "stages", "performance", "stragglers"];
 const MOST_ROWS: usize = 6;
+/// Limits in seconds. The upper ones keep durations from overflowing.
+const SHORTEST_INTERVAL: f64 = 0.05;
+const LONGEST_INTERVAL: f64 = 1e6;
+const LONGEST_WINDOW: f64 = 1e9;
+const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  cclscope watch capture --prometheus /var/lib/node_exporter/cclscope.prom")]
 pub struct Args {
-    /// The folder that a job is recording to
-    #[arg(value_name = "DIR")]
-    folder: PathBuf,
+    /// The folder that a job is recording to, or any other input of `report`
+    #[arg(value_name = "INPUT")]
+    input: PathBuf,
     /// How often to look
-    #[arg(long, value_name = "SECONDS", default_value_t = 2.0, value_parser = super::not_negative)]
+    #[arg(long, value_name = "SECONDS", default_value_t = 2.0, value_parser = values::not_negative)]
     interval: f64,
     /// How much of the job's latest activity to judge by
-    #[arg(long, value_name = "SECONDS", default_value_t = 60.0, value_parser = super::not_negative)]
+    #[arg(long, value_name = "SECONDS", default_value_t = 60.0, value_parser = values::not_negative)]
     window: f64,
     /// After how long a wait is a hang [default: 0.5, or twice the job's own long waits]
-    #[arg(long, value_name = "SECONDS", value_parser = super::not_negative)]
-    hang_timeout: Option<f64>,
+    #[arg(long, value_name = "SECONDS", value_parser = values::seconds)]
+    hang_timeout: Option<Nanos>,
     /// Also keep Prometheus metrics in this file
     #[arg(long, value_name = "FILE")]
     prometheus: Option<PathBuf>,
@@ -35,62 +43,64 @@ pub struct Args {
     once: bool,
 }
 
-/// `held` is the attempt and the start of the window in which a hang was seen. It stays while the hang does.
-fn look(args: &Args, held: &mut Option<(String, i64)>) -> Result<Report> {
-    let window = Duration::from_secs_f64(args.window.min(1e9));
-    let mut timeline = Inputs::of(&args.folder).recent_timeline(Some(window))?;
-    let (attempt, recent) = (timeline.label(), timeline.last_event().saturating_sub((args.window * 1e9) as i64));
-    let from = held.take().filter(|(known, _)| *known == attempt).map_or(recent, |(_, from)| from);
-    timeline.narrow(|_| true, (from, i64::MAX));
-    let (job, instances) = from_timeline(&timeline);
-    let report = Report::new(
-        &job,
-        &instances,
-        Options { warmup: 0, hang_timeout: args.hang_timeout.map(|seconds| (seconds * 1e9) as i64) },
-    );
-    *held = (!report.table("hangs").rows.is_empty()).then_some((attempt, from));
-    Ok(report)
+/// What one look has found.
+struct Look {
+    report: Worded,
+    /// None if the input can only be read whole.
+    window: Option<RecentWindow>,
 }
 
-fn view(report: &Report) -> String {
-    let tables = ["hangs", "stages", "performance", "stragglers"].map(|key| report.table(key));
-    let shown = tables.iter().filter(|table| !table.rows.is_empty()).map(|table| terminal::table(table, MOST_ROWS));
-    [terminal::headline(report)].into_iter().chain(shown).collect::<Vec<_>>().join("\n\n")
+impl Look {
+    /// `held` is the window in which a hang was last seen. Its start stays in view for as long as the job hangs.
+    fn take(args: &Args, held: Option<RecentWindow>) -> Result<Look> {
+        let length = Duration::from_secs_f64(args.window.min(LONGEST_WINDOW));
+        let options = Options { recent: Some(Recent { length, held }), ..Options::default() };
+        let inputs = Inputs::open(slice::from_ref(&args.input), &options)?;
+        let window = inputs.recent_window().cloned();
+        let report = report::build(inputs, analysis::Options { warmup: 0, hang_timeout: args.hang_timeout })?;
+        Ok(Look { report, window })
+    }
+
+    fn screen(&self, args: &Args) -> String {
+        let mut title = format!("{}: {} ranks", args.input.display(), self.report.table("ranks").len());
+        if self.window.is_some() {
+            title += &format!(", in their last {} s of activity", args.window);
+        }
+        let mut paragraphs = vec![title, terminal::headline(&self.report)];
+        for table in SHOWN_TABLES.map(|key| self.report.table(key)) {
+            if !table.is_empty() {
+                paragraphs.push(terminal::table(table, MOST_ROWS));
+            }
+        }
+        paragraphs.join("\n\n")
+    }
 }
 
 pub fn run(args: Args) -> Result<()> {
-    ensure!(!args.folder.is_file(), "{} is not a folder", args.folder.display());
-    let (mut held, mut last) = (None, String::new());
+    let clear = if io::stdout().is_terminal() && !args.once { CLEAR_SCREEN } else { "" };
+    let interval = Duration::from_secs_f64(args.interval.clamp(SHORTEST_INTERVAL, LONGEST_INTERVAL));
+    let mut held = None;
+    let mut last_screen = String::new();
     loop {
         let started = Instant::now();
-        let text = match look(&args, &mut held) {
-            Ok(report) => {
-                args.prometheus
-                    .iter()
-                    .try_for_each(|path| output::write(path, |out| prometheus::write(&report, out)))?;
-                format!(
-                    "{}: {} ranks, in their last {} s of activity\n\n{}",
-                    args.folder.display(),
-                    report.table("ranks").rows.len(),
-                    args.window,
-                    view(&report)
-                )
+        let screen = match Look::take(&args, held.clone()) {
+            Ok(look) => {
+                if let Some(path) = &args.prometheus {
+                    file::write(path, |out| prometheus::write(&look.report, out))?;
+                }
+                held = look.window.clone().filter(|_| !look.report.table("hangs").is_empty());
+                look.screen(&args)
             }
             Err(error) if args.once => return Err(error),
             Err(error) => format!("Waiting for the job: {error:#}"),
         };
-        if text != last {
-            let clear = if io::stdout().is_terminal() && !args.once { "\x1b[H\x1b[2J" } else { "" };
-            // Nobody reads it any more.
-            if writeln!(io::stdout(), "{clear}{}\n", super::printable(&text)).is_err() {
-                return Ok(());
-            }
-        }
-        if args.once {
+        let has_reader =
+            screen == last_screen || writeln!(io::stdout(), "{clear}{}\n", super::printable(&screen)).is_ok();
+        if args.once || !has_reader {
             return Ok(());
         }
-        last = text;
+        last_screen = screen;
         // A large job's folder gets as much rest as it took to read.
-        std::thread::sleep(Duration::from_secs_f64(args.interval.clamp(0.05, 1e6)).max(started.elapsed()));
+        std::thread::sleep(interval.max(started.elapsed()));
     }
 }

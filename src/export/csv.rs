@@ -1,22 +1,24 @@
 //! One table as CSV.
 
-use crate::analysis::table::Table;
-use serde_json::Value;
+use super::cells;
+use crate::analysis::table::{Cell, Table};
 use std::io::{self, Write};
 
-/// A spreadsheet would run text that starts like a formula.
-fn field(cell: &Value) -> String {
-    let text = super::in_full(cell);
-    if cell.is_string() && text.trim_start_matches(' ').starts_with(['=', '+', '-', '@', '\t', '\r']) {
-        format!("'{text}")
-    } else {
-        text
+/// A spreadsheet would run text that starts with one of these as a formula.
+const FORMULA_STARTS: [char; 6] = ['=', '+', '-', '@', '\t', '\r'];
+
+fn field(cell: Cell) -> String {
+    match cell {
+        Cell::Text(text) if text.trim_start_matches(' ').starts_with(FORMULA_STARTS) => format!("'{text}"),
+        _ => cells::in_full(cell),
     }
 }
 
 pub fn write(table: &Table, out: impl Write) -> io::Result<()> {
     let mut writer = csv::Writer::from_writer(out);
-    writer.write_record(&table.columns)?;
-    table.rows.iter().try_for_each(|row| writer.write_record(row.iter().map(field)))?;
+    writer.write_record(table.columns().iter().map(|column| column.name))?;
+    for row in table.rows() {
+        writer.write_record(row.cells().map(field))?;
+    }
     writer.flush()
 }

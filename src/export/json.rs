@@ -1,37 +1,44 @@
 //! A report as JSON, a row to a line.
 
-use crate::analysis::Report;
+use super::worded::Worded;
 use crate::analysis::table::Table;
-use serde_json::json;
+use serde::Serialize;
 use std::io::{self, Write};
 
-/// As a member of an object.
-pub fn table(table: &Table, out: &mut impl Write) -> io::Result<()> {
-    write!(out, "\"{}\": [", table.key)?;
-    for (index, row) in table.rows.iter().enumerate() {
-        out.write_all(if index == 0 { b"\n  " } else { b",\n  " })?;
-        for (index, (column, cell)) in table.columns.iter().zip(row).enumerate() {
-            write!(out, "{}\"{column}\": {cell}", if index == 0 { "{" } else { ", " })?;
-        }
-        out.write_all(b"}")?;
-    }
-    out.write_all(b"]")
-}
-
-pub fn write(report: &Report, out: &mut impl Write) -> io::Result<()> {
+pub fn write(report: &Worded, out: &mut impl Write) -> io::Result<()> {
     write!(out, "{{\"cclscope\": \"{}\"", env!("CARGO_PKG_VERSION"))?;
-    let members = [
-        ("findings", json!(report.findings)),
-        ("summary", json!(report.summary)),
-        ("stalled_ranks", json!(report.stalled_ranks)),
-        ("lost_events", json!(report.lost_events)),
-        ("warnings", json!(report.warnings)),
-        ("notes", json!(report.notes)),
-    ];
-    members.iter().try_for_each(|(key, value)| write!(out, ",\n\"{key}\": {value}"))?;
+    member("findings", &report.findings, out)?;
+    member("summary", &report.summary, out)?;
+    member("stalled_ranks", &report.stalled_ranks, out)?;
+    member("lost_events", &report.lost_events, out)?;
+    member("warnings", &report.warnings, out)?;
+    member("notes", &report.notes, out)?;
     for each in &report.tables {
         out.write_all(b",\n")?;
         table(each, out)?;
     }
     out.write_all(b"}\n")
+}
+
+fn member(key: &str, value: &impl Serialize, out: &mut impl Write) -> io::Result<()> {
+    write!(out, ",\n\"{key}\": ")?;
+    Ok(serde_json::to_writer(out, value)?)
+}
+
+/// Writes a table as a member of an object.
+pub fn table(table: &Table, out: &mut impl Write) -> io::Result<()> {
+    write!(out, "\"{}\": [", table.key())?;
+    let keys: Vec<String> = table.columns().iter().map(|column| format!("\"{}\": ", column.name)).collect();
+    for (index, row) in table.rows().enumerate() {
+        out.write_all(if index == 0 { b"\n  {" } else { b",\n  {" })?;
+        for (column, cell) in row.cells().enumerate() {
+            if column > 0 {
+                out.write_all(b", ")?;
+            }
+            out.write_all(keys[column].as_bytes())?;
+            serde_json::to_writer(&mut *out, &cell)?;
+        }
+        out.write_all(b"}")?;
+    }
+    out.write_all(b"]")
 }

@@ -1,87 +1,117 @@
 //! A report as text: what it says, and the start of each table.
 
-use crate::analysis::Report;
+use super::cells;
+use super::worded::Worded;
 use crate::analysis::table::Table;
-use std::fmt::Write;
 
+/// These keep the default text to a few screens.
 const MOST_ROWS: usize = 16;
 const MOST_FINDINGS: usize = 10;
-const MOST_CELL: usize = 72;
+const MOST_CELL_CHARACTERS: usize = 72;
 const WIDTH: usize = 120;
+/// These tables are too long for their first rows to say anything, so only `--table` prints them.
+const LEFT_OUT: [&str; 3] = ["collectives", "transfers", "launcher_inputs"];
+const GUTTER: &str = "  ";
+const ELLIPSIS: &str = "...";
 
-/// Columns that don't fit continue below, after the first ones again.
-pub fn table(table: &Table, most_rows: usize) -> String {
-    let shown = &table.rows[..table.rows.len().min(most_rows)];
-    let column = |index: usize| {
-        let cells = shown.iter().map(|row| super::short(&row[index]).replace('\n', "\\n"));
-        let cells = cells.map(|cell| {
-            if most_rows == MOST_ROWS && cell.chars().count() > MOST_CELL {
-                cell.chars().take(MOST_CELL - 3).chain(['.'; 3]).collect()
-            } else {
-                cell
-            }
-        });
-        let cells: Vec<String> = [table.columns[index].to_owned()].into_iter().chain(cells).collect();
-        let width = cells.iter().map(|cell| cell.chars().count()).max().unwrap_or(0);
-        let is_number = table.rows.iter().any(|row| row[index].is_number());
-        (
-            width + 2,
-            cells
-                .iter()
-                .map(|cell| if is_number { format!("  {cell:>width$}") } else { format!("  {cell:<width$}") })
-                .collect::<Vec<_>>(),
-        )
-    };
-    let columns: Vec<_> = super::known_columns(table).into_iter().map(column).collect();
-    let (keys, mut rest) = columns.split_at(columns.len().min(if table.columns[0] == "rank" { 1 } else { 2 }));
-    let mut text = format!("{} ({})", table.title, table.key);
-    loop {
-        let mut width: usize = keys.iter().map(|column| column.0).sum();
-        let fits = |column: &&(usize, Vec<String>)| {
-            width += column.0;
-            width <= WIDTH
-        };
-        let count = rest.iter().take_while(fits).count();
-        let (block, later) = rest.split_at(count.max(1).min(rest.len()));
-        for line in 0..=shown.len() {
-            let _ = write!(
-                text,
-                "\n{}",
-                keys.iter().chain(block).map(|column| column.1[line].as_str()).collect::<String>().trim_end()
-            );
-        }
-        if later.is_empty() {
-            break;
-        }
-        rest = later;
-        text.push('\n');
+pub fn text(report: &Worded) -> String {
+    let mut paragraphs = vec![headline(report)];
+    for each in report.tables.iter().filter(|each| !each.is_empty() && !LEFT_OUT.contains(&each.key())) {
+        paragraphs.push(layout(each, MOST_ROWS, MOST_CELL_CHARACTERS));
     }
-    if table.rows.len() > shown.len() {
-        let _ = write!(text, "\n  and {} more: --table {} prints all", table.rows.len() - shown.len(), table.key);
-    }
-    text
+    paragraphs.push(report.notes.join("\n"));
+    paragraphs.retain(|paragraph| !paragraph.is_empty());
+    paragraphs.join("\n\n")
 }
 
-pub fn headline(report: &Report) -> String {
-    let mut lines: Vec<String> =
-        report.findings.iter().take(MOST_FINDINGS).map(|finding| finding.text.clone()).collect();
-    lines.extend(
-        report
-            .findings
-            .len()
-            .checked_sub(MOST_FINDINGS + 1)
-            .map(|more| format!("There are {} more findings, which --json has.", more + 1)),
-    );
+/// The findings and the summary.
+pub fn headline(report: &Worded) -> String {
+    let mut lines = Vec::from_iter(report.findings.iter().take(MOST_FINDINGS).map(|finding| finding.text.clone()));
+    if report.findings.len() > MOST_FINDINGS {
+        lines.push(format!("There are {} more findings, which --json has.", report.findings.len() - MOST_FINDINGS));
+    }
     lines.extend(report.summary.iter().cloned());
-    lines.extend((report.lost_events > 0).then(|| format!("{} events were lost.", report.lost_events)));
+    lines.extend(report.losses());
     lines.join("\n")
 }
 
-pub fn text(report: &Report) -> String {
-    let is_shown = |table: &&Table| {
-        !table.rows.is_empty() && !["collectives", "transfers", "launcher_inputs"].contains(&table.key)
-    };
-    let tables = report.tables.iter().filter(is_shown).map(|each| table(each, MOST_ROWS));
-    let parts = [headline(report)].into_iter().chain(tables).chain([report.notes.join("\n")]);
-    parts.filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n\n")
+/// The first rows of a table, with their cells uncut.
+pub fn table(table: &Table, most_rows: usize) -> String {
+    layout(table, most_rows, usize::MAX)
+}
+
+/// A column's heading and cells, each padded to its width.
+struct PaddedColumn {
+    width: usize,
+    lines: Vec<String>,
+}
+
+impl PaddedColumn {
+    fn new(table: &Table, index: usize, rows: usize, most_characters: usize) -> PaddedColumn {
+        let column = table.columns()[index];
+        let mut texts = vec![column.name.to_owned()];
+        for row in table.rows().take(rows) {
+            texts.push(shortened(cells::short(row.cell(index)).replace('\n', "\\n"), most_characters));
+        }
+        let width = texts.iter().map(|text| text.chars().count()).max().unwrap_or(0);
+        let mut lines = Vec::new();
+        for text in texts {
+            let padding = " ".repeat(width - text.chars().count());
+            lines.push(if cells::has_numbers(column) {
+                format!("{GUTTER}{padding}{text}")
+            } else {
+                format!("{GUTTER}{text}{padding}")
+            });
+        }
+        PaddedColumn { width: GUTTER.len() + width, lines }
+    }
+}
+
+fn shortened(text: String, most_characters: usize) -> String {
+    if text.chars().count() <= most_characters {
+        return text;
+    }
+    text.chars().take(most_characters - ELLIPSIS.len()).chain(ELLIPSIS.chars()).collect()
+}
+
+/// Columns that don't fit continue below, after the ones that name a row.
+fn layout(table: &Table, most_rows: usize, most_characters: usize) -> String {
+    let rows = table.len().min(most_rows);
+    let known = cells::known_columns(table);
+    let columns: Vec<_> = known.iter().map(|&index| PaddedColumn::new(table, index, rows, most_characters)).collect();
+    let naming_columns = if table.columns()[0].name == "rank" { 1 } else { 2 };
+    let (names, rest) = columns.split_at(columns.len().min(naming_columns));
+    let room = WIDTH.saturating_sub(names.iter().map(|column| column.width).sum());
+
+    let mut lines = vec![format!("{} ({})", table.title(), table.key())];
+    for (index, block) in blocks(rest, room).into_iter().enumerate() {
+        if index > 0 {
+            lines.push(String::new());
+        }
+        for line in 0..=rows {
+            let text: String = names.iter().chain(block).map(|column| column.lines[line].as_str()).collect();
+            lines.push(text.trim_end().to_owned());
+        }
+    }
+    if table.len() > rows {
+        lines.push(format!("{GUTTER}and {} more: --table {} prints all", table.len() - rows, table.key()));
+    }
+    lines.join("\n")
+}
+
+/// Parts the columns into blocks that fit into `room`, or have one column. There is always a block.
+fn blocks(columns: &[PaddedColumn], room: usize) -> Vec<&[PaddedColumn]> {
+    let mut blocks = Vec::new();
+    let mut start = 0;
+    let mut width = 0;
+    for (index, column) in columns.iter().enumerate() {
+        if index > start && width + column.width > room {
+            blocks.push(&columns[start..index]);
+            start = index;
+            width = 0;
+        }
+        width += column.width;
+    }
+    blocks.push(&columns[start..]);
+    blocks
 }

@@ -1,39 +1,69 @@
-//! What a rank did beside its operations: other tools' spans, PyTorch's operators, and the user's own spans.
+//! What a rank did beside its operations: kernels, steps, waits between streams, operators and the user's spans.
 
-use super::job::Interval;
-use std::collections::BTreeSet;
+use super::time::{Interval, Nanos, Time};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-#[derive(Clone, Copy, PartialEq)]
+/// Tells a rank's streams apart. It is the tool's own number where the input has one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct StreamId(pub u32);
+
+/// Tells a rank's threads apart, likewise.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ThreadId(pub u32);
+
+/// An edge between two streams of a rank: what the host puts on one from now on runs after what it had put on the other.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct StreamWait<T = Time> {
+    pub waiting: StreamId,
+    pub awaited: StreamId,
+    /// When the host recorded the event on the awaited stream.
+    pub recorded: T,
+    /// When the host made the waiting stream wait for that event.
+    pub requested: T,
+}
+
+/// What a kernel or a copy does.
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Activity {
     Compute,
+    /// The kernel of a collective library, which the input also gives as an operation.
+    Operation,
+    /// Any other kernel that communicates.
     Communication,
     Memory,
 }
 
-/// A span of a foreign trace.
-pub struct Event {
-    pub lane: Arc<str>,
-    pub on_gpu: bool,
-    /// For a kernel or a copy, in an input that has them all. In a job without GPUs an operator counts as a kernel.
-    pub activity: Option<Activity>,
+/// A kernel or a copy, from an input that has them all. In a job without GPUs, an operator counts as a kernel.
+#[derive(Clone, Debug)]
+pub struct Task<T = Time> {
     pub name: Arc<str>,
-    pub interval: Interval,
-    /// A JSON object.
-    pub arguments: Option<Box<str>>,
+    pub activity: Activity,
+    pub interval: Interval<T>,
+    /// The tool's own number of its stream, or of its thread in a job without GPUs.
+    pub lane_id: Option<u64>,
 }
 
-pub struct OwnSpan {
+/// A training step on one rank.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Step<T = Time> {
+    pub number: u64,
+    pub interval: Interval<T>,
+}
+
+/// One of the user's spans, on the host or on a stream.
+#[derive(Clone, Debug)]
+pub struct UserSpan<T = Time> {
     pub name: &'static str,
-    pub interval: Interval,
+    pub interval: Interval<T>,
     pub step: Option<u64>,
     pub on_stream: bool,
     /// How far its duration may be off, if it was polled.
-    pub error: i64,
+    pub error: Nanos,
 }
 
 /// An operator with its inputs. Those are in PyTorch's words, and empty in a trace without shapes.
-#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Launcher {
     pub name: String,
     pub dims: Vec<Vec<u64>>,
@@ -41,12 +71,12 @@ pub struct Launcher {
     /// The inputs that are whole numbers or truth values.
     pub values: Vec<Option<i64>>,
     pub pass: Pass,
-    /// Of Transformer Engine's functions: the shape of the output's gradient, and an attention's mask and layout.
+    /// For Transformer Engine's functions: the shape of the output's gradient, and an attention's mask and layout.
     pub gradient: Vec<u64>,
     pub annotation: Option<String>,
 }
 
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Pass {
     #[default]
     Forward,
@@ -54,14 +84,15 @@ pub enum Pass {
     /// The halves of a linear layer's backward pass, where they can be told apart.
     InputGradient,
     WeightGradient,
-    /// One of those, alone.
+    /// One of those halves, alone.
     OneGradient,
 }
 
-#[derive(Default)]
+/// The calls of one operator.
+#[derive(Clone, Debug, Default)]
 pub struct Launches {
-    /// For each call, those of its kernels together.
-    pub nanos: Vec<i64>,
+    /// For each call, the time of its kernels together.
+    pub nanos: Vec<Nanos>,
     pub kernels: BTreeSet<Arc<str>>,
 }
 
@@ -69,5 +100,25 @@ impl Launches {
     pub fn absorb(&mut self, other: Launches) {
         self.nanos.extend(other.nanos);
         self.kernels.extend(other.kernels);
+    }
+}
+
+/// The kernels' time by the operators that launched them.
+#[derive(Clone, Debug, Default)]
+pub struct Operators {
+    /// By the innermost operator around each launch.
+    pub innermost: BTreeMap<Launcher, Launches>,
+    /// By the outermost operator whose work is known.
+    pub with_known_work: BTreeMap<Launcher, Launches>,
+}
+
+impl Operators {
+    pub fn absorb(&mut self, other: Operators) {
+        for (launcher, launches) in other.innermost {
+            self.innermost.entry(launcher).or_default().absorb(launches);
+        }
+        for (launcher, launches) in other.with_known_work {
+            self.with_known_work.entry(launcher).or_default().absorb(launches);
+        }
     }
 }

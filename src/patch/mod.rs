@@ -171,12 +171,12 @@ impl Plan {
         outcome
     }
 
-    fn stage(&self, header_folder: &Path) -> Result<Vec<(PathBuf, Option<crate::output::Replacement>)>> {
+    fn stage(&self, header_folder: &Path) -> Result<Vec<(PathBuf, Option<crate::export::file::Replacement>)>> {
         fs::create_dir_all(header_folder).with_context(|| format!("can't make {}", header_folder.display()))?;
         let stage = |change: &Change| {
             let path = self.tree.join(&change.file);
             let Some(text) = &change.new else { return Ok((path, None)) };
-            let mut file = crate::output::Replacement::new(&path)?;
+            let mut file = crate::export::file::Replacement::new(&path)?;
             file.write_all(text).with_context(|| format!("can't write {}", path.display()))?;
             Ok((path, Some(file)))
         };

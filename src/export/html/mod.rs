@@ -1,79 +1,95 @@
 //! A report as one page, with no script and nothing to fetch.
 
-mod plots;
+mod bandwidth;
+mod breakdown;
+mod escape;
+mod matrix;
+mod skew;
 mod svg;
 
-use crate::analysis::Report;
-use crate::analysis::table::Table;
+use super::cells;
+use super::worded::Worded;
+use crate::analysis::table::{Column, Table};
+use escape::escape;
 
 /// These keep the page small for a job of any size.
 const MOST_ROWS: usize = 300;
-const MOST_LINES: usize = 50;
+const MOST_PARAGRAPHS: usize = 50;
 
-fn escape(text: &str) -> String {
-    let plain = |c: char| match c {
-        '&' | '<' | '>' | '"' | '\'' => format!("&#{};", c as u32),
-        c if c.is_control() => c.escape_default().to_string(),
-        c => c.to_string(),
-    };
-    text.chars().map(plain).collect()
+const HEAD: &str = concat!(
+    "<!doctype html>\n<html lang=\"en\"><head><meta charset=\"utf-8\">",
+    "<meta name=\"viewport\" content=\"width=device-width\">\n",
+    "<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src 'unsafe-inline'\">\n",
+    "<title>cclscope report</title><style>\n",
+    include_str!("page.css"),
+    "</style></head>",
+);
+
+pub fn page(report: &Worded) -> String {
+    let mut page = format!("{HEAD}<body>\n<h1>cclscope report</h1>\n");
+    page += &paragraphs("finding", report.findings.iter().map(|finding| &finding.text));
+    page += &paragraphs("summary", report.summary.iter());
+    page += &paragraphs("warning", report.losses().iter());
+    page += &paragraphs("warning", report.warnings.iter());
+    page += &paragraphs("note", report.notes.iter());
+    page += &format!("<div class=\"plots\">\n{}</div>\n", plots(report));
+    for each in report.tables.iter().filter(|each| !each.is_empty()) {
+        page += &table(each);
+    }
+    page + "</body></html>\n"
 }
 
-fn paragraphs<'a>(class: &str, lines: impl ExactSizeIterator<Item = &'a String>) -> String {
-    let more =
-        lines.len().checked_sub(MOST_LINES + 1).map(|more| format!("And {} more, which the JSON has.", more + 1));
-    lines
-        .take(MOST_LINES)
-        .cloned()
-        .chain(more)
-        .map(|line| format!("<p class=\"{class}\">{}</p>\n", escape(&line)))
-        .collect()
+/// A plot whose data the input lacks is left out.
+fn plots(report: &Worded) -> String {
+    let plots = [
+        bandwidth::plot(report.rows()),
+        skew::plot(&report.skews),
+        matrix::plot(report.rows()),
+        breakdown::plot(report.rows()),
+    ];
+    plots.into_iter().flatten().collect()
+}
+
+fn paragraph(class: &str, text: &str) -> String {
+    format!("<p class=\"{class}\">{}</p>\n", escape(text))
+}
+
+fn paragraphs<'a>(class: &str, texts: impl ExactSizeIterator<Item = &'a String>) -> String {
+    let left_out = texts.len().saturating_sub(MOST_PARAGRAPHS);
+    let mut html: String = texts.take(MOST_PARAGRAPHS).map(|text| paragraph(class, text)).collect();
+    if left_out > 0 {
+        html += &paragraph(class, &format!("And {left_out} more, which the JSON has."));
+    }
+    html
+}
+
+fn table_cell(tag: &str, column: Column, text: &str) -> String {
+    let class = if cells::has_numbers(column) { " class=\"number\"" } else { "" };
+    format!("<{tag}{class}>{}</{tag}>", escape(text))
 }
 
 fn table(table: &Table) -> String {
-    let class =
-        |column: usize| if table.rows.iter().any(|row| row[column].is_number()) { " class=\"number\"" } else { "" };
-    let columns: Vec<_> = super::known_columns(table).into_iter().map(|column| (column, class(column))).collect();
-    let head: String =
-        columns.iter().map(|&(column, class)| format!("<th{class}>{}</th>", table.columns[column])).collect();
-    let row = |row: &Vec<serde_json::Value>| {
-        let cells: String = columns
-            .iter()
-            .map(|&(column, class)| format!("<td{class}>{}</td>", escape(&super::short(&row[column]))))
-            .collect();
-        format!("<tr>{cells}</tr>\n")
-    };
-    let (body, count): (String, _) = (table.rows.iter().take(MOST_ROWS).map(row).collect(), table.rows.len());
-    let cut = if count > MOST_ROWS {
-        format!(
-            "<p class=\"note\">The first {MOST_ROWS} of {count} rows. The JSON, the CSV and the workbook have all.</p>"
-        )
-    } else {
-        String::new()
-    };
-    format!(
-        "<h2>{}</h2>\n<div class=\"scroll\"><table id=\"{}\"><thead><tr>{head}</tr></thead><tbody>\n{body}</tbody></table></div>{cut}\n",
-        escape(table.title),
-        table.key
-    )
-}
-
-pub fn page(report: &Report) -> String {
-    let lost = Vec::from_iter((report.lost_events > 0).then(|| format!("{} events were lost.", report.lost_events)));
-    [
-        "<!doctype html>\n<html lang=\"en\"><head><meta charset=\"utf-8\"><meta name=\"viewport\" content=\"width=device-width\">\n\
-         <meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src 'unsafe-inline'\">\n\
-         <title>cclscope report</title><style>\n",
-        include_str!("page.css"),
-        "</style></head><body>\n<h1>cclscope report</h1>\n",
-        &paragraphs("finding", report.findings.iter().map(|finding| &finding.text)),
-        &paragraphs("summary", report.summary.iter()),
-        &paragraphs("warning", lost.iter()),
-        &paragraphs("warning", report.warnings.iter()),
-        &paragraphs("note", report.notes.iter()),
-        &format!("<div class=\"plots\">\n{}</div>\n", plots::all(report)),
-        &report.tables.iter().filter(|table| !table.rows.is_empty()).map(table).collect::<String>(),
-        "</body></html>\n",
-    ]
-    .concat()
+    let columns = table.columns();
+    let known = cells::known_columns(table);
+    let mut html = format!("<h2>{}</h2>\n", escape(table.title()));
+    html += &format!("<div class=\"scroll\"><table id=\"{}\"><thead><tr>", table.key());
+    for &index in &known {
+        html += &table_cell("th", columns[index], columns[index].name);
+    }
+    html += "</tr></thead><tbody>\n";
+    for row in table.rows().take(MOST_ROWS) {
+        html += "<tr>";
+        for &index in &known {
+            html += &table_cell("td", columns[index], &cells::short(row.cell(index)));
+        }
+        html += "</tr>\n";
+    }
+    html += "</tbody></table></div>";
+    if table.len() > MOST_ROWS {
+        html += &format!(
+            "<p class=\"note\">The first {MOST_ROWS} of {} rows. The JSON, the CSV and the workbook have all.</p>",
+            table.len()
+        );
+    }
+    html + "\n"
 }

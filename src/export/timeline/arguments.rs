@@ -1,10 +1,11 @@
 //! What a slice says about its span, in either format.
 
-use crate::model::{Category, Operation, Peer, Span, TimedBy, bus_factor};
+use super::encoder::Slice;
+use crate::model::{Category, Evidence, Operation, Peer, Span, TimedBy, op};
 use std::borrow::Cow;
 
 pub trait Arguments {
-    /// With `identity`.
+    /// Writes what `identity` does. A format may keep that for the operation's next span.
     fn operation(&mut self, operation: Operation);
     fn number(&mut self, key: &'static str, number: u64);
     fn text(&mut self, key: &'static str, text: &str);
@@ -12,78 +13,135 @@ pub trait Arguments {
     fn fraction(&mut self, key: &'static str, value: f64);
     fn peers(&mut self, key: &'static str, peers: &[Peer]);
     fn json(&mut self, key: &'static str, json: &str);
-}
 
-pub fn name<'a>(span: &Span<'a>) -> Cow<'a, str> {
-    span.cut.map_or(span.name.into(), |cut| format!("{} ({})", span.name, cut.name()).into())
-}
+    #[inline(always)]
+    fn number_if_known(&mut self, key: &'static str, number: Option<u64>) {
+        if let Some(number) = number {
+            self.number(key, number);
+        }
+    }
 
-pub fn identity(operation: Operation, out: &mut impl Arguments) {
-    let digit = |index: usize| b"0123456789abcdef"[(operation.series.comm.0 >> (4 * (17 - index))) as usize & 15];
-    let comm: [u8; 18] = std::array::from_fn(|index| if index < 2 { b"0x"[index] } else { digit(index) });
-    out.text("comm", str::from_utf8(&comm).unwrap_or_default());
-    out.text("op", operation.op.name());
-    out.number("seq", operation.seq);
-    operation.replay.into_iter().for_each(|replay| out.number("replay", replay.into()));
+    #[inline(always)]
+    fn text_if_known(&mut self, key: &'static str, text: Option<&str>) {
+        if let Some(text) = text {
+            self.text(key, text);
+        }
+    }
+
+    #[inline(always)]
+    fn flag_if(&mut self, key: &'static str, holds: bool) {
+        if holds {
+            self.flag(key);
+        }
+    }
 }
 
 #[inline(always)]
-pub fn describe(span: &Span, out: &mut impl Arguments) {
-    macro_rules! each {
-        ($kind:ident: $($key:literal = $value:expr),*) => { $(if let Some(value) = $value { out.$kind($key, value) })* };
+pub fn name<'a>(span: &Span<'a>) -> Cow<'a, str> {
+    match span.cut {
+        None => span.name.into(),
+        Some(cut) => format!("{} ({})", span.name, cut.name()).into(),
     }
-    span.operation.into_iter().for_each(|operation| out.operation(operation));
-    each!(number: "bytes" = span.bytes, "lost_events" = span.lost_events, "rsvd" = span.reserved.map(u64::from), "step" = span.step);
+}
+
+pub fn identity(operation: Operation, out: &mut impl Arguments) {
+    // This is what `CommId` displays, without the cost of a formatter.
+    let mut comm = *b"0x0000000000000000";
+    for (place, digit) in comm[2..].iter_mut().rev().enumerate() {
+        *digit = b"0123456789abcdef"[(operation.counter.comm.0 >> (4 * place)) as usize & 15];
+    }
+    out.text("comm", str::from_utf8(&comm).unwrap_or_default());
+    out.text("op", operation.op.name());
+    out.number("seq", operation.seq);
+    out.number_if_known("replay", operation.replay.map(u64::from));
+}
+
+#[inline(always)]
+pub fn describe(slice: Slice, out: &mut impl Arguments) {
+    let span = slice.span;
+    if let Some(operation) = span.operation {
+        out.operation(operation);
+    }
+    out.number_if_known("bytes", span.bytes);
+    out.number_if_known("lost_events", span.lost_events);
+    out.number_if_known("rsvd", span.reserved.map(u64::from));
+    out.number_if_known("step", span.step);
     if let Some(method) = span.method {
         out.number("ranks", method.ranks.into());
-        each!(text: "dtype" = method.datatype, "algorithm" = method.algorithm, "protocol" = method.protocol);
+        out.text_if_known("dtype", method.datatype);
+        out.text_if_known("algorithm", method.algorithm);
+        out.text_if_known("protocol", method.protocol);
     }
+    describe_peers(span, out);
+    out.text_if_known("timed_by", span.evidence.timed_by.map(timer_name));
+    out.text_if_known("within", span.within);
+    out.text_if_known("cut", span.cut.map(|cut| cut.name()));
+    if let Some(tags) = span.tags {
+        out.json("tags", tags);
+    }
+    describe_doubts(span, out);
+    if let Some(nanos) = span.queued {
+        out.fraction("queued_us", nanos as f64 / 1e3);
+    }
+    describe_bandwidth(slice, out);
+}
+
+#[inline(always)]
+fn describe_peers(span: &Span, out: &mut impl Arguments) {
     if let Some(peer) = span.peer {
         let is_root =
             span.operation.is_some_and(|operation| !operation.op.is_p2p() && span.name == operation.op.name());
-        match (if is_root { "root" } else { "peer" }, peer) {
-            (key, Peer::Global(rank)) => out.number(key, rank.0.into()),
-            (key, Peer::Absent(_)) => out.text(key, &peer.to_string()),
+        let key = if is_root { "root" } else { "peer" };
+        match peer {
+            Peer::Global(rank) => out.number(key, rank.0.into()),
+            Peer::Absent(_) => out.text(key, &peer.to_string()),
         }
     }
-    let any = |peers: &&[Peer]| !peers.is_empty();
-    each!(peers: "recv_peers" = Some(span.recv_peers).filter(any), "send_peers" = Some(span.send_peers).filter(any));
-    let evidence = span.evidence;
-    let timed_by = evidence.timed_by.map(|source| match source {
+    if !span.recv_peers.is_empty() {
+        out.peers("recv_peers", span.recv_peers);
+    }
+    if !span.send_peers.is_empty() {
+        out.peers("send_peers", span.send_peers);
+    }
+}
+
+fn timer_name(timed_by: TimedBy) -> &'static str {
+    match timed_by {
         TimedBy::Stream => "stream",
         TimedBy::Polled => "polled",
         TimedBy::Plugin => "plugin",
         TimedBy::Proxy => "proxy",
         TimedBy::Host => "host",
-    });
-    each!(text: "timed_by" = timed_by, "within" = span.within, "cut" = span.cut.map(|cut| cut.name()));
-    each!(json: "tags" = span.tags);
-    if evidence.errors.any() {
-        out.number("start_error_us", evidence.errors.start_us.into());
-        each!(number: "end_error_us" = span.cut.is_none().then_some(evidence.errors.end_us.into()));
     }
-    if let Some(check) = evidence.check {
+}
+
+#[inline(always)]
+fn describe_doubts(span: &Span, out: &mut impl Arguments) {
+    let Evidence { errors, check, shared, end_is_lower_bound, end_is_upper_bound, bypassed_plugin, .. } = span.evidence;
+    if errors.any() {
+        out.number("start_error_us", errors.start_us.into());
+        out.number_if_known("end_error_us", span.cut.is_none().then_some(errors.end_us.into()));
+    }
+    if let Some(check) = check {
         out.fraction("polled_start_us", check.start_us.into());
         out.fraction("polled_end_us", check.end_us.into());
         out.number("polled_start_error_us", check.errors.start_us.into());
         out.number("polled_end_error_us", check.errors.end_us.into());
     }
-    let bounds =
-        [("end_is_lower_bound", evidence.end_is_lower_bound), ("end_is_upper_bound", evidence.end_is_upper_bound)];
-    for (key, holds) in
-        [("shared", evidence.shared), bounds[0], bounds[1], ("bypassed_plugin", evidence.bypassed_plugin)]
-    {
-        if holds {
-            out.flag(key);
-        }
-    }
-    each!(fraction: "queued_us" = span.queued.map(|nanos| nanos as f64 / 1e3));
-    match (span.bandwidth(), span.operation.zip(span.method).filter(|_| span.category == Category::Collective)) {
-        (Some(rate), Some((operation, method))) => {
+    out.flag_if("shared", shared);
+    out.flag_if("end_is_lower_bound", end_is_lower_bound);
+    out.flag_if("end_is_upper_bound", end_is_upper_bound);
+    out.flag_if("bypassed_plugin", bypassed_plugin);
+}
+
+#[inline(always)]
+fn describe_bandwidth(Slice { span, start, end, .. }: Slice, out: &mut impl Arguments) {
+    let Some(rate) = span.bandwidth(end - start) else { return };
+    match (span.category, &span.operation, &span.method) {
+        (Category::Collective, Some(operation), Some(method)) => {
             out.fraction("algbw_gbps", rate);
-            out.fraction("busbw_gbps", rate * bus_factor(operation.op, method.ranks));
+            out.fraction("busbw_gbps", rate * op::bus_factor(operation.op, method.ranks));
         }
-        (Some(rate), None) => out.fraction("gbps", rate),
-        (None, _) => {}
+        _ => out.fraction("gbps", rate),
     }
 }

@@ -1,12 +1,12 @@
 //! The Trace Event Format's JSON. Slices are most of it, so they don't go through serde.
 
 use super::arguments::{self, Arguments};
-use super::{Format, Member, Part, Track};
-use crate::model::{Operation, Peer, Span, Time};
+use super::encoder::{Encoder, Member, Share, Slice, Track};
+use crate::model::{Nanos, Operation, Peer};
 use serde_json::{Value, json};
 
-/// How it begins, by which it is known as ours.
-pub const START: &str = "{\"displayTimeUnit\":\"ns\",\"traceEvents\":[\n{\"args\":{\"name\":\"rank ";
+/// With the first process's name, this makes `model::TIMELINE_START`.
+const FIRST_LINE: &str = "{\"displayTimeUnit\":\"ns\",\"traceEvents\":[\n";
 
 #[derive(Default)]
 pub struct Json {
@@ -14,11 +14,16 @@ pub struct Json {
     has_begun: bool,
     /// For each track, its events' text from the comma before `pid` to the colon after `ts`.
     places: Vec<Padded<48>>,
-    /// The last one, and its arguments.
-    operation: Option<(Operation, Padded<112>)>,
+    last_operation: Option<Described>,
 }
 
-/// A copy of a fixed size is a few instructions, and one of any size is a call.
+/// An operation and the text of its arguments, which its next span is likely to have too.
+struct Described {
+    operation: Operation,
+    text: Padded<112>,
+}
+
+/// Text that is copied with its padding, since a copy of a fixed size is a few instructions and any other is a call.
 struct Padded<const SIZE: usize> {
     bytes: [u8; SIZE],
     length: usize,
@@ -47,11 +52,8 @@ impl Json {
     }
 
     fn event(&mut self, event: &Value) {
-        let before = if std::mem::replace(&mut self.has_begun, true) {
-            ",\n"
-        } else {
-            START.split_inclusive('\n').next().unwrap_or_default()
-        };
+        let before = if self.has_begun { ",\n" } else { FIRST_LINE };
+        self.has_begun = true;
         self.raw(before).raw(&event.to_string());
     }
 
@@ -60,7 +62,8 @@ impl Json {
         if number >= 100_000_000 {
             return self.raw(itoa::Buffer::new().format(number));
         }
-        // Eight digits at once, the first in the lowest byte.
+        // This makes eight digits at once, the first in the lowest byte. Each step divides all the parts of one word by
+        // multiplying: two parts of four digits, then four of two digits.
         let fours = (number / 10_000) | ((number % 10_000) << 32);
         let hundreds = ((fours * 10_486) >> 20) & 0x7f_0000_007f;
         let twos = hundreds | ((fours - 100 * hundreds) << 16);
@@ -95,14 +98,14 @@ impl Json {
     }
 
     #[inline(always)]
-    fn place(&mut self, track: Track, time: Time) -> &mut Json {
+    fn place(&mut self, track: Track, time: Nanos) -> &mut Json {
         self.places[track.index as usize].append_to(&mut self.text);
-        self.thousandths(time.0 as u64)
+        self.thousandths(time as u64)
     }
 
-    /// The same for a track of any part.
-    fn any_place(&mut self, track: Track, time: Time) -> &mut Json {
-        self.key("pid").whole(track.pid.into()).key("tid").whole(track.tid.into()).key("ts").thousandths(time.0 as u64)
+    /// The same for a track of any share.
+    fn any_place(&mut self, track: Track, time: Nanos) -> &mut Json {
+        self.key("pid").whole(track.pid.into()).key("tid").whole(track.tid.into()).key("ts").thousandths(time as u64)
     }
 
     /// Every member has a comma before it, and `slice` makes the first one's a brace.
@@ -115,12 +118,12 @@ impl Json {
 impl Arguments for Json {
     #[inline(always)]
     fn operation(&mut self, operation: Operation) {
-        if let Some((_, text)) = self.operation.as_ref().filter(|(last, _)| *last == operation) {
-            return text.append_to(&mut self.text);
+        if let Some(last) = self.last_operation.as_ref().filter(|last| last.operation == operation) {
+            return last.text.append_to(&mut self.text);
         }
         let start = self.text.len();
         arguments::identity(operation, self);
-        self.operation = Some((operation, Padded::new(&self.text[start..])));
+        self.last_operation = Some(Described { operation, text: Padded::new(&self.text[start..]) });
     }
 
     #[inline(always)]
@@ -147,7 +150,8 @@ impl Arguments for Json {
         let mut value = signed.abs();
         let mut exponent = 0;
         while value > 0.0 && value < 0.1 {
-            (value, exponent) = (value * 10.0, exponent + 1);
+            value *= 10.0;
+            exponent += 1;
         }
         self.thousandths((value * 1000.0 + 0.5) as u64);
         if exponent > 0 {
@@ -173,9 +177,9 @@ impl Arguments for Json {
     }
 }
 
-impl Format for Json {
-    fn new(part: Part) -> Json {
-        Json { has_begun: part.index > 0, ..Json::default() }
+impl Encoder for Json {
+    fn new(share: Share) -> Json {
+        Json { has_begun: share.index > 0, ..Json::default() }
     }
 
     fn bytes(&mut self) -> &mut Vec<u8> {
@@ -192,34 +196,31 @@ impl Format for Json {
         self.places.push(Padded::new(format!(",\"pid\":{pid},\"tid\":{tid},\"ts\":").as_bytes()));
     }
 
-    fn slice(&mut self, track: Track, span: &Span) {
-        self.raw(",\n{\"ph\":\"X\",\"cat\":\"")
-            .raw(span.category.name())
-            .raw("\",\"name\":")
-            .string(&arguments::name(span));
-        self.place(track, span.start)
-            .raw(",\"dur\":")
-            .thousandths((span.end.0 - span.start.0) as u64)
-            .raw(",\"args\":");
+    #[inline(always)]
+    fn slice(&mut self, slice: Slice) {
+        let Slice { track, start, end, span } = slice;
+        self.raw(",\n{\"ph\":\"X\",\"cat\":\"").raw(span.category.name());
+        self.raw("\",\"name\":").string(&arguments::name(span));
+        self.place(track, start).key("dur").thousandths((end - start) as u64).key("args");
         if let Some(arguments) = span.arguments {
             self.raw(arguments).raw("}");
             return;
         }
-        let start = self.text.len();
-        arguments::describe(span, self);
-        match self.text.get_mut(start) {
+        let first_argument = self.text.len();
+        arguments::describe(slice, self);
+        match self.text.get_mut(first_argument) {
             Some(comma) => *comma = b'{',
             None => self.text.push(b'{'),
         }
         self.raw("}}");
     }
 
-    fn member(&mut self, track: Track, span: &Span) -> Box<[u8]> {
-        self.slice(track, span);
+    fn member(&mut self, slice: Slice) -> Box<[u8]> {
+        self.slice(slice);
         Box::default()
     }
 
-    fn arrival(&mut self, track: Track, time: Time) -> Box<[u8]> {
+    fn arrival(&mut self, track: Track, time: Nanos) -> Box<[u8]> {
         self.raw(",\n{\"ph\":\"X\",\"cat\":\"arrival\",\"name\":\"received\"")
             .any_place(track, time)
             .raw(",\"dur\":0.001,\"args\":{}}");
@@ -244,9 +245,9 @@ impl Format for Json {
         }
     }
 
-    fn finish(&mut self, about: &Value) {
+    fn end_file(&mut self, metadata: &Value) {
         let before = if self.has_begun { "" } else { "{\"traceEvents\":[" };
-        self.raw(&format!("{before}\n],\"metadata\":{about}}}\n"));
+        self.raw(&format!("{before}\n],\"metadata\":{metadata}}}\n"));
     }
 }
 

@@ -1,151 +1,191 @@
-//! Perfetto's own format: protocol buffers, with a packet for each slice's begin and one for its end. The numbers of the
-//! fields are those of its perfetto_trace.proto.
+//! Perfetto's own format: protocol buffers, with a packet for each slice's begin and one for its end.
 
 use super::arguments::{self, Arguments};
-use super::{Format, Member, Part, Track};
-use crate::model::{Operation, Peer, Span, Time};
+use super::encoder::{Encoder, Member, Share, Slice, Track};
+use super::protobuf::Message;
+use crate::model::{Nanos, Operation, Peer};
 use flate2::Compression;
 use flate2::write::ZlibEncoder;
 use rustc_hash::FxHashMap;
-use serde_json::Value;
+use serde_json::{Map, Value};
 use std::io::{self, Write};
 
-const BEGIN: u64 = 1;
-const END: u64 = 2;
-/// The tables of interned names.
-const CATEGORIES: usize = 1;
-const NAMES: usize = 2;
-const KEYS: usize = 3;
-/// Beyond so many, a table's names are interned again each time.
-const MOST_INTERNED: usize = 1 << 16;
-
-#[derive(Default)]
-struct Message(Vec<u8>);
-
-impl Message {
-    #[inline(always)]
-    fn varint(&mut self, mut value: u64) {
-        while value >= 0x80 {
-            self.0.push(value as u8 | 0x80);
-            value >>= 7;
-        }
-        self.0.push(value as u8);
-    }
-
-    #[inline(always)]
-    fn number(&mut self, field: u64, value: u64) -> &mut Message {
-        self.varint(field << 3);
-        self.varint(value);
-        self
-    }
-
-    fn fixed(&mut self, field: u64, value: u64) -> &mut Message {
-        self.varint(field << 3 | 1);
-        self.0.extend(value.to_le_bytes());
-        self
-    }
-
-    fn bytes(&mut self, field: u64, bytes: impl AsRef<[u8]>) -> &mut Message {
-        self.varint(field << 3 | 2);
-        self.varint(bytes.as_ref().len() as u64);
-        self.0.extend_from_slice(bytes.as_ref());
-        self
-    }
-
-    #[inline(always)]
-    fn inner(&mut self, field: u64, fill: impl FnOnce(&mut Message) -> &mut Message) -> &mut Message {
-        self.varint(field << 3 | 2);
-        self.0.push(0);
-        let start = self.0.len();
-        let size = fill(self).0.len() - start;
-        if size < 0x80 {
-            self.0[start - 1] = size as u8;
-        } else {
-            let mut length = Message::default();
-            length.varint(size as u64);
-            self.0.splice(start - 1..start, length.0);
-        }
-        self
-    }
-
-    #[inline(always)]
-    fn packet(&mut self, fill: impl FnOnce(&mut Message) -> &mut Message) {
-        self.inner(1, |packet| fill(packet.number(10, 1)));
-    }
-
-    fn event(&mut self, time: Time, fields: &[u8]) {
-        self.packet(|packet| packet.number(8, time.0 as u64).bytes(11, fields));
-    }
-
-    fn end(&mut self, track: Track, time: Time) {
-        self.packet(|packet| {
-            packet.number(8, time.0 as u64).inner(11, |event| event.number(9, END).number(11, uuid(track)))
-        });
-    }
+// The numbers of the fields in perfetto_trace.proto, with a module for each message.
+mod trace {
+    pub const PACKET: u64 = 1;
+}
+mod packet {
+    pub const CHROME_EVENTS: u64 = 5;
+    pub const TIMESTAMP: u64 = 8;
+    pub const SEQUENCE_ID: u64 = 10;
+    pub const TRACK_EVENT: u64 = 11;
+    pub const INTERNED_DATA: u64 = 12;
+    pub const SEQUENCE_FLAGS: u64 = 13;
+    pub const COMPRESSED_PACKETS: u64 = 50;
+    pub const TRACK_DESCRIPTOR: u64 = 60;
+}
+mod event {
+    pub const CATEGORY_IID: u64 = 3;
+    pub const ANNOTATION: u64 = 4;
+    pub const TYPE: u64 = 9;
+    pub const NAME_IID: u64 = 10;
+    pub const TRACK_UUID: u64 = 11;
+    pub const FLOW_ID: u64 = 47;
+}
+mod annotation {
+    pub const NAME_IID: u64 = 1;
+    pub const BOOL: u64 = 2;
+    pub const UINT: u64 = 3;
+    pub const INT: u64 = 4;
+    pub const DOUBLE: u64 = 5;
+    pub const STRING: u64 = 6;
+    pub const JSON: u64 = 9;
+    pub const ARRAY_ITEM: u64 = 12;
+}
+mod interned {
+    pub const IID: u64 = 1;
+    pub const NAME: u64 = 2;
+}
+mod descriptor {
+    pub const UUID: u64 = 1;
+    pub const PROCESS: u64 = 3;
+    pub const THREAD: u64 = 4;
+    // These are in the process's or the thread's own descriptor.
+    pub const PID: u64 = 1;
+    pub const TID: u64 = 2;
+    pub const THREAD_NAME: u64 = 5;
+    pub const PROCESS_NAME: u64 = 6;
+}
+mod chrome_events {
+    pub const METADATA: u64 = 2;
+    // These are in the metadata.
+    pub const NAME: u64 = 1;
+    pub const STRING: u64 = 2;
 }
 
-/// Those of processes are even.
-fn uuid(track: Track) -> u64 {
+const SLICE_BEGIN: u64 = 1;
+const SLICE_END: u64 = 2;
+/// All packets are in one sequence, so that they share its interned names.
+const THE_SEQUENCE: u64 = 1;
+/// The sequence flag which says that the interned names start afresh.
+const STATE_CLEARED: u64 = 1;
+/// Beyond so many, a table's names are interned again each time.
+const MOST_INTERNED: usize = 1 << 16;
+/// The last bits of a fraction are noise, and would not compress.
+const DROPPED_BITS: u32 = 32;
+
+/// The tables of interned names, by their fields in `InternedData`.
+#[derive(Clone, Copy)]
+enum Names {
+    Categories = 1,
+    Events = 2,
+    Annotations = 3,
+}
+
+#[inline(always)]
+fn add_packet(out: &mut Message, fill: impl FnOnce(&mut Message) -> &mut Message) {
+    out.inner(trace::PACKET, |packet| fill(packet.number(packet::SEQUENCE_ID, THE_SEQUENCE)));
+}
+
+fn add_event(out: &mut Message, time: Nanos, event: &Message) {
+    add_packet(out, |packet| packet.number(packet::TIMESTAMP, time as u64).bytes(packet::TRACK_EVENT, &event.0));
+}
+
+fn add_end(out: &mut Message, track: Track, time: Nanos) {
+    add_packet(out, |packet| {
+        packet.number(packet::TIMESTAMP, time as u64);
+        packet.inner(packet::TRACK_EVENT, |end| {
+            end.number(event::TYPE, SLICE_END).number(event::TRACK_UUID, thread_uuid(track))
+        })
+    });
+}
+
+/// Threads have the odd ids, and processes the even ones.
+fn thread_uuid(track: Track) -> u64 {
     2 * u64::from(track.number) + 1
+}
+
+fn process_uuid(pid: u32) -> u64 {
+    2 * u64::from(pid) + 2
 }
 
 /// Writes whole packets as one compressed packet.
 pub fn compress(packets: &[u8], out: &mut dyn Write) -> io::Result<()> {
-    let (mut encoder, mut message) = (ZlibEncoder::new(Vec::new(), Compression::fast()), Message::default());
+    let mut encoder = ZlibEncoder::new(Vec::new(), Compression::fast());
     encoder.write_all(packets)?;
     let compressed = encoder.finish()?;
-    out.write_all(&message.inner(1, |packet| packet.bytes(50, compressed)).0)
+    let mut message = Message::default();
+    message.inner(trace::PACKET, |packet| packet.bytes(packet::COMPRESSED_PACKETS, compressed));
+    out.write_all(&message.0)
+}
+
+/// The packets of a slice that starts together with the one around it. Perfetto nests such slices in the order of the
+/// file, and an inner span comes before its outer one, so these wait for that.
+struct Waiting {
+    start: Nanos,
+    packets: Message,
 }
 
 #[derive(Default)]
 pub struct Perfetto {
+    share: Share,
     out: Message,
     /// The fields of the begin that is being made.
-    event: Message,
-    interned: [FxHashMap<Box<str>, u64>; 4],
+    begin: Message,
+    /// For each of `Names`.
+    interned: [FxHashMap<Box<str>, u64>; 3],
     last_id: u64,
-    part: Part,
-    /// Perfetto nests slices that begin together in the order of the file, and an inner span comes before its outer one.
-    /// So for each track: the packets that wait for the span around them, with their time.
-    waiting: Vec<Vec<(Time, Message)>>,
+    /// For each track.
+    waiting: Vec<Vec<Waiting>>,
 }
 
 impl Perfetto {
-    fn intern(&mut self, table: usize, name: &str) -> u64 {
-        if let Some(&id) = self.interned[table].get(name) {
+    fn intern(&mut self, names: Names, name: &str) -> u64 {
+        let known = &mut self.interned[names as usize - 1];
+        if let Some(&id) = known.get(name) {
             return id;
         }
         self.last_id += 1;
-        let id = self.part.number(self.last_id);
-        self.out.packet(|packet| {
-            packet.inner(12, |data| data.inner(table as u64, |entry| entry.number(1, id).bytes(2, name)))
+        let id = self.share.unique(self.last_id);
+        add_packet(&mut self.out, |packet| {
+            packet.inner(packet::INTERNED_DATA, |data| {
+                data.inner(names as u64, |entry| entry.number(interned::IID, id).bytes(interned::NAME, name))
+            })
         });
-        if self.interned[table].len() < MOST_INTERNED {
-            self.interned[table].insert(name.into(), id);
+        if known.len() < MOST_INTERNED {
+            known.insert(name.into(), id);
         }
         id
     }
 
     #[inline(always)]
     fn annotate(&mut self, key: &str, value: impl FnOnce(&mut Message) -> &mut Message) {
-        let key = self.intern(KEYS, key);
-        self.event.inner(4, |annotation| value(annotation.number(1, key)));
+        let key = self.intern(Names::Annotations, key);
+        self.begin.inner(event::ANNOTATION, |annotation| value(annotation.number(annotation::NAME_IID, key)));
     }
 
-    fn begin(&mut self, track: Track, category: &str, name: &str) {
-        let (category, name) = (self.intern(CATEGORIES, category), self.intern(NAMES, name));
-        self.event.0.clear();
-        self.event.number(9, BEGIN).number(11, uuid(track)).number(3, category).number(10, name);
+    fn start_begin(&mut self, track: Track, category: &str, name: &str) {
+        let category = self.intern(Names::Categories, category);
+        let name = self.intern(Names::Events, name);
+        self.begin.0.clear();
+        self.begin.number(event::TYPE, SLICE_BEGIN).number(event::TRACK_UUID, thread_uuid(track));
+        self.begin.number(event::CATEGORY_IID, category).number(event::NAME_IID, name);
     }
 
-    fn describe(&mut self, track: Track, span: &Span) {
-        self.begin(track, span.category.name(), &arguments::name(span));
-        let Some(arguments) = span.arguments else { return arguments::describe(span, self) };
-        for (key, value) in serde_json::from_str::<serde_json::Map<_, _>>(arguments).unwrap_or_default() {
-            self.annotate(&key, |annotation| match (&value, value.as_i64()) {
-                (Value::String(text), _) => annotation.bytes(6, text),
-                (_, Some(number)) => annotation.number(4, number as u64),
-                _ => annotation.bytes(9, value.to_string()),
+    fn make_begin(&mut self, slice: Slice) {
+        self.start_begin(slice.track, slice.span.category.name(), &arguments::name(slice.span));
+        match slice.span.arguments {
+            Some(object) => self.annotate_from_json(object),
+            None => arguments::describe(slice, self),
+        }
+    }
+
+    fn annotate_from_json(&mut self, object: &str) {
+        for (key, value) in serde_json::from_str::<Map<String, Value>>(object).unwrap_or_default() {
+            self.annotate(&key, |field| match (&value, value.as_i64()) {
+                (Value::String(text), _) => field.bytes(annotation::STRING, text),
+                (_, Some(number)) => field.number(annotation::INT, number as u64),
+                _ => field.bytes(annotation::JSON, value.to_string()),
             });
         }
     }
@@ -157,46 +197,46 @@ impl Arguments for Perfetto {
     }
 
     fn number(&mut self, key: &'static str, number: u64) {
-        self.annotate(key, |annotation| annotation.number(3, number));
+        self.annotate(key, |field| field.number(annotation::UINT, number));
     }
 
     fn text(&mut self, key: &'static str, text: &str) {
-        self.annotate(key, |annotation| annotation.bytes(6, text));
+        self.annotate(key, |field| field.bytes(annotation::STRING, text));
     }
 
     fn flag(&mut self, key: &'static str) {
-        self.annotate(key, |annotation| annotation.number(2, 1));
+        self.annotate(key, |field| field.number(annotation::BOOL, 1));
     }
 
-    /// Its last bits are noise, and would not compress.
     fn fraction(&mut self, key: &'static str, value: f64) {
-        self.annotate(key, |annotation| annotation.fixed(5, (value.to_bits() + (1 << 31)) >> 32 << 32));
+        let rounded = (value.to_bits() + (1 << (DROPPED_BITS - 1))) >> DROPPED_BITS << DROPPED_BITS;
+        self.annotate(key, |field| field.fixed(annotation::DOUBLE, rounded));
     }
 
     fn peers(&mut self, key: &'static str, peers: &[Peer]) {
-        self.annotate(key, |annotation| {
-            peers.iter().fold(annotation, |annotation, peer| {
-                annotation.inner(12, |item| match peer {
-                    Peer::Global(rank) => item.number(3, rank.0.into()),
-                    Peer::Absent(_) => item.bytes(6, peer.to_string()),
-                })
-            })
+        self.annotate(key, |field| {
+            for peer in peers {
+                field.inner(annotation::ARRAY_ITEM, |item| match peer {
+                    Peer::Global(rank) => item.number(annotation::UINT, rank.0.into()),
+                    Peer::Absent(_) => item.bytes(annotation::STRING, peer.to_string()),
+                });
+            }
+            field
         });
     }
 
     fn json(&mut self, key: &'static str, json: &str) {
-        self.annotate(key, |annotation| annotation.bytes(9, json));
+        self.annotate(key, |field| field.bytes(annotation::JSON, json));
     }
 }
 
-impl Format for Perfetto {
-    fn new(part: Part) -> Perfetto {
-        let mut format = Perfetto { part, ..Perfetto::default() };
-        if part.index == 0 {
-            // The sequence of interned names starts afresh.
-            format.out.packet(|packet| packet.number(13, 1));
+impl Encoder for Perfetto {
+    fn new(share: Share) -> Perfetto {
+        let mut encoder = Perfetto { share, ..Perfetto::default() };
+        if share.index == 0 {
+            add_packet(&mut encoder.out, |packet| packet.number(packet::SEQUENCE_FLAGS, STATE_CLEARED));
         }
-        format
+        encoder
     }
 
     fn bytes(&mut self) -> &mut Vec<u8> {
@@ -204,69 +244,81 @@ impl Format for Perfetto {
     }
 
     fn process(&mut self, pid: u32, name: &str) {
-        self.out.packet(|packet| {
-            packet.inner(60, |track| {
-                track.number(1, 2 * u64::from(pid) + 2).inner(3, |process| process.number(1, pid.into()).bytes(6, name))
-            })
+        let mut track = Message::default();
+        track.number(descriptor::UUID, process_uuid(pid));
+        track.inner(descriptor::PROCESS, |process| {
+            process.number(descriptor::PID, pid.into()).bytes(descriptor::PROCESS_NAME, name)
         });
+        add_packet(&mut self.out, |packet| packet.bytes(packet::TRACK_DESCRIPTOR, track.0));
     }
 
-    fn thread(&mut self, track @ Track { pid, tid, .. }: Track, name: &str) {
-        let uuid = uuid(track);
-        self.out.packet(|packet| {
-            packet.inner(60, |track| {
-                track
-                    .number(1, uuid)
-                    .inner(4, |thread| thread.number(1, pid.into()).number(2, tid.into()).bytes(5, name))
-            })
+    fn thread(&mut self, place: Track, name: &str) {
+        let mut track = Message::default();
+        track.number(descriptor::UUID, thread_uuid(place));
+        track.inner(descriptor::THREAD, |thread| {
+            thread.number(descriptor::PID, place.pid.into()).number(descriptor::TID, place.tid.into());
+            thread.bytes(descriptor::THREAD_NAME, name)
         });
+        add_packet(&mut self.out, |packet| packet.bytes(packet::TRACK_DESCRIPTOR, track.0));
         self.waiting.push(Vec::new());
     }
 
-    fn slice(&mut self, track: Track, span: &Span) {
-        self.describe(track, span);
-        let (waiting, mut own) = (&mut self.waiting[track.index as usize], Message::default());
-        let packets = if span.starts_with_outer { &mut own } else { &mut self.out };
-        packets.event(span.start, &self.event.0);
-        let inner = waiting.iter().rposition(|(start, _)| *start < span.start).map_or(0, |before| before + 1);
-        waiting.drain(inner..).for_each(|(_, held)| packets.0.extend(held.0));
-        // An end must not wait: the next begin may have its time.
-        if span.end == span.start { packets } else { &mut self.out }.end(track, span.end);
-        waiting.extend(span.starts_with_outer.then_some((span.start, own)));
-    }
-
-    fn member(&mut self, track: Track, span: &Span) -> Box<[u8]> {
-        self.describe(track, span);
-        if span.end > span.start {
-            self.out.end(track, span.end);
+    fn slice(&mut self, slice: Slice) {
+        let Slice { track, start, end, span } = slice;
+        self.make_begin(slice);
+        let mut held = Message::default();
+        let packets = if span.starts_with_outer { &mut held } else { &mut self.out };
+        add_event(packets, start, &self.begin);
+        let waiting = &mut self.waiting[track.index as usize];
+        let first_inner = waiting.iter().rposition(|other| other.start < start).map_or(0, |before| before + 1);
+        for inner in waiting.drain(first_inner..) {
+            packets.0.extend(inner.packets.0);
         }
-        self.event.0[..].into()
+        // An end must not wait, since the next begin may have its time. Only that of an instant stays with its begin.
+        add_end(if end == start { packets } else { &mut self.out }, track, end);
+        if span.starts_with_outer {
+            waiting.push(Waiting { start, packets: held });
+        }
     }
 
-    fn arrival(&mut self, track: Track, time: Time) -> Box<[u8]> {
-        self.begin(track, "arrival", "received");
-        self.out.end(track, Time(time.0 + 1));
-        self.event.0[..].into()
+    fn member(&mut self, slice: Slice) -> Box<[u8]> {
+        self.make_begin(slice);
+        if slice.end > slice.start {
+            add_end(&mut self.out, slice.track, slice.end);
+        }
+        self.begin.0[..].into()
+    }
+
+    fn arrival(&mut self, track: Track, time: Nanos) -> Box<[u8]> {
+        self.start_begin(track, "arrival", "received");
+        add_end(&mut self.out, track, time + 1);
+        self.begin.0[..].into()
     }
 
     fn join(&mut self, arrow: Option<u64>, members: &[Member]) {
         for member in members {
-            member.held[..].clone_into(&mut self.event.0);
-            arrow.into_iter().for_each(|arrow| _ = self.event.fixed(47, arrow));
-            self.out.event(member.start, &self.event.0);
+            member.held[..].clone_into(&mut self.begin.0);
+            if let Some(arrow) = arrow {
+                self.begin.fixed(event::FLOW_ID, arrow);
+            }
+            add_event(&mut self.out, member.start, &self.begin);
             if member.end == member.start {
-                self.out.end(member.track, member.end);
+                add_end(&mut self.out, member.track, member.end);
             }
         }
     }
 
-    fn end_part(&mut self) {
-        self.waiting.drain(..).flatten().for_each(|(_, held)| self.out.0.extend(held.0));
+    fn end_share(&mut self) {
+        for waiting in self.waiting.drain(..).flatten() {
+            self.out.0.extend(waiting.packets.0);
+        }
     }
 
-    fn finish(&mut self, about: &Value) {
-        self.out.packet(|packet| {
-            packet.inner(5, |bundle| bundle.inner(2, |entry| entry.bytes(1, "cclscope").bytes(2, about.to_string())))
+    fn end_file(&mut self, metadata: &Value) {
+        let mut events = Message::default();
+        events.inner(chrome_events::METADATA, |entry| {
+            entry.bytes(chrome_events::NAME, "cclscope").bytes(chrome_events::STRING, metadata.to_string())
         });
+        add_packet(&mut self.out, |packet| packet.bytes(packet::CHROME_EVENTS, events.0));
     }
 }

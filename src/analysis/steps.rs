@@ -1,0 +1,102 @@
+//! A training job's steps, and which of them stand for the job.
+
+use super::facts::Fact;
+use super::figures::{Sample, micros};
+use super::intervals::Cover;
+use super::table::table;
+use crate::model::{Interval, Job, Nanos};
+use std::collections::{BTreeMap, BTreeSet};
+
+/// The Python package's span around starting or stopping PyTorch's profiler.
+const PAUSE: &str = "cclscope: torch.profiler";
+
+table! {
+    /// A row is a step, over the ranks.
+    #[table(key = "steps", title = "Training steps")]
+    pub struct StepRow {
+        /// The step's number.
+        pub step: u64,
+        /// How many ranks have it.
+        pub ranks: usize,
+        /// Its shortest duration on any rank.
+        pub min_us: Option<f64>,
+        /// Its mean duration.
+        pub mean_us: Option<f64>,
+        /// Its longest duration.
+        pub max_us: Option<f64>,
+        /// Whether it counts for the medians. The first, the last and those around the start and the stop of
+        /// `torch.profiler` don't, if there are others.
+        pub typical: bool,
+    }
+}
+
+/// The times in which PyTorch's profiler held a rank up, each until the end of the step after it.
+pub fn pauses(job: &Job) -> Cover {
+    let mut pauses = Vec::new();
+    for data in job.ranks.values() {
+        for pause in data.user_spans.iter().filter(|span| span.name == PAUSE) {
+            let next_step = data.steps.iter().find(|step| step.interval.start >= pause.interval.end);
+            let end = next_step.map_or(pause.interval.end, |step| step.interval.end);
+            pauses.push(Interval::new(pause.interval.start, end));
+        }
+    }
+    Cover::from_iter(pauses)
+}
+
+pub struct Steps {
+    /// Each step's durations on its ranks.
+    durations: BTreeMap<u64, Sample>,
+    /// The steps that stand for the job.
+    pub typical: BTreeSet<u64>,
+}
+
+impl Steps {
+    pub fn new(job: &Job) -> Steps {
+        let mut durations: BTreeMap<u64, Vec<Nanos>> = BTreeMap::new();
+        for step in job.ranks.values().flat_map(|data| &data.steps) {
+            durations.entry(step.number).or_default().push(step.interval.nanos());
+        }
+        Steps {
+            typical: typical(job, durations.keys().copied().collect()),
+            durations: durations.into_iter().map(|(step, all)| (step, Sample::from_iter(all))).collect(),
+        }
+    }
+
+    pub fn rows(&self) -> Vec<StepRow> {
+        let mut rows = Vec::new();
+        for (&step, durations) in &self.durations {
+            rows.push(StepRow {
+                step,
+                ranks: durations.count(),
+                min_us: durations.min().map(micros),
+                mean_us: durations.mean().map(micros),
+                max_us: durations.max().map(micros),
+                typical: self.typical.contains(&step),
+            });
+        }
+        rows
+    }
+
+    pub fn fact(&self) -> Option<Fact> {
+        let means = Sample::from_iter(self.typical.iter().filter_map(|step| self.durations[step].mean()));
+        Some(Fact::StepTime { median: means.median()?, steps: means.count() })
+    }
+}
+
+/// The first step sets things up, and the last may be cut short. Those and the steps around a pause count only where
+/// there are no others.
+fn typical(job: &Job, mut steps: BTreeSet<u64>) -> BTreeSet<u64> {
+    let mut unusual = Vec::from_iter(steps.first().copied());
+    for span in job.ranks.values().flat_map(|data| &data.user_spans) {
+        if let (PAUSE, Some(step)) = (span.name, span.step) {
+            unusual.extend([step, step.saturating_add(1)]);
+        }
+    }
+    unusual.extend(steps.last());
+    for step in unusual {
+        if steps.len() > 1 {
+            steps.remove(&step);
+        }
+    }
+    steps
+}

@@ -1,0 +1,17 @@
+//! Parsers of the values that several commands' flags take.
+
+use crate::model::Nanos;
+use cclscope_capture::Numbers;
+
+pub fn not_negative(text: &str) -> Result<f64, &'static str> {
+    let number = text.trim_end_matches('%').parse().ok();
+    number.filter(|number: &f64| number.is_finite() && *number >= 0.0).ok_or("it must be a number, 0 or more")
+}
+
+pub fn seconds(text: &str) -> Result<Nanos, &'static str> {
+    not_negative(text).map(|seconds| (seconds * 1e9) as Nanos)
+}
+
+pub fn numbers(text: &str) -> Result<Numbers, &'static str> {
+    Numbers::parse(text).ok_or("it must be a list such as 0,4-7")
+}

@@ -1,0 +1,105 @@
+//! The words of a report's summary and notes. Those of its findings are in `wording.rs`.
+
+use super::units::{self, time};
+use super::wording::stage_evidence;
+use crate::analysis::facts::{Caveat, Costliest, Fact, Waiting};
+use crate::model::{Job, Nanos, rank_list};
+
+fn percent(part: Nanos, whole: Nanos) -> String {
+    format!("{:.0}%", 100.0 * part as f64 / whole.max(1) as f64)
+}
+
+pub fn sentence(job: &Job, fact: &Fact) -> String {
+    match *fact {
+        Fact::NoFinding => "No finding: no rank or link is to blame, and nothing hangs.".to_owned(),
+        Fact::MostlyUntimed { untimed, calls } => format!(
+            "No finding, but {untimed} of {calls} calls have no GPU time, so a slow rank or link may have gone unseen."
+        ),
+        Fact::GpuTime { ranks, span, compute, exposed, idle } => format!(
+            "Of {} on the mean rank, {} is compute, {} exposed communication and {} idle.",
+            time(span / ranks as Nanos),
+            percent(compute, span),
+            percent(exposed, span),
+            percent(idle, span)
+        ),
+        Fact::OperationTime { ranks, span, in_operations } => format!(
+            "Of {} on the mean rank, {} is in timed operations.",
+            time(span / ranks as Nanos),
+            percent(in_operations, span)
+        ),
+        Fact::NoGpuEvents => "The input has no GPU events.".to_owned(),
+        Fact::NoCommunication => "The input has no communication through a collective library.".to_owned(),
+        Fact::AllWarmup => "All operations are left out as warm-up.".to_owned(),
+        Fact::TooShortForPolling { too_short, operations } => format!(
+            "Once all ranks are there, {too_short} of {operations} operations are too short for polling to measure. \
+             CCLSCOPE_TIMING=stream measures them in windows."
+        ),
+        Fact::Costliest(ref found) => costliest(found),
+        Fact::Waiting(ref found) => waiting(job, found),
+        Fact::InKernels { wait, copy } => {
+            let both = wait.saturating_add(copy);
+            format!(
+                "Inside the kernels, {} is waiting for a peer and {} moving data.",
+                percent(wait, both),
+                percent(copy, both)
+            )
+        }
+        Fact::StepTime { median, steps } => format!("A step takes {}, as the median of {steps}.", time(median)),
+        Fact::StagesUntimed => {
+            "No whole step has its spans timed, so the stages' times are unknown: see CCLSCOPE_POLL_US.".to_owned()
+        }
+        Fact::Bubble { mean_percent, slowest } => format!(
+            "The pipeline's bubble is {mean_percent:.0}% on the mean stage. Stage {} is the slowest: {}.",
+            slowest.number,
+            stage_evidence(slowest)
+        ),
+        Fact::MostExposed { ref dimension, nanos } => format!(
+            "The most exposed communication is {dimension}'s: {} on the mean rank, in the traced steps.",
+            time(nanos)
+        ),
+    }
+}
+
+fn costliest(costliest: &Costliest) -> String {
+    let rate = costliest.bus_gbps.map_or(String::new(), |rate| format!(", at a bus bandwidth of {rate:.3} GB/s"));
+    format!(
+        "Once all ranks are there, {} takes the most time ({}): {} of {} on average{rate}.",
+        units::workload(costliest.workload),
+        percent(costliest.nanos, costliest.all_nanos),
+        costliest.count,
+        time(costliest.mean)
+    )
+}
+
+fn waiting(job: &Job, waiting: &Waiting) -> String {
+    let mut text = format!(
+        "Waiting for the last rank to come is {}{} of the time in operations.",
+        if waiting.is_lower_bound { "at least " } else { "" },
+        percent(waiting.nanos, waiting.in_operations)
+    );
+    if let Some(rank) = waiting.suspect {
+        text += &format!(" Most of that is for {}, but too little speaks against it for blame.", job.describe(rank));
+    }
+    text
+}
+
+pub fn note(caveat: &Caveat) -> String {
+    match caveat {
+        Caveat::NoComputeKernels => no_compute_kernels(""),
+        Caveat::NoComputeKernelsOf(ranks) => no_compute_kernels(&format!(" of rank {}", rank_list(ranks.clone()))),
+        Caveat::NoShapes => "The traces have no shapes, so operators have no FLOPs or bytes. To get them, give \
+                             torch.profiler record_shapes=True."
+            .to_owned(),
+        Caveat::OperatorsTimedOnCpu => {
+            "A trace has no kernels, so its operators have their times on the CPU.".to_owned()
+        }
+    }
+}
+
+fn no_compute_kernels(whose: &str) -> String {
+    format!(
+        "The input has no compute kernels{whose}, so compute, exposed communication, idle time and overlap are \
+         unknown. To get them, add --compute-steps to `cclscope run`, or add traces of torch.profiler with its CUDA \
+         activity to the input."
+    )
+}

@@ -1,0 +1,62 @@
+//! Tells a capture's files from others, and reads them into one stream for each process.
+
+use crate::input::format::{Candidate, Unusable};
+use anyhow::{Context, Result};
+use cclscope_capture::read::{self, Reader, Stream};
+use cclscope_capture::{EXTENSION, Header};
+use std::fs::{self, File};
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+const NO_CHUNK: &str = "it has no whole chunk";
+
+/// A capture is known by its name, in case its start is damaged, or by its start, in case it was renamed.
+pub fn recognises(candidate: &Candidate) -> Result<bool> {
+    let path = candidate.path;
+    let has_our_name = path.extension().is_some_and(|extension| extension == EXTENSION);
+    if !has_our_name && !starts_with_header(path) {
+        return Ok(false);
+    }
+    anyhow::ensure!(read::has_chunk(path)?, Unusable(NO_CHUNK));
+    Ok(true)
+}
+
+fn starts_with_header(path: &Path) -> bool {
+    let mut start = [0; Header::SIZE];
+    File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok() && Header::decode(&start).is_some()
+}
+
+/// Returns the streams, and a sentence for each damaged place.
+pub fn read(files: &[PathBuf]) -> Result<(Vec<Stream>, Vec<String>)> {
+    let mut reader = Reader::default();
+    let mut warnings = Vec::new();
+    for path in files {
+        match reader.add(path) {
+            Ok(true) => {}
+            Ok(false) => warnings.push(format!("{}: left out, since {NO_CHUNK}", path.display())),
+            // The size cap of a running job has deleted it.
+            Err(_) if !path.exists() => {}
+            Err(error) => return Err(error).with_context(|| format!("can't read {}", path.display())),
+        }
+    }
+    let (streams, mut damage) = reader.finish();
+    damage.append(&mut warnings);
+    Ok((streams, damage))
+}
+
+/// Whether later segments of its process hold more than `length` of time without it. That is so if the segment after
+/// the next one alone took longer than that to write.
+pub fn is_older_than(segment: &Path, length: Duration) -> bool {
+    let Some((next, after_next)) = last_written(segment, 1).zip(last_written(segment, 2)) else { return false };
+    after_next.duration_since(next).is_ok_and(|writing| writing > length)
+}
+
+/// When the segment that comes `later` segments after this one was last written to, if there is one.
+fn last_written(segment: &Path, later: u64) -> Option<SystemTime> {
+    let name = segment.file_name()?.to_str()?.strip_suffix(EXTENSION)?.strip_suffix('.')?;
+    let (stem, number) = name.rsplit_once('.')?;
+    let number: u32 = number.parse().ok()?;
+    let later_name = format!("{stem}.{:04}.{EXTENSION}", u64::from(number) + later);
+    fs::metadata(segment.with_file_name(later_name)).and_then(|metadata| metadata.modified()).ok()
+}

@@ -1,0 +1,53 @@
+//! The words for the numbers that abi.h gives to data types, algorithms and protocols.
+
+use crate::model::{Method, datatype};
+use cclscope_capture::stock::Engine;
+use cclscope_capture::{Work, abi};
+
+const ALGORITHMS: [&str; 7] = ["Tree", "Ring", "CollNetDirect", "CollNetChain", "NVLS", "NVLSTree", "PAT"];
+const PROTOCOLS: [&str; 3] = ["LL", "LL128", "Simple"];
+
+/// How a call ran on a communicator of so many ranks.
+pub fn describe(ranks: u32, datatype: u8, engine: Option<Engine>) -> Method {
+    Method {
+        ranks,
+        datatype: datatype::of_nccl(datatype).map(|datatype| datatype.name),
+        algorithm: engine.and_then(algorithm_name),
+        protocol: engine.and_then(protocol_name),
+    }
+}
+
+fn algorithm_name(engine: Engine) -> Option<&'static str> {
+    match engine {
+        Engine::Kernel { algorithm, .. } => match algorithm.into() {
+            abi::CCLSCOPE_ALGORITHM_SYMMETRIC => Some("Symmetric"),
+            abi::CCLSCOPE_ALGORITHM_MSCCL => Some("MSCCL"),
+            _ => ALGORITHMS.get(usize::from(algorithm)).copied(),
+        },
+        Engine::SymmetricKernel => Some("Symmetric"),
+        Engine::CopyEngine => Some("CopyEngine"),
+    }
+}
+
+fn protocol_name(engine: Engine) -> Option<&'static str> {
+    let Engine::Kernel { protocol, .. } = engine else { return None };
+    PROTOCOLS.get(usize::from(protocol)).copied()
+}
+
+/// `send` or `recv`, if the engine carries out one half of a transfer between two ranks.
+pub fn half_name(engine: Engine) -> Option<&'static str> {
+    let Engine::Kernel { algorithm, .. } = engine else { return None };
+    match algorithm.into() {
+        abi::CCLSCOPE_ALGORITHM_SEND => Some("send"),
+        abi::CCLSCOPE_ALGORITHM_RECV => Some("recv"),
+        _ => None,
+    }
+}
+
+pub fn is_ring(engine: Engine) -> bool {
+    matches!(engine, Engine::Kernel { algorithm, .. } if u32::from(algorithm) == abi::CCLSCOPE_ALGORITHM_RING)
+}
+
+pub fn engine_of(work: &Work) -> Engine {
+    Engine::Kernel { algorithm: work.algorithm, protocol: work.protocol }
+}

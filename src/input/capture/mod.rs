@@ -1,0 +1,158 @@
+//! Our own capture as an input.
+//!
+//! Opening it reads headers and metadata, picks one attempt of the job, and chooses the chunks that are asked for. A
+//! stream then replays each process's chunks into spans, and folds those into operations.
+
+mod attempt;
+mod clock;
+mod family;
+mod files;
+mod method;
+mod numbering;
+mod operations;
+mod process;
+mod ranks;
+mod recording;
+mod replay;
+mod stream;
+mod summary;
+
+use super::format::{Description, Format, Input, Options, Recent, RecentWindow};
+use crate::model::{Interval, LocalTime, Nanos, Progress, Selection, Shows, Sink, Summary};
+use anyhow::{Result, anyhow};
+use recording::Recording;
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+
+pub const FORMAT: Format = Format {
+    name: "a cclscope capture",
+    recognises: files::recognises,
+    open: |files, options, _| Ok(Box::new(Capture::open(files, options)?)),
+};
+
+const SHOWS: Shows = Shows {
+    every_operation: true,
+    pending_operations: true,
+    lifetimes: true,
+    untimed_calls: true,
+    operation_spans: true,
+    ..Shows::LEAST
+};
+
+/// A span takes two events at most: its begin and its end.
+const MOST_EVENTS_PER_SPAN: u64 = 2;
+
+pub struct Capture {
+    recording: Recording,
+    description: Description,
+}
+
+/// A collective library that the job used.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub struct Library {
+    pub name: String,
+    /// Empty if it is unknown.
+    pub path: String,
+    /// What recorded it, in words.
+    pub through: String,
+}
+
+impl Capture {
+    pub fn open(mut files: Vec<PathBuf>, options: &Options) -> Result<Capture> {
+        if let Some(recent) = &options.recent {
+            files.retain(|file| !files::is_older_than(file, recent.length));
+        }
+        let (streams, damage) = files::read(&files)?;
+        let mut recording = Recording::new(streams, options.attempt, damage)?;
+
+        let selection = &options.selection;
+        let selected_steps = selection.steps.as_ref().and_then(|_| recording.time_of_steps(selection));
+        let mut window = selected_time(selection, selected_steps, recording.origin)?;
+        let recent_window = options.recent.as_ref().map(|recent| recent_window(&recording, recent));
+        if let Some(recent) = &recent_window {
+            window.start = window.start.max(recent.start);
+        }
+        recording.narrow(selection, window);
+
+        let description = Description {
+            shows: SHOWS,
+            ranks: recording.ranks.describe(&recording.processes),
+            pids: recording.processes.iter().map(|process| process.info.pid).collect(),
+            attempt: Some(recording.label()),
+            selected_steps,
+            recent_window,
+            bytes: stream::bytes_to_read(&recording),
+            least_spans: recording.events() / MOST_EVENTS_PER_SPAN,
+            most_ordered_sinks: stream::most_ordered_sinks(&recording),
+        };
+        Ok(Capture { recording, description })
+    }
+
+    /// Each communicator, once for each of its ranks.
+    pub fn comms(&self) -> impl Iterator<Item = &cclscope_capture::Comm> {
+        self.recording.comms()
+    }
+
+    pub fn libraries(&self) -> BTreeSet<Library> {
+        self.comms().map(Library::of).collect()
+    }
+
+    /// How many events a stream replays.
+    pub fn events(&self) -> u64 {
+        self.recording.events()
+    }
+
+    /// What the job's processes told the user themselves.
+    pub fn runtime_warnings(&self) -> BTreeSet<&str> {
+        self.recording.processes.iter().flat_map(|process| &process.warnings).map(String::as_str).collect()
+    }
+
+    /// The warnings about its processes, which take no replay.
+    pub fn process_warnings(&self) -> Vec<String> {
+        summary::process_warnings(&self.recording.processes)
+    }
+}
+
+impl Input for Capture {
+    fn describe(&self) -> &Description {
+        &self.description
+    }
+
+    fn stream(&self, sinks: &mut [&mut dyn Sink], progress: Progress) -> Result<Summary> {
+        Ok(stream::run(&self.recording, sinks, progress)?)
+    }
+}
+
+impl Library {
+    fn of(comm: &cclscope_capture::Comm) -> Library {
+        let through = match comm.plugin {
+            Some(version) if comm.interposed => format!("the interposers and the profiler plugin (v{version})"),
+            Some(version) => format!("the profiler plugin (v{version})"),
+            None if comm.interposed => "the interposers".to_owned(),
+            None if comm.library.starts_with("torch") => "the Python hooks".to_owned(),
+            None => "its probes".to_owned(),
+        };
+        Library { name: comm.library.clone(), path: comm.path.clone(), through }
+    }
+}
+
+fn selected_time(
+    selection: &Selection,
+    steps: Option<Interval<LocalTime>>,
+    origin: LocalTime,
+) -> Result<Interval<LocalTime>> {
+    let steps = steps.map(|steps| Interval::new(steps.start - origin, steps.end - origin));
+    let window = selection.window(steps).map_err(|message| anyhow!(message))?;
+    let start = LocalTime(origin.0.saturating_add(window.start));
+    let end = LocalTime(origin.0.saturating_add(window.end));
+    Ok(Interval::new(start, end))
+}
+
+fn recent_window(recording: &Recording, recent: &Recent) -> RecentWindow {
+    let attempt = recording.label();
+    if let Some(held) = recent.held.as_ref().filter(|held| held.attempt == attempt) {
+        return held.clone();
+    }
+    let length = Nanos::try_from(recent.length.as_nanos()).unwrap_or(Nanos::MAX);
+    RecentWindow { attempt, start: recording.last_event() - length }
+}

@@ -1,0 +1,63 @@
+//! Every format that cclscope reads, its own capture included.
+//!
+//! To add a format, write a file with a [`Format`] and an [`Input`], and add a line to `FORMATS`. Most formats
+//! need only a function that parses their files: `parsed::input` makes the `Input`, as in `flight_recorder.rs`.
+
+pub mod capture;
+mod find;
+mod flight_recorder;
+mod format;
+mod inspector;
+mod json;
+mod kineto;
+mod loose;
+mod npkit;
+mod parsed;
+mod pickle;
+mod ranks;
+pub mod text;
+mod tt_metal;
+mod warnings;
+mod words;
+
+pub use format::{Description, Format, Input, Options, Recent, RecentWindow};
+
+use anyhow::Result;
+use std::path::{Path, PathBuf};
+
+/// From the format that says most about an operation to the one that says least. Where several inputs have a rank's
+/// operations, the job takes those of the first.
+const FORMATS: [Format; 6] =
+    [capture::FORMAT, kineto::FORMAT, npkit::FORMAT, inspector::FORMAT, tt_metal::FORMAT, flight_recorder::FORMAT];
+
+/// The inputs that were found, one for each format.
+pub struct Opened {
+    /// In the order of `FORMATS`.
+    pub inputs: Vec<Box<dyn Input>>,
+    /// About the files that can't be read.
+    pub warnings: Vec<String>,
+}
+
+/// Opens the files, and what is in the folders.
+pub fn open(paths: &[PathBuf], options: &Options) -> Result<Opened> {
+    let found = find::find(paths, &FORMATS)?;
+    let mut inputs: Vec<Box<dyn Input>> = Vec::new();
+    for (format, files) in FORMATS.iter().zip(found.files) {
+        if !files.is_empty() {
+            let earlier = Vec::from_iter(inputs.iter().map(|input| input.describe()));
+            let input = (format.open)(files, options, &earlier)?;
+            inputs.push(input);
+        }
+    }
+    let has_attempts = inputs.iter().any(|input| input.describe().attempt.is_some());
+    anyhow::ensure!(
+        has_attempts || options.attempt.is_none_or(|attempt| attempt == 1),
+        "there is no such attempt: only captures have several"
+    );
+    Ok(Opened { inputs, warnings: found.warnings })
+}
+
+/// Whether a file has one of the formats.
+pub fn is_input(path: &Path) -> bool {
+    find::format_of(path, &FORMATS).is_ok_and(|format| format.is_some())
+}

@@ -1,0 +1,167 @@
+//! An [`Input`] made from a plain function, for formats whose files are parsed into memory and then streamed.
+
+use super::format::{Description, Input};
+use super::loose::LooseSpans;
+use super::ranks::RankList;
+use super::text;
+use super::warnings::Warnings;
+use crate::model::{
+    CommIndex, CommInfo, Content, Entry, LocalTime, Operators, Progress, Rank, RankInfo, Shows, Sink, Step, StreamWait,
+    Summary,
+};
+use anyhow::{Context, Result};
+use rustc_hash::{FxHashMap, FxHashSet};
+use std::collections::BTreeMap;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+/// Each input numbers its lanes from a multiple of this, so that a timeline doesn't mix the lanes of two tools.
+const LANE_NUMBERS_PER_INPUT: u32 = 1000;
+
+/// The costly parts that a stream needs. A reader may leave out the others.
+#[derive(Clone, Copy)]
+pub struct Wanted {
+    pub operators: bool,
+    pub drawn_spans: bool,
+}
+
+/// What the files of one format hold.
+#[derive(Default)]
+pub struct Parsed {
+    pub ranks: BTreeMap<Rank, ParsedRank>,
+    pub comms: Comms,
+    /// Their communicators' indices are those of `comms`.
+    pub entries: Vec<Entry<LocalTime>>,
+    pub operators: Operators,
+    pub warnings: Warnings,
+    pub notes: Vec<String>,
+}
+
+#[derive(Default)]
+pub struct ParsedRank {
+    /// Its `first_span` need only be set by a reader that leaves spans out.
+    pub info: RankInfo,
+    pub spans: LooseSpans,
+    pub steps: Vec<Step<LocalTime>>,
+    pub stream_waits: Vec<StreamWait<LocalTime>>,
+}
+
+/// An input's communicators, in the order in which it first names them.
+#[derive(Default)]
+pub struct Comms {
+    all: Vec<CommInfo>,
+    by_name: FxHashMap<String, CommIndex>,
+    added_lists: FxHashSet<(CommIndex, usize)>,
+}
+
+impl Comms {
+    /// The communicator of this name, which is made if need be.
+    pub fn named(&mut self, name: &str) -> CommIndex {
+        if let Some(&index) = self.by_name.get(name) {
+            return index;
+        }
+        let index = CommIndex(self.all.len());
+        self.all.push(CommInfo { name: name.to_owned(), ..CommInfo::default() });
+        self.by_name.insert(name.to_owned(), index);
+        index
+    }
+
+    /// Every member's file lists all members, so a list that was added before is skipped.
+    pub fn add_members(&mut self, comm: CommIndex, list: &RankList) {
+        if self.added_lists.insert((comm, list.id)) {
+            self[comm].members.extend(list.ranks.iter());
+        }
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &CommInfo> {
+        self.all.iter()
+    }
+}
+
+impl std::ops::Index<CommIndex> for Comms {
+    type Output = CommInfo;
+
+    fn index(&self, index: CommIndex) -> &CommInfo {
+        &self.all[index.0]
+    }
+}
+
+impl std::ops::IndexMut<CommIndex> for Comms {
+    fn index_mut(&mut self, index: CommIndex) -> &mut CommInfo {
+        &mut self.all[index.0]
+    }
+}
+
+impl Parsed {
+    pub fn rank(&mut self, rank: Rank) -> &mut ParsedRank {
+        self.ranks.entry(rank).or_default()
+    }
+
+    fn stream(mut self, first_lane_number: u32, sink: &mut dyn Sink) -> io::Result<Summary> {
+        for (&rank, parsed) in &mut self.ranks {
+            let mut info = std::mem::take(&mut parsed.info);
+            info.first_span = info.first_span.or_else(|| parsed.spans.iter().map(|span| span.interval.start).min());
+            sink.rank(rank, info);
+        }
+        let sinks_indices = Vec::from_iter(self.comms.all.into_iter().map(|comm| sink.comm(comm)));
+        for mut entry in self.entries {
+            let series = &mut Arc::make_mut(&mut entry.kind).series;
+            series.comm = sinks_indices[series.comm.0];
+            sink.operation(entry);
+        }
+        sink.operators(self.operators);
+        for (rank, parsed) in self.ranks {
+            for step in parsed.steps {
+                sink.step(rank, step);
+            }
+            for wait in parsed.stream_waits {
+                sink.stream_wait(rank, wait);
+            }
+            parsed.spans.stream(rank, first_lane_number, sink)?;
+        }
+        Ok(Summary { warnings: self.warnings.into_vec(), notes: self.notes, ..Summary::default() })
+    }
+}
+
+struct ParsedInput<Parse> {
+    description: Description,
+    first_lane_number: u32,
+    parse: Parse,
+}
+
+impl<Parse: Fn(Wanted) -> Result<Parsed> + Send + Sync> Input for ParsedInput<Parse> {
+    fn describe(&self) -> &Description {
+        &self.description
+    }
+
+    fn stream(&self, sinks: &mut [&mut dyn Sink], _progress: Progress) -> Result<Summary> {
+        let sink = &mut *sinks[0];
+        let wanted = Wanted { operators: sink.wants(Content::Operators), drawn_spans: sink.wants(Content::DrawnSpans) };
+        Ok((self.parse)(wanted)?.stream(self.first_lane_number, sink)?)
+    }
+}
+
+/// An input that calls `parse` for each stream.
+pub fn input(
+    shows: Shows,
+    earlier: &[&Description],
+    parse: impl Fn(Wanted) -> Result<Parsed> + Send + Sync + 'static,
+) -> Box<dyn Input> {
+    // An input that draws its own operations has its own kinds of lane too.
+    let earlier_of_this_kind = earlier.iter().filter(|input| !input.shows.operation_spans).count();
+    Box::new(ParsedInput {
+        description: Description { shows, ..Description::default() },
+        first_lane_number: earlier_of_this_kind as u32 * LANE_NUMBERS_PER_INPUT,
+        parse,
+    })
+}
+
+/// Gives `parse` each file's path and bytes in turn. An error names its file.
+pub fn each_file(files: &[PathBuf], mut parse: impl FnMut(&Path, &[u8]) -> Result<()>) -> Result<()> {
+    for path in files {
+        let outcome = text::read(path, None).and_then(|file| parse(path, &file.bytes));
+        outcome.with_context(|| format!("can't read {}", path.display()))?;
+    }
+    Ok(())
+}

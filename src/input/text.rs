@@ -1,0 +1,121 @@
+//! Files as users keep them: compressed, with a byte-order mark, or in UTF-16.
+
+use anyhow::{Context, Result};
+use flate2::read::MultiGzDecoder;
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, ErrorKind, Read, Seek};
+use std::path::Path;
+
+/// A compressed file may grow by this factor, and by `FREE_GROWTH` bytes more. Real files grow by 10 to 60 times, and
+/// deflate allows 1,032.
+pub const MOST_GROWTH: u64 = 200;
+pub const FREE_GROWTH: u64 = 64 << 20;
+/// The growth is checked after every so many bytes.
+const INFLATE_STEP: u64 = 4 << 20;
+const GZIP_START: [u8; 2] = [0x1f, 0x8b];
+
+/// A file's bytes: decompressed, and as UTF-8 if the file is text.
+pub struct Decoded {
+    pub bytes: Vec<u8>,
+    /// The file is compressed, and ends early.
+    pub is_cut: bool,
+}
+
+/// With a `limit`, reads only so many bytes from the file's start.
+pub fn read(path: &Path, limit: Option<u64>) -> Result<Decoded> {
+    let mut file = BufReader::new(File::open(path)?);
+    let limit = limit.unwrap_or(u64::MAX);
+    let size = file.get_ref().metadata()?.len().min(limit);
+    let mut bytes = Vec::new();
+    bytes.try_reserve_exact(size as usize + 1).context("it doesn't fit into memory")?;
+    let outcome = if file.fill_buf()?.starts_with(&GZIP_START) {
+        inflate(file, limit, &mut bytes)
+    } else {
+        file.take(limit).read_to_end(&mut bytes).map(drop)
+    };
+    let is_cut = match outcome {
+        Ok(()) => false,
+        Err(error) if error.kind() == ErrorKind::UnexpectedEof => true,
+        Err(error) => return Err(error.into()),
+    };
+    Ok(Decoded { bytes: into_utf8(bytes), is_cut })
+}
+
+fn inflate(file: BufReader<File>, limit: u64, bytes: &mut Vec<u8>) -> io::Result<()> {
+    let mut decoder = MultiGzDecoder::new(file);
+    loop {
+        let step = (limit - bytes.len() as u64).min(INFLATE_STEP);
+        if decoder.by_ref().take(step).read_to_end(bytes)? == 0 {
+            return Ok(());
+        }
+        // A pipe can't say how far it has been read.
+        if decoder.get_mut().stream_position().is_ok_and(|read| bytes.len() as u64 > read * MOST_GROWTH + FREE_GROWTH) {
+            return Err(io::Error::other(format!(
+                "it grows by over {MOST_GROWTH} times as it is decompressed: if it is real, gunzip it first"
+            )));
+        }
+    }
+}
+
+/// Follows a byte-order mark, and drops it.
+fn into_utf8(mut bytes: Vec<u8>) -> Vec<u8> {
+    match &bytes[..] {
+        [0xef, 0xbb, 0xbf, ..] => bytes.split_off(3),
+        [0xff, 0xfe, rest @ ..] => from_utf16(rest, u16::from_le_bytes),
+        [0xfe, 0xff, rest @ ..] => from_utf16(rest, u16::from_be_bytes),
+        _ => bytes,
+    }
+}
+
+fn from_utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Vec<u8> {
+    let units = Vec::from_iter(bytes.as_chunks().0.iter().copied().map(unit));
+    String::from_utf16_lossy(&units).into_bytes()
+}
+
+/// The same JSON with `null` in place of what C and Python print for numbers that aren't finite.
+pub fn finite(json: &str) -> String {
+    let mut mended = String::with_capacity(json.len());
+    let mut rest = json;
+    while !rest.is_empty() {
+        let (token, later) = rest.split_at(token_length(rest).unwrap_or(rest.len()));
+        let unsigned = token.trim_start_matches('-');
+        let is_not_finite = ["nan", "inf", "infinity"].iter().any(|word| unsigned.eq_ignore_ascii_case(word));
+        mended.push_str(if is_not_finite { "null" } else { token });
+        rest = later;
+    }
+    mended
+}
+
+/// The length of the string, the bare word or the run of other characters that `json` starts with. None if that goes
+/// on to the end.
+fn token_length(json: &str) -> Option<usize> {
+    let bytes = json.as_bytes();
+    if bytes[0] != b'"' {
+        return bytes.iter().position(|&byte| byte == b'"' || is_in_word(byte) != is_in_word(bytes[0]));
+    }
+    let mut at = 1;
+    loop {
+        match bytes.get(at)? {
+            b'"' => return Some(at + 1),
+            b'\\' => at += 2,
+            _ => at += 1,
+        }
+    }
+}
+
+fn is_in_word(byte: u8) -> bool {
+    byte.is_ascii_alphabetic() || byte == b'-'
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_bare_words_become_null() {
+        assert_eq!(
+            finite(r#"{"nan\" inf": [-inf, NaN,1e-5, true], "é": -Infinity, "cut"#),
+            r#"{"nan\" inf": [null, null,1e-5, true], "é": null, "cut"#
+        );
+    }
+}

@@ -1,0 +1,251 @@
+//! The op profiles of Tenstorrent's tt-metal: a CSV row for each operation on each device.
+
+use super::format::{Candidate, Description, Format, Input, Options};
+use super::loose::{LooseLane, LooseSpan};
+use super::parsed::{self, Parsed};
+use super::pickle;
+use super::words::{self, letters};
+use crate::model::{Activity, CommIndex, Entry, Interval, Kind, LocalTime, Nanos, Op, Rank, Series, Shows, intern, op};
+use anyhow::{Context, Result, ensure};
+use rustc_hash::FxHashMap;
+use std::path::{Path, PathBuf};
+
+pub const FORMAT: Format = Format { name: "a tt-metal profile", recognises, open };
+
+const DURATION: &str = "DEVICE KERNEL DURATION [ns]";
+/// A spreadsheet may have put lines above the header, which is looked for in so many lines.
+const HEADER_LINES: usize = 40;
+/// A larger number is damage. These two limits keep sums of times from overflowing.
+const LARGEST_NUMBER: f64 = 1e16;
+const LATEST_START: Nanos = 1 << 60;
+const TILE_ELEMENTS: u64 = 1024;
+
+fn recognises(file: &Candidate) -> Result<bool> {
+    let is_json_or_pickle = matches!(file.first_byte()?, None | Some(b'{' | pickle::FIRST_BYTE));
+    Ok(!is_json_or_pickle && find_header(file.head()?).is_some())
+}
+
+fn open(files: Vec<PathBuf>, _: &Options, earlier: &[&Description]) -> Result<Box<dyn Input>> {
+    let shows = Shows { every_operation: true, mesh_axes: true, ..Shows::LEAST };
+    Ok(parsed::input(shows, earlier, move |_| {
+        let mut profiles = OpProfiles::default();
+        parsed::each_file(&files, |path, bytes| profiles.add_file(path, bytes))?;
+        Ok(profiles.parsed)
+    }))
+}
+
+struct CsvHeader {
+    /// Where its line starts in the file.
+    start: usize,
+    delimiter: u8,
+}
+
+fn find_header(bytes: &[u8]) -> Option<CsvHeader> {
+    let mut start = 0;
+    for line in bytes.split_inclusive(|byte| b"\r\n".contains(byte)).take(HEADER_LINES) {
+        let names = letters(&String::from_utf8_lossy(line));
+        if names.contains("opcode") && names.contains("devicekernelduration") {
+            let delimiter = *b",;\t|".iter().max_by_key(|&&mark| memchr::memchr_iter(mark, line).count())?;
+            return Some(CsvHeader { start, delimiter });
+        }
+        start += line.len();
+    }
+    None
+}
+
+/// The devices' cycle counters start apart, and a spreadsheet rounds them, so times are added up from durations and
+/// gaps. A later file goes on where the earlier files ended.
+#[derive(Default)]
+struct OpProfiles {
+    parsed: Parsed,
+    /// For each device, the latest end of a kernel in any file, and the end of its previous kernel in this file.
+    latest_ends: FxHashMap<Rank, LocalTime>,
+    previous_ends: FxHashMap<Rank, LocalTime>,
+    operation_counts: FxHashMap<(Rank, CommIndex), u64>,
+}
+
+/// A row that ran on a device.
+struct DeviceKernel {
+    rank: Rank,
+    interval: Interval<LocalTime>,
+    /// Since the device's previous kernel.
+    gap: Option<Nanos>,
+}
+
+impl OpProfiles {
+    fn add_file(&mut self, path: &Path, bytes: &[u8]) -> Result<()> {
+        let CsvHeader { start, delimiter } = find_header(bytes).context("it has no header")?;
+        let mut reader = csv::ReaderBuilder::new().delimiter(delimiter).flexible(true).from_reader(&bytes[start..]);
+        let columns =
+            reader.byte_headers()?.iter().map(|name| letters(&String::from_utf8_lossy(name))).zip(0..).collect();
+        self.previous_ends.clear();
+        let mut records = reader.into_byte_records().peekable();
+        while let Some(record) = records.next() {
+            let row = CsvRow { columns: &columns, record: record? };
+            if records.peek().is_none() && row.record.len() < columns.len() && !bytes.ends_with(b"\n") {
+                self.parsed.warnings.add(format!("{}: its last row is cut short, and is left out", path.display()));
+                break;
+            }
+            self.add_row(&row)?;
+        }
+        ensure!(!self.previous_ends.is_empty(), "no row has a {DURATION}");
+        Ok(())
+    }
+
+    fn add_row(&mut self, row: &CsvRow) -> Result<()> {
+        let name = row.text("OP CODE");
+        let is_header_or_total = ["", "opcode", "total", "sum"].contains(&letters(&name).as_str());
+        if is_header_or_total {
+            return Ok(());
+        }
+        // Signposts and operations on the host have no time on a device.
+        let Some(duration @ 0..) = row.number(DURATION)? else { return Ok(()) };
+        let kernel = self.place(row, duration)?;
+        let communicates =
+            words::is_communication(&name) || name.contains("RingJoint") || name.contains("AllBroadcast");
+        let activity = Some(if communicates { Activity::Communication } else { Activity::Compute });
+        let span = LooseSpan { name: name.as_str().into(), interval: kernel.interval, activity, arguments: None };
+        let device = self.parsed.rank(kernel.rank);
+        device.info.device.get_or_insert_with(|| format!("device {}", kernel.rank));
+        device.spans.add(LooseLane::Gpu("device".to_owned()), span);
+
+        let op = words::op(&name);
+        if communicates && op != op::UNKNOWN {
+            self.add_operation(row, op, &kernel)?;
+        }
+        Ok(())
+    }
+
+    /// Puts a row's kernel after its device's previous kernel.
+    fn place(&mut self, row: &CsvRow, duration: Nanos) -> Result<DeviceKernel> {
+        let device = row.number("DEVICE ID")?.unwrap_or(0);
+        let rank = Rank(u32::try_from(device).context("a DEVICE ID is out of range")?);
+        let latest_end = self.latest_ends.entry(rank).or_default();
+        let previous_end = self.previous_ends.get(&rank).copied();
+        let gap = row.number("OP TO OP LATENCY [ns]")?.filter(|_| previous_end.is_some());
+        let start = previous_end.unwrap_or(*latest_end) + gap.unwrap_or(0);
+        let start = LocalTime(start.0.clamp(0, LATEST_START));
+        let end = start + duration;
+        *latest_end = end.max(*latest_end);
+        self.previous_ends.insert(rank, end);
+        Ok(DeviceKernel { rank, interval: Interval::new(start, end), gap })
+    }
+
+    fn add_operation(&mut self, row: &CsvRow, op: Op, kernel: &DeviceKernel) -> Result<()> {
+        let comm = self.parsed.comms.named(&row.comm_name());
+        let info = &mut self.parsed.comms[comm];
+        info.size = row.attribute("ring_size").and_then(|size| size.parse().ok()).or(info.size);
+        // Each row of a mesh runs the operation on its own, and the profile doesn't say which device is in which row.
+        info.is_mixed = true;
+        info.members.insert(kernel.rank);
+
+        let kind = Kind {
+            series: Series { comm, pair: None, op: None },
+            op,
+            bytes: row.tensor_bytes(if op == op::ALL_GATHER { "OUTPUT_0" } else { "INPUT_0" }),
+            datatype: word(&row.text("INPUT_0_DATATYPE").to_lowercase()),
+            algorithm: word(&row.algorithm()),
+            links: row.attribute("num_links").and_then(|links| links.parse().ok()),
+            duration: Some(kernel.interval.nanos()),
+            gap: kernel.gap,
+            ..Kind::default()
+        };
+        let start = kernel.interval.start;
+        let call = row.number("HOST DURATION [ns]")?.map(|nanos| Interval::new(start, start + nanos.max(0)));
+        let count = self.operation_counts.entry((kernel.rank, comm)).or_default();
+        self.parsed.entries.push(Entry { call, ..Entry::new(kernel.rank, Some(*count), kind) });
+        *count += 1;
+        Ok(())
+    }
+}
+
+fn word(text: &str) -> Option<&'static str> {
+    (!text.is_empty()).then(|| intern(text))
+}
+
+struct CsvRow<'a> {
+    /// By the letters of their names.
+    columns: &'a FxHashMap<String, usize>,
+    record: csv::ByteRecord,
+}
+
+impl CsvRow<'_> {
+    fn text(&self, column: &str) -> String {
+        let cell = self.columns.get(&letters(column)).and_then(|&index| self.record.get(index));
+        String::from_utf8_lossy(cell.unwrap_or_default()).trim().to_owned()
+    }
+
+    fn number(&self, column: &str) -> Result<Option<i64>> {
+        let cell = self.text(column);
+        if cell.is_empty() || cell == "-" {
+            return Ok(None);
+        }
+        let line = self.record.position().map_or(0, csv::Position::line);
+        spreadsheet_number(&cell).map(Some).with_context(|| format!("row {line}: {column} is {cell:?}, not a number"))
+    }
+
+    /// The attributes are written as a Python dict of strings, whose quotes a spreadsheet may have curled.
+    fn attribute(&self, name: &str) -> Option<String> {
+        let attributes = self.text("ATTRIBUTES").replace(['‘', '’'], "'");
+        let (_, rest) = attributes.split_once(&format!("'{name}': '"))?;
+        rest.split('\'').next().map(str::to_owned)
+    }
+
+    fn comm_name(&self) -> String {
+        match self.attribute("cluster_axis") {
+            Some(axis) if axis.parse::<u32>().is_ok() => format!("axis {axis}"),
+            _ => "mesh".to_owned(),
+        }
+    }
+
+    /// Such as `Ring async`.
+    fn algorithm(&self) -> String {
+        let topology = self.attribute("topology");
+        let mut words = Vec::from_iter(topology.as_deref().and_then(|path| path.rsplit("::").next()));
+        if self.text("OP CODE").contains("Async") {
+            words.push("async");
+        }
+        words.join(" ")
+    }
+
+    /// The logical size of a tensor such as `INPUT_0`.
+    fn tensor_bytes(&self, tensor: &str) -> Option<u64> {
+        let mut product = tile_bytes(&self.text(&format!("{tensor}_DATATYPE")))?;
+        for axis in ["W", "Z", "Y", "X"] {
+            product = product.checked_mul(self.logical_length(tensor, axis)?)?;
+        }
+        Some(product / TILE_ELEMENTS)
+    }
+
+    /// Newer profiles write the padded length with the logical one, as in `32[1]`.
+    fn logical_length(&self, tensor: &str, axis: &str) -> Option<u64> {
+        let mut cell = self.text(&format!("{tensor}_{axis}_PAD[LOGICAL]"));
+        if cell.is_empty() {
+            cell = self.text(&format!("{tensor}_{axis}"));
+        }
+        let logical = cell.trim_end_matches(']').rsplit('[').next()?;
+        u64::try_from(spreadsheet_number(logical)?).ok()
+    }
+}
+
+/// The block formats have an exponent for each 16 elements.
+fn tile_bytes(datatype: &str) -> Option<u64> {
+    match datatype.to_uppercase().as_str() {
+        "BFLOAT4_B" => Some(576),
+        "BFLOAT8_B" => Some(1088),
+        "UINT8" => Some(1024),
+        "BFLOAT16" | "UINT16" => Some(2048),
+        "FLOAT32" | "UINT32" | "INT32" => Some(4096),
+        _ => None,
+    }
+}
+
+/// A whole number, also as a spreadsheet writes it: grouped in thousands, with a fraction of zero, or with an exponent.
+fn spreadsheet_number(cell: &str) -> Option<i64> {
+    let digits: String = cell.chars().filter(|c| !c.is_whitespace() && *c != '\'').collect();
+    let groups: Vec<&str> = digits.split([',', '.']).collect();
+    let is_grouped = groups.len() > 1 && groups[0].len() <= 3 && groups[1..].iter().all(|group| group.len() == 3);
+    let plain = if is_grouped { groups.concat() } else { digits.replace(',', ".") };
+    let number: f64 = plain.parse().ok()?;
+    (number.abs() < LARGEST_NUMBER).then_some(number.round() as i64)
+}

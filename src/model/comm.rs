@@ -1,0 +1,48 @@
+//! Communicators.
+
+use super::rank::Rank;
+use super::shows::Shows;
+use std::collections::BTreeSet;
+
+/// A communicator's place among the job's. A sink gives it out.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct CommIndex(pub usize);
+
+/// What an input knows about a communicator. It may tell of one several times: members add up, and the first to know
+/// another field wins.
+#[derive(Clone, Debug, Default)]
+pub struct CommInfo {
+    /// Tells it from the input's other communicators: an id in hexadecimal, or a process group's name.
+    pub name: String,
+    /// What its lanes are called, such as `comm2`, if that is not its name.
+    pub lane_name: Option<String>,
+    /// What the job called it, such as `TENSOR_MODEL_PARALLEL_GROUP`.
+    pub description: Option<String>,
+    /// The dimension of parallelism that it serves, such as `tp`.
+    pub role: Option<String>,
+    pub size: Option<u32>,
+    /// As far as they are known. Some may be missing from the input.
+    pub members: BTreeSet<Rank>,
+    /// The input doesn't tell its communicators apart, so this may be several.
+    pub is_mixed: bool,
+    /// The library's name and version.
+    pub library: Option<String>,
+}
+
+/// A communicator of a job. The fields of its `info` read as its own.
+#[derive(Clone, Debug, Default)]
+pub struct Comm {
+    pub info: CommInfo,
+    /// What the input that it came from can show.
+    pub shows: Shows,
+    /// How many of its members the job has.
+    pub members_in_input: usize,
+}
+
+impl std::ops::Deref for Comm {
+    type Target = CommInfo;
+
+    fn deref(&self) -> &CommInfo {
+        &self.info
+    }
+}

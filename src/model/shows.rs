@@ -1,0 +1,33 @@
+//! What an input can show. An analysis asks this, and never which tool made the input.
+
+/// The default shows the least: finished operations, of which some may be missing.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Shows {
+    /// It has every operation of the time that it covers, so a rank that lacks one is worth a warning. A sampled log
+    /// and a ring of the latest calls don't.
+    pub every_operation: bool,
+    /// It has the operations that were called and had not ended, so it can show a hang.
+    pub pending_operations: bool,
+    /// It follows each process from its start, and says until when that was alive. So its first operation is the job's
+    /// first, and a rank without `last_alive` was not being recorded all the time.
+    pub lifetimes: bool,
+    /// It has every call, and GPU times for only those that were timed.
+    pub untimed_calls: bool,
+    /// Its operations are among its spans. Otherwise a timeline draws them from the job.
+    pub operation_spans: bool,
+    /// Its communicators are whole axes of a mesh, each of which stands for several groups of devices. Their times
+    /// can't be compared as those of two communicators.
+    pub mesh_axes: bool,
+}
+
+impl Shows {
+    /// For a constant, which can't call `default`.
+    pub const LEAST: Shows = Shows {
+        every_operation: false,
+        pending_operations: false,
+        lifetimes: false,
+        untimed_calls: false,
+        operation_spans: false,
+        mesh_axes: false,
+    };
+}
