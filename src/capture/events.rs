@@ -1,25 +1,12 @@
 //! The events in a data chunk. They are stored by position and have no length, so change none, and add new kinds to
 //! [`ExtraEvent`] or as a [`Batch::Extra`], which older readers can skip.
 
+use crate::extra::as_bytes;
 use crate::polled::{self, Edges};
 use crate::stock::StockEvent;
 use crate::streams::StreamEvent;
-use crate::{CommId, CommRank, EventMask, ExtraEvent, HostNanos, Op, Ticks, abi};
+use crate::{Call, CommId, CommRank, EventMask, ExtraEvent, HostNanos, Op, Ticks, abi};
 use serde::{Deserialize, Serialize};
-
-/// A call of a library's API.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Call {
-    /// The communicator's handle.
-    pub comm: u32,
-    pub op: Op,
-    pub datatype: u8,
-    pub seq: u64,
-    /// As nccl-tests counts them.
-    pub bytes: u64,
-    /// Or the root.
-    pub peer: Option<CommRank>,
-}
 
 /// What a kernel was told to do for a call. Records refer to it by its tag.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -143,10 +130,6 @@ const LONGEST_RECORD: usize = 5 + 10 + 5;
 /// Packed records: each is the varints of its code, the change in time (zigzag), and its payload.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Records<'a>(#[serde(serialize_with = "as_bytes")] &'a [u8]);
-
-pub(crate) fn as_bytes<S: serde::Serializer>(bytes: &[u8], serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.serialize_bytes(bytes)
-}
 
 #[derive(Serialize, Deserialize)]
 pub enum Batch<'a> {

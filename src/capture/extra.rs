@@ -1,7 +1,6 @@
 //! Host events of the kinds that came after format 1. Each is stored as a kind, a length and so many bytes, so that a
 //! reader can skip one that it doesn't know.
 
-use crate::events::as_bytes;
 use crate::streams::{self, StreamEvent};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
@@ -22,6 +21,11 @@ struct StoredEvent<'a> {
     kind: u32,
     #[serde(serialize_with = "as_bytes")]
     bytes: &'a [u8],
+}
+
+/// Writes bytes in one piece, and not one by one.
+pub(crate) fn as_bytes<S: Serializer>(bytes: &[u8], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_bytes(bytes)
 }
 
 impl Serialize for ExtraEvent {

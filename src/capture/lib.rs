@@ -7,6 +7,7 @@
 #[rustfmt::skip]
 #[path = "../../kernels/abi.rs"]
 pub mod abi;
+mod call;
 mod chunk;
 mod contents;
 pub mod control;
@@ -21,9 +22,10 @@ pub mod stock;
 pub mod streams;
 mod units;
 
+pub use call::Call;
 pub use chunk::{ChunkKind, ChunkWriter, Header};
 pub use contents::{Contents, Unread};
-pub use events::{Batch, Call, DataChunk, Detail, End, HostEvent, Record, Records, Share, Transfer, Work};
+pub use events::{Batch, DataChunk, Detail, End, HostEvent, Record, Records, Share, Transfer, Work};
 pub use extra::ExtraEvent;
 pub use meta::{Backend, ClockSample, Comm, Device, Meta, Owner, Process, Relative, Rings};
 pub use numbers::Numbers;

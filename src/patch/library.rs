@@ -1,6 +1,5 @@
 //! The libraries that there are rules for: what nccl-patches/ holds, built into the binary.
 
-use super::rule::{self, Rule};
 use anyhow::{Context, Result, ensure};
 use std::fmt;
 use std::path::Path;
@@ -156,7 +155,8 @@ impl Library {
             .collect()
     }
 
-    pub fn rules(&self) -> Result<Vec<Rule>> {
+    /// The texts of the built-in rules for this library.
+    pub fn rule_files(&self) -> Result<Vec<&'static str>> {
         ensure!(self.version >= self.known()[0], "there are no rules for releases before {}", self.known()[0]);
         let [nccl, rccl, msccl, mscclpp] =
             files! { "nccl-patches": "nccl/rules.toml" "rccl/rules.toml" "msccl/rules.toml" "mscclpp/rules.toml"; };
@@ -167,7 +167,6 @@ impl Library {
             (self.has_interpreter, msccl),
             (is(Family::Mscclpp), mscclpp),
         ];
-        let texts = chosen.into_iter().filter(|(applies, _)| *applies).map(|(_, (_, text))| text);
-        Ok(texts.flat_map(|text| rule::parse(text).expect("the built-in rules parse")).collect())
+        Ok(chosen.into_iter().filter(|(applies, _)| *applies).map(|(_, (_, text))| text).collect())
     }
 }

@@ -71,7 +71,7 @@ impl Plan {
 
     fn rules(&self, goal: &Goal) -> Result<Vec<Rule>> {
         let Goal::Patched { own_rules, .. } = goal else { return Ok(Vec::new()) };
-        let mut rules = self.library.rules()?;
+        let mut rules = rule::built_in(&self.library)?;
         for path in *own_rules {
             let own = fs::read_to_string(path).map_err(Into::into).and_then(|text| rule::parse(&text));
             rules.extend(own.with_context(|| format!("can't read {}", path.display()))?);

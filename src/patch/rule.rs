@@ -80,6 +80,10 @@ pub struct Place<'a> {
     pub text: String,
 }
 
+pub fn built_in(library: &Library) -> Result<Vec<Rule>> {
+    Ok(library.rule_files()?.into_iter().flat_map(|text| parse(text).expect("the built-in rules parse")).collect())
+}
+
 pub fn parse(text: &str) -> Result<Vec<Rule>> {
     #[derive(Deserialize)]
     #[serde(deny_unknown_fields)]
