@@ -157,7 +157,7 @@ mod tests {
 
     /// Ten operations that each bound the offset to within 50 microseconds.
     fn met(offset: Nanos) -> Vec<Observation> {
-        let observation = |index| Observation {
+        let observation = |index: i64| Observation {
             time: LocalTime(index * 10 * MS),
             at_least: Some(offset - 50_000),
             at_most: Some(offset + 50_000),
