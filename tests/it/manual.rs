@@ -85,8 +85,8 @@ fn every_link_leads_to_a_page_and_its_heading() {
 #[test]
 fn every_setting_is_on_its_page() {
     let sources = [
-        include_str!("../../src/runtime/settings/mod.rs"),
-        include_str!("../../src/runtime/settings/timing.rs"),
+        include_str!("../../src/runtime/base/settings/mod.rs"),
+        include_str!("../../src/runtime/base/settings/timing.rs"),
         include_str!("../../python/cclscope/_compute.py"),
     ];
     for rest in sources.iter().flat_map(|source| source.split("\"CCLSCOPE_").skip(1)) {

@@ -1,0 +1,121 @@
+//! The `CCLSCOPE_*` variables. docs/settings.md describes them.
+
+mod reader;
+mod spelling;
+mod timing;
+
+pub use spelling::complaint_about_name;
+pub use timing::{Channels, ClockKernel, Kernels, Polling, Timing};
+
+use cclscope_capture::{EventMask, Numbers};
+use reader::{FOR_EVER, Reader};
+use std::path::PathBuf;
+
+pub struct Settings {
+    pub folder: PathBuf,
+    pub events: EventMask,
+    /// Of every `burst_every` calls of a kind, the first `burst` are recorded in detail.
+    pub burst: u64,
+    pub burst_every: u64,
+    pub comms: Numbers,
+    pub channels: Numbers,
+    /// For each communicator.
+    pub detail_bytes: usize,
+    pub max_bytes: u64,
+    pub file_mode: u32,
+    /// One operation in so many has more than its call recorded.
+    pub sample: u64,
+    pub timing: Timing,
+    pub timetable: Timetable,
+}
+
+/// In nanoseconds. `i64::MAX` is for ever.
+#[derive(Clone, Copy)]
+pub struct Timetable {
+    /// None: until the user says so.
+    pub delay: Option<i64>,
+    pub duration: i64,
+    pub first_window: i64,
+    pub window: i64,
+    pub window_every: i64,
+}
+
+impl Timetable {
+    fn read(reader: &mut Reader<impl Fn(&str) -> Option<String>>) -> Timetable {
+        let duration = reader.seconds("CCLSCOPE_DURATION", "always", Some("always"));
+        // Whoever limits the recording wants all of it timed.
+        let first_window = if duration == FOR_EVER { "120" } else { "always" };
+        Timetable {
+            delay: Some(reader.seconds("CCLSCOPE_DELAY", "0", Some("manual"))).filter(|&delay| delay != FOR_EVER),
+            duration,
+            first_window: reader.seconds("CCLSCOPE_FIRST_WINDOW", first_window, Some("always")),
+            window: reader.seconds("CCLSCOPE_WINDOW", "5", None),
+            window_every: reader.seconds("CCLSCOPE_WINDOW_EVERY", "600", None).max(1),
+        }
+    }
+}
+
+impl Settings {
+    /// A bad value gets its default, and a complaint.
+    pub fn new(folder: PathBuf, variable: impl Fn(&str) -> Option<String>) -> (Settings, Vec<String>) {
+        let mut reader = Reader { variable, complaints: Vec::new() };
+        let settings = Settings {
+            folder,
+            events: reader.get("CCLSCOPE_EVENTS", "all", &EventMask::syntax(), EventMask::parse),
+            burst: reader.number("CCLSCOPE_BURST", 8, 0..=1 << 40),
+            // A prime, so that bursts wander through the training step.
+            burst_every: reader.number("CCLSCOPE_BURST_EVERY", 1009, 1..=1 << 40),
+            comms: reader.selection("CCLSCOPE_COMMS"),
+            channels: reader.selection("CCLSCOPE_CHANNELS"),
+            detail_bytes: (reader.number("CCLSCOPE_DETAIL_MB", 8, 1..=4096) as usize) << 20,
+            max_bytes: reader.number("CCLSCOPE_MAX_MB", 1024, 1..=1 << 30) << 20,
+            file_mode: reader.get("CCLSCOPE_FILE_MODE", "600", "a mode such as 640", |text| {
+                u32::from_str_radix(text, 8).ok().filter(|mode| mode & !0o066 == 0o600)
+            }),
+            sample: reader.number("CCLSCOPE_SAMPLE", 1, 1..=1 << 40),
+            timing: Timing::read(&mut reader),
+            timetable: Timetable::read(&mut reader),
+        };
+        (settings, reader.complaints)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    pub fn read(variables: &[(&str, &str)]) -> (Settings, Vec<String>) {
+        Settings::new(PathBuf::new(), |name| {
+            variables.iter().find(|(key, _)| *key == name).map(|(_, value)| value.to_string())
+        })
+    }
+
+    #[test]
+    fn an_event_group_brings_those_that_it_needs() {
+        let names = |text| read(&[("CCLSCOPE_EVENTS", text)]).0.events.names();
+        assert_eq!(names("Phase, user"), ["collective", "primitive", "phase", "user"]);
+        assert_eq!(names("net"), ["net"]);
+        assert_eq!(names("").len(), EventMask::GROUPS.len());
+        assert!(names("none").is_empty());
+    }
+
+    #[test]
+    fn a_bad_value_is_named_and_gets_the_default() {
+        let (settings, complaints) =
+            read(&[("CCLSCOPE_BURST_EVERY", "0"), ("CCLSCOPE_CHANNELS", "3-1"), ("CCLSCOPE_COMMS", "1, 4-5")]);
+        assert_eq!(settings.burst_every, 1009);
+        assert!(settings.channels.has(63));
+        assert_eq!((0..7).filter(|&comm| settings.comms.has(comm)).collect::<Vec<_>>(), [1, 4, 5]);
+        assert_eq!(complaints.len(), 2);
+        assert_eq!(complaints[1], "CCLSCOPE_CHANNELS=\"3-1\" is not a list such as 0,4-7; using all");
+    }
+
+    #[test]
+    fn times_are_seconds_or_their_word() {
+        let (settings, complaints) =
+            read(&[("CCLSCOPE_DELAY", "Manual"), ("CCLSCOPE_DURATION", "1.5"), ("CCLSCOPE_WINDOW", "nan")]);
+        let Timetable { delay, duration, first_window, window, .. } = settings.timetable;
+        assert_eq!((delay, duration, first_window, window), (None, 1_500_000_000, i64::MAX, 5_000_000_000));
+        assert_eq!(complaints, ["CCLSCOPE_WINDOW=\"nan\" is not a number of seconds; using 5"]);
+    }
+}

@@ -1,0 +1,28 @@
+//! Brings events from the GPUs and from the job's threads into the capture. [`Recording`] holds all the parts.
+//!
+//! The job's threads only put events in queues. Four threads of ours do the rest, and are apart because each but
+//! the first may block: `drain` empties rings and queues, `writer` appends to the capture, `polled` queries events on
+//! the job's streams, and `clock` samples the GPUs' clocks.
+
+mod clock;
+pub mod comm;
+pub mod comms;
+mod detail;
+pub mod device;
+mod devices;
+mod drain;
+pub mod exit;
+pub mod gpu;
+mod polled;
+mod recorder;
+mod recording;
+mod ring;
+pub mod scope;
+mod source;
+pub mod spans;
+mod stamps;
+mod tags;
+pub mod timer;
+mod writer;
+
+pub use recording::Recording;
