@@ -18,6 +18,8 @@ mod numbers;
 pub mod polled;
 #[cfg(feature = "read")]
 pub mod read;
+#[cfg(all(test, feature = "read"))]
+mod round_trip;
 pub mod stock;
 pub mod streams;
 mod units;
