@@ -255,4 +255,18 @@ pub struct cclscope_api {
         ),
     >,
     pub flush: ::std::option::Option<unsafe extern "C" fn()>,
+    pub event_record: ::std::option::Option<
+        unsafe extern "C" fn(device: u32, stream: *mut ::std::os::raw::c_void) -> u64,
+    >,
+    pub event_wait: ::std::option::Option<
+        unsafe extern "C" fn(
+            device: u32,
+            stream: *mut ::std::os::raw::c_void,
+            event: u64,
+        ),
+    >,
+    pub handover_begin: ::std::option::Option<
+        unsafe extern "C" fn(device: u32, stream: *mut ::std::os::raw::c_void) -> u32,
+    >,
+    pub handover_end: ::std::option::Option<unsafe extern "C" fn() -> u64>,
 }

@@ -231,6 +231,15 @@ typedef struct cclscope_api {
   void (*step_on_stream)(uint64_t number, uint32_t backend, void* stream);
   /* Writes out what has been recorded, and waits 2 s at most for that. It may be called from a signal handler. */
   void (*flush)(void);
+
+  /* For frameworks, to tell of the waits between streams. `device` is the GPU's ordinal. None of these calls a driver.
+   * `event_record` returns a number for `event_wait`, or 0 while waits are not being recorded. */
+  uint64_t (*event_record)(uint32_t device, void* stream);
+  void (*event_wait)(uint32_t device, void* stream, uint64_t event);
+  /* Says that any other stream on which the thread calls a collective library has been made to wait for this one. If it
+   * returns 1, `handover_end` must follow, which returns the number of an event after those calls, or 0. */
+  uint32_t (*handover_begin)(uint32_t device, void* stream);
+  uint64_t (*handover_end)(void);
 } cclscope_api;
 
 /* Null if the runtime doesn't have that version. */

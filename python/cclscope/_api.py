@@ -61,6 +61,10 @@ class Api(ctypes.Structure):
         ("warn", ctypes.CFUNCTYPE(None, c_char_p)),
         ("step_on_stream", ctypes.CFUNCTYPE(None, c_uint64, c_uint32, c_void_p)),
         ("flush", ctypes.CFUNCTYPE(None)),
+        ("event_record", ctypes.PYFUNCTYPE(c_uint64, c_uint32, c_void_p)),
+        ("event_wait", ctypes.PYFUNCTYPE(None, c_uint32, c_void_p, c_uint64)),
+        ("handover_begin", ctypes.PYFUNCTYPE(c_uint32, c_uint32, c_void_p)),
+        ("handover_end", ctypes.PYFUNCTYPE(c_uint64)),
     )
 
 

@@ -44,6 +44,7 @@ mod samples;
 mod signals;
 mod snapshots;
 mod stock;
+mod streams;
 mod synthetic;
 mod timeline;
 mod torch;

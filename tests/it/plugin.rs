@@ -148,6 +148,17 @@ fn a_channel_lasts_from_the_librarys_first_time_to_its_second() {
 }
 
 #[test]
+fn the_plugin_alone_knows_the_streams_of_calls_from_version_5() {
+    for version in [4, 5, 8] {
+        let job = Job::new();
+        replay(&job, &recorded(version, 0));
+        let story = crate::streams::stories(&job).concat();
+        let stream = if version < 5 { "on ?" } else { "on a0" };
+        assert!(story.len() == job_rows(0).len() && story.iter().all(|line| line.ends_with(stream)), "{story:?}");
+    }
+}
+
+#[test]
 fn no_callback_allocates() {
     for version in [1, 4, 6] {
         let job = Job::new();

@@ -5,11 +5,10 @@ from __future__ import annotations
 import functools
 
 from .._imports import when_imported
-from . import deepspeed, distributed, megatron, pytorch, transformer_engine
+from . import deepspeed, distributed, megatron, pytorch, transformer_engine, waits
 
 
 @functools.cache
 def install() -> None:
-    when_imported(
-        {**distributed.HOOKS, **pytorch.HOOKS, **megatron.HOOKS, **deepspeed.HOOKS, **transformer_engine.HOOKS}
-    )
+    hooked = (distributed, waits, pytorch, megatron, deepspeed, transformer_engine)
+    when_imported({name: hook for module in hooked for name, hook in module.HOOKS.items()})

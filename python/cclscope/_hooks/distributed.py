@@ -1,7 +1,7 @@
 """torch.distributed, at the methods that all its functions end in.
 
-NCCL's operations are recorded by the runtime, and only get their group's role here. Those of other back ends, such as
-gloo, are recorded here: from the call until the job has waited for it.
+NCCL's operations are recorded by the runtime, and only get their group's role and their streams' waits here. Those of
+other back ends, such as gloo, are recorded here: from the call until the job has waited for it.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from .. import _api, _compiler
 from .._api import api
 from .._imports import Hooks
 from .._spans import NOTHING, span, tag
-from . import groups
+from . import groups, waits
 from .wrapping import thread
 
 BROADCAST, REDUCE, ALL_GATHER, REDUCE_SCATTER, ALL_REDUCE, SEND, RECV, ALL_TO_ALL, SCATTER, GATHER = range(10)
@@ -134,9 +134,13 @@ def _method(c10d: Any, real: Callable[..., Any], op: int, index: int) -> Callabl
             api.role(known.key)
             if info:
                 api.call_begin(handle, info, call)
+            device = waits.begin_operation(tensors) if is_nccl else None
+            work = None
             try:
                 work = real(group, *arguments, **keywords)
             finally:
+                if device is not None:
+                    waits.end_operation(device, work)
                 api.call_end(call)
                 api.role(0)
             if info and work is not None:
@@ -153,7 +157,10 @@ def _wait(real: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(real)
     @_compiler.runs_eagerly
     def wait(work: Any, *arguments: Any, **keywords: Any) -> Any:
-        pending = None if _compiler.is_tracing() else _pending.pop(id(work), None)
+        if _compiler.is_tracing():
+            return real(work, *arguments, **keywords)
+        waits.wait_for_work(work)
+        pending = _pending.pop(id(work), None)
         if pending is None or api is None:
             return real(work, *arguments, **keywords)
         (call, start, _), waited_from = pending, time.monotonic_ns()
@@ -172,6 +179,8 @@ def _hook(c10d: Any) -> None:
             if hasattr(c10d.ProcessGroup, name):
                 setattr(c10d.ProcessGroup, name, _method(c10d, getattr(c10d.ProcessGroup, name), op, index))
     c10d.Work.wait = _wait(c10d.Work.wait)
+    if hasattr(c10d.ProcessGroup, "_end_coalescing"):
+        c10d.ProcessGroup._end_coalescing = waits.end_of_batch(c10d.ProcessGroup._end_coalescing)
 
 
 HOOKS: Hooks = {"torch.distributed.distributed_c10d": _hook}

@@ -1,9 +1,12 @@
 //! Host events. Each thread has a queue to the drain, so that recording an event takes no lock.
 
+use super::call_streams::CallStreams;
 use super::counter::{Counter, Scale};
 use super::errand::Errand;
 use super::{memory, os};
-use cclscope_capture::{HostEvent, HostNanos};
+use cclscope_capture::stock::{StockEvent, Task};
+use cclscope_capture::streams::GpuStream;
+use cclscope_capture::{Call, HostEvent, HostNanos};
 use std::cell::RefCell;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 use std::sync::mpsc::Sender;
@@ -16,10 +19,42 @@ const EVENTS_PER_WAKE: u32 = CAPACITY as u32 / 8;
 /// queue and the lane of an exited thread with the same name.
 const THREADS_WITH_OWN_QUEUES: u32 = 64;
 
+/// The event that tells of a new call.
+pub enum CallEvent {
+    Begin(Call),
+    /// A task that stands for its call.
+    Task(Task),
+}
+
+impl From<CallEvent> for HostEvent {
+    #[inline(always)]
+    fn from(event: CallEvent) -> HostEvent {
+        match event {
+            CallEvent::Begin(call) => HostEvent::CallBegin(call),
+            CallEvent::Task(task) => HostEvent::Stock(StockEvent::Task(task)),
+        }
+    }
+}
+
+/// The communicator of the new call that the event tells of, if it does.
+fn comm_of_new_call(event: &HostEvent) -> Option<u32> {
+    match event {
+        HostEvent::CallBegin(call)
+        | HostEvent::Stock(StockEvent::Task(Task { call, stands_for_call: true, replay: None, .. })) => Some(call.comm),
+        _ => None,
+    }
+}
+
+pub enum Queued {
+    Event(HostEvent),
+    /// A call and its stream are one entry, so that no loss can part them.
+    CallOn(CallEvent, GpuStream),
+}
+
 struct Entry {
     /// The counter's reading.
     count: i64,
-    event: HostEvent,
+    event: Queued,
 }
 
 /// A thread's end of its queue.
@@ -35,6 +70,7 @@ struct Producer {
 pub struct Consumer {
     pub thread: u32,
     pub thread_name: String,
+    streams: CallStreams,
     entries: rtrb::Consumer<Entry>,
     lost: Arc<AtomicU64>,
 }
@@ -44,7 +80,7 @@ fn queue(thread: u32, thread_name: String, capacity: usize) -> (Producer, Consum
     let lost = Arc::<AtomicU64>::default();
     (
         Producer { thread_name: thread_name.clone(), entries: producer, pushed: 0, lost: lost.clone() },
-        Consumer { thread, thread_name, entries: consumer, lost },
+        Consumer { thread, thread_name, streams: CallStreams::default(), entries: consumer, lost },
     )
 }
 
@@ -110,7 +146,7 @@ impl Queues {
     }
 
     #[inline(always)]
-    pub fn push(&self, event: HostEvent, drain: &Errand) {
+    pub fn push(&self, event: Queued, drain: &Errand) {
         let count = self.counter.read();
         // SAFETY: the cell is this thread's, and lasts until its destructor has run, after which `try_with` fails.
         let queue = QUEUE.try_with(|queue| unsafe { &*std::ptr::from_ref(queue) }).ok();
@@ -147,7 +183,7 @@ impl Queues {
 impl Producer {
     /// A full queue drops the event, and notes the loss where it happened.
     #[inline(always)]
-    fn push(&mut self, count: i64, event: HostEvent, drain: &Errand) {
+    fn push(&mut self, count: i64, event: Queued, drain: &Errand) {
         self.pushed = self.pushed.wrapping_add(1);
         if self.pushed.is_multiple_of(EVENTS_PER_WAKE) {
             drain.wake();
@@ -157,12 +193,28 @@ impl Producer {
                 self.lost.fetch_add(1, Ordering::Release);
                 return;
             }
-            let _ = self.entries.push(Entry { count, event: HostEvent::Lost(self.lost.swap(0, Ordering::Relaxed)) });
+            let _ = self
+                .entries
+                .push(Entry { count, event: Queued::Event(HostEvent::Lost(self.lost.swap(0, Ordering::Relaxed))) });
         }
         if self.entries.push(Entry { count, event }).is_err() {
             self.lost.fetch_add(1, Ordering::Release);
         }
     }
+}
+
+/// Adds the event to `into`, after one about its stream if that is due.
+fn unpack(time: HostNanos, queued: Queued, streams: &mut CallStreams, into: &mut Vec<(HostNanos, HostEvent)>) {
+    let (event, stream) = match queued {
+        Queued::Event(event) => (event, None),
+        Queued::CallOn(event, stream) => (event.into(), Some(stream)),
+    };
+    if let Some(comm) = comm_of_new_call(&event)
+        && let Some(calls_on) = streams.before_call(time, comm, stream)
+    {
+        into.push((time, calls_on.into()));
+    }
+    into.push((time, event));
 }
 
 impl Consumer {
@@ -178,7 +230,9 @@ impl Consumer {
             && let Ok(entries) = self.entries.read_chunk(ready)
         {
             scale.update();
-            into.extend(entries.into_iter().map(|entry| (scale.time(entry.count), entry.event)));
+            for entry in entries {
+                unpack(scale.time(entry.count), entry.event, &mut self.streams, into);
+            }
         }
         if lost > 0 {
             into.push((os::now(), HostEvent::Lost(lost)));
@@ -194,7 +248,7 @@ mod tests {
 
     fn push_marks(producer: &mut Producer, names: std::ops::Range<u32>) {
         for name in names {
-            producer.push(0, Mark { name }, &Errand::default());
+            producer.push(0, Queued::Event(Mark { name }), &Errand::default());
         }
     }
 

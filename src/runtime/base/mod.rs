@@ -1,6 +1,7 @@
 //! What every part of the runtime needs: the settings, a way to record an event, and a way to warn or to stop.
 //! Nothing here knows of GPUs or of communicators.
 
+mod call_streams;
 pub mod control;
 pub mod counter;
 pub mod environment;
@@ -16,10 +17,11 @@ pub mod settings;
 
 use crate::Result;
 use cclscope_capture::stock::StockEvent;
+use cclscope_capture::streams::GpuStream;
 use cclscope_capture::{HostEvent, Meta, abi};
 use control::Control;
 use errand::Errand;
-use host_queue::{Consumer, Queues};
+use host_queue::{CallEvent, Consumer, Queued, Queues};
 use settings::Settings;
 use std::any::Any;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -65,7 +67,17 @@ impl Base {
     /// Records an event of the calling thread, with the present time.
     #[inline(always)]
     pub fn record(&self, event: HostEvent) {
-        self.queues.push(event, &self.flush);
+        self.queues.push(Queued::Event(event), &self.flush);
+    }
+
+    /// The same for the begin of a call, whose stream may be known.
+    #[inline(always)]
+    pub fn record_call(&self, event: CallEvent, stream: Option<GpuStream>) {
+        let queued = match stream {
+            Some(stream) => Queued::CallOn(event, stream),
+            None => Queued::Event(event.into()),
+        };
+        self.queues.push(queued, &self.flush);
     }
 
     #[inline(always)]

@@ -1,10 +1,13 @@
 //! The C API. Pointers are valid or null, as kernels/cclscope/abi.h says; handles are looked up, never trusted.
 
+use super::interposers;
 use super::runtime::{self, Runtime};
 use crate::Result;
+use crate::base::host_queue::CallEvent;
 use crate::base::names;
 use crate::record::comm::{Numbered, rank_of};
-use crate::record::{comms, scope, spans};
+use crate::record::{comms, scope, spans, waits};
+use cclscope_capture::streams::{GpuEvent, GpuStream};
 use cclscope_capture::{
     self as capture, Backend, Call, CommId, CommRank, End, EventMask, HostEvent, HostNanos, Op, Transfer, abi,
 };
@@ -36,6 +39,10 @@ static API: abi::cclscope_api = abi::cclscope_api {
     warn: Some(warn),
     step_on_stream: Some(step_on_stream),
     flush: Some(runtime::flush),
+    event_record: Some(event_record),
+    event_wait: Some(event_wait),
+    handover_begin: Some(handover_begin),
+    handover_end: Some(handover_end),
 };
 
 #[unsafe(no_mangle)]
@@ -184,7 +191,8 @@ fn begin_call(runtime: &Runtime, handle: u32, info: &abi::cclscope_call_info) ->
     let bytes = comm.bytes(op, info.count, info.element_size);
     let Numbered { call, events } = comm.number(runtime.base(), op, info.datatype as u8, bytes, rank_of(info.peer));
     if events.has(abi::CCLSCOPE_EVENTS_CALL) {
-        runtime.base().record(HostEvent::CallBegin(call));
+        let stream = interposers::passing_stream().map(|handle| comm.device.stream(handle));
+        waits::record_call(runtime.base(), CallEvent::Begin(call), stream);
     }
     Some(abi::cclscope_call {
         comm_id: comm.meta.id.0,
@@ -249,4 +257,29 @@ unsafe extern "C" fn call_done(call: *const abi::cclscope_call, started: u64, en
             base.record(HostEvent::Done { call, started: HostNanos(started as i64), end });
         }
     });
+}
+
+fn gpu_stream(ordinal: u32, handle: *mut c_void) -> GpuStream {
+    GpuStream { ordinal, handle: handle as u64 }
+}
+
+// A wait is no reason to start a recording.
+
+extern "C" fn event_record(device: u32, stream: *mut c_void) -> u64 {
+    let event = runtime::if_started(|runtime| Ok(waits::record_event(runtime.base(), gpu_stream(device, stream))));
+    event.map_or(0, |event| event.0)
+}
+
+extern "C" fn event_wait(device: u32, stream: *mut c_void, event: u64) {
+    if event != 0 {
+        runtime::notify(|runtime| waits::wait_for_event(runtime.base(), gpu_stream(device, stream), GpuEvent(event)));
+    }
+}
+
+extern "C" fn handover_begin(device: u32, stream: *mut c_void) -> u32 {
+    runtime::if_started(|runtime| Ok(waits::begin_handover(runtime.base(), gpu_stream(device, stream)))).into()
+}
+
+extern "C" fn handover_end() -> u64 {
+    runtime::if_started(|runtime| Ok(waits::end_handover(runtime.base()))).map_or(0, |event| event.0)
 }

@@ -23,6 +23,7 @@ pub mod spans;
 mod stamps;
 mod tags;
 pub mod timer;
+pub mod waits;
 mod writer;
 
 pub use recording::Recording;

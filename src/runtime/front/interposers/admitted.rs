@@ -1,13 +1,15 @@
 //! One call of a collective, a send or a receive: its number, how it is timed, and what the plugin is to make of it.
 
 use crate::base::Base;
+use crate::base::host_queue::CallEvent;
 use crate::front::plugin::{Expected, Link, Wish};
 use crate::front::runtime::Runtime;
 use crate::front::watchlist::{Status, Watched, has_failed};
 use crate::record::comm::{self, Comm, Numbered, element_size, rank_of};
 use crate::record::timer::{Occasion, Timer};
+use crate::record::waits;
 use cclscope_capture::stock::Captured;
-use cclscope_capture::{Call, EventMask, HostEvent, Meta, Op, abi};
+use cclscope_capture::{Call, EventMask, Meta, Op, abi};
 use std::sync::atomic::Ordering;
 
 /// The first release that may run a group's broadcasts as one work.
@@ -77,7 +79,7 @@ impl Admitted {
         let Numbered { call, events } =
             comm.number(base, Op(request.op as u8), request.datatype as u8, request.bytes(comm), rank_of(request.peer));
         if events.has(abi::CCLSCOPE_EVENTS_CALL) {
-            base.record(HostEvent::CallBegin(call));
+            waits::record_call(base, CallEvent::Begin(call), Some(comm.device.stream(request.stream)));
         }
         let captured = comm.device.gpu.is_capturing(request.stream);
         let occasion = if captured {

@@ -9,7 +9,7 @@ use crate::front::watchlist::{Library, Status, Watched, has_failed};
 use crate::record::timer::Timer;
 use cclscope_capture::stock::{Function, StockEvent};
 use cclscope_capture::{HostEvent, abi};
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 
 #[derive(Clone, Copy)]
@@ -59,6 +59,12 @@ struct Launch {
 
 thread_local! {
     static LAUNCH: RefCell<Launch> = RefCell::default();
+    static PASSING_STREAM: Cell<Option<usize>> = const { Cell::new(None) };
+}
+
+/// The stream of the call that is passing through to a library with probes, which don't tell it.
+pub fn passing_stream() -> Option<usize> {
+    PASSING_STREAM.get()
 }
 
 /// None while the thread is exiting.
@@ -76,10 +82,14 @@ pub fn operation(
     let is_recorded = runtime::with(|runtime| {
         with_launch(|launch| launch.enter(runtime, library, request, in_group)).unwrap_or(Ok(false))
     });
-    let status = real();
-    if is_recorded {
-        runtime::notify(|runtime| _ = with_launch(|launch| launch.leave(runtime, status, in_group)));
+    if !is_recorded {
+        PASSING_STREAM.set(Some(request.stream));
+        let status = real();
+        PASSING_STREAM.set(None);
+        return status;
     }
+    let status = real();
+    runtime::notify(|runtime| _ = with_launch(|launch| launch.leave(runtime, status, in_group)));
     status
 }
 

@@ -13,3 +13,4 @@ mod hip;
 mod launch;
 
 pub use dispatch::is_in_use;
+pub use launch::passing_stream;

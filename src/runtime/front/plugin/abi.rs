@@ -127,7 +127,7 @@ struct CollApi {
     count: u64,
     datatype: Text,
     root: i32,
-    _stream: usize,
+    stream: usize,
     captured: u8,
 }
 
@@ -136,7 +136,7 @@ struct P2pApi {
     _func: Text,
     _count: u64,
     _datatype: Text,
-    _stream: usize,
+    stream: usize,
     captured: u8,
 }
 
@@ -199,6 +199,7 @@ pub struct Described {
 pub struct ApiCall {
     /// None for a send or a receive, whose peer the library doesn't tell.
     pub what: Option<Described>,
+    pub stream: usize,
     /// It goes into a graph.
     pub captured: bool,
 }
@@ -382,12 +383,13 @@ impl<const VERSION: u8> Event<VERSION> {
     #[inline(always)]
     pub fn call(self) -> ApiCall {
         if self.kind() == P2P_API {
-            return ApiCall { what: None, captured: self.body::<P2pApi>().captured != 0 };
+            let call = self.body::<P2pApi>();
+            return ApiCall { what: None, stream: call.stream, captured: call.captured != 0 };
         }
         let call = self.body::<CollApi>();
         // SAFETY: the promise to `new`.
         let what = unsafe { described(call.func, call.count, call.datatype, call.root) };
-        ApiCall { what: Some(what), captured: call.captured != 0 }
+        ApiCall { what: Some(what), stream: call.stream, captured: call.captured != 0 }
     }
 
     /// `COLL`, `P2P` or `COPY_ENGINE_COLL`.
@@ -542,8 +544,9 @@ mod tests {
         fields!(lines, 1..=8, "proxyOp", ProxyOp: "pid" pid, "channelId" channel, "peer" peer, "nSteps" steps, "isSend" is_send);
         fields!(lines, 3..=8, "kernelCh", KernelChannel: "channelId" channel);
         fields!(lines, 4..=8, "kernelCh", KernelChannel: "pTimer" ticks);
-        fields!(lines, 5..=8, "collApi", CollApi: "func" func, "count" count, "datatype" datatype, "root" root, "graphCaptured" captured);
-        fields!(lines, 5..=8, "p2pApi", P2pApi: "graphCaptured" captured);
+        fields!(lines, 5..=8, "collApi", CollApi: "func" func, "count" count, "datatype" datatype, "root" root, "stream" stream,
+            "graphCaptured" captured);
+        fields!(lines, 5..=8, "p2pApi", P2pApi: "stream" stream, "graphCaptured" captured);
         fields!(lines, 5..=8, "kernelLaunch", KernelLaunch: "stream" stream);
         fields!(lines, 6..=8, "ceColl", CopyEngineColl: "func" func, "count" count, "root" root, "datatype" datatype, "stream" stream);
         let pinned = include_str!("../../../../tests/plugin/layout.txt").lines().filter(|line| !line.starts_with('#'));

@@ -5,18 +5,20 @@
 
 use super::abi::{self, ApiCall, Described};
 use super::expectations::{Expectations, Expected, Signature};
-use super::handle::{ContextId, Handle, TAG_BITS, Wish};
+use super::handle::{ContextId, Handle, TAG_BITS, Wish, stream_as_seq, stream_in_seq};
 use super::switch::{Mask, Switch};
+use crate::base::host_queue::CallEvent;
 use crate::base::{Base, os};
 use crate::record::Recording;
 use crate::record::comm::{self, Comm, Numbered, element_size, rank_of};
 use crate::record::timer::{Occasion, Timer};
+use crate::record::waits;
 use cclscope_capture::abi::{
     CCLSCOPE_EVENTS_CALL, CCLSCOPE_EVENTS_COLLECTIVE, CCLSCOPE_EVENTS_NET, CCLSCOPE_OP_ALL_GATHER,
     CCLSCOPE_OP_BROADCAST,
 };
 use cclscope_capture::stock::{Captured, Engine, Stamped, StockEvent, Task};
-use cclscope_capture::{Call, CommRank, EventMask, HostEvent, Meta, Op};
+use cclscope_capture::{Call, CommRank, EventMask, Meta, Op};
 
 /// A task has this tag if no events of its channels will come.
 const NO_TAG: u32 = 0;
@@ -53,6 +55,8 @@ struct TaskOrigin {
     /// As in [`Task`].
     stands_for_call: bool,
     replay: Option<u32>,
+    /// Known for a send or a receive that gets its number from this task.
+    stream: Option<usize>,
 }
 
 #[derive(Default)]
@@ -145,12 +149,13 @@ impl Calls {
             self.saw_new_call(callback, captured);
             // Only with the bit does a graph report every replay, and no launch that never happened.
             let wish = Wish { recorded: !captured || callback.mask.is_on(), captured, ..Wish::default() };
-            return Handle::Call { op: None, seq: 0, wish, ends_span: false };
+            return Handle::Call { op: None, seq: stream_as_seq(api_call.stream), wish, ends_span: false };
         };
         let Numbered { call, events } = callback.number(what, what.datatype);
         let has_span = events.has(CCLSCOPE_EVENTS_CALL);
         if has_span {
-            callback.base().record(HostEvent::CallBegin(call));
+            let stream = callback.comm.device.stream(api_call.stream);
+            waits::record_call(callback.base(), CallEvent::Begin(call), Some(stream));
         }
         let wish = self.wish(callback, events, captured);
         if captured {
@@ -240,25 +245,32 @@ impl Calls {
                 let in_graph = self.in_graphs.get_mut(index as usize)?;
                 let replay = Some(in_graph.replays);
                 in_graph.replays = in_graph.replays.wrapping_add(1);
-                Some(TaskOrigin { call: in_graph.call, wish, stands_for_call: self.out_of_step, replay })
+                Some(TaskOrigin { call: in_graph.call, wish, stands_for_call: self.out_of_step, replay, stream: None })
             }
             Handle::Call { op: Some(op), seq, wish, .. } => {
                 let peer = what.peer().filter(|_| op == what.op);
                 let bytes = what.bytes(callback.comm, op);
                 let call = Call { comm: callback.context.comm, op, datatype: what.type_in_task(), seq, bytes, peer };
-                Some(TaskOrigin { call, wish, stands_for_call: false, replay: None })
+                Some(TaskOrigin { call, wish, stands_for_call: false, replay: None, stream: None })
             }
             Handle::Call { op: None, wish: Wish { recorded: false, .. }, .. } => None,
             _ if callback.is_alone || matches!(parent, Handle::Call { .. }) => {
                 let Numbered { call, events } = callback.number(what, what.type_in_task());
                 let wish = self.wish(callback, events, false);
-                Some(TaskOrigin { call, wish, stands_for_call: events.has(CCLSCOPE_EVENTS_CALL), replay: None })
+                let stream = if let Handle::Call { seq, .. } = parent { stream_in_seq(seq) } else { None };
+                Some(TaskOrigin { call, wish, stands_for_call: events.has(CCLSCOPE_EVENTS_CALL), replay: None, stream })
             }
             _ => {
                 let bytes = what.bytes(callback.comm, what.op);
                 let signature = Signature { op: what.op, bytes, peer: what.peer(), buffers: task.buffers };
                 let Expected { call, wish, .. } = self.expectations.take(signature, os::thread_key())?;
-                Some(TaskOrigin { call, wish, stands_for_call: false, replay: wish.captured.then_some(0) })
+                Some(TaskOrigin {
+                    call,
+                    wish,
+                    stands_for_call: false,
+                    replay: wish.captured.then_some(0),
+                    stream: None,
+                })
             }
         }
     }
@@ -266,7 +278,7 @@ impl Calls {
     /// Records the task if it says anything new. Returns the tag for its channels' events.
     #[inline(always)]
     fn record_task(&mut self, callback: &Callback, task: &abi::Task, origin: &TaskOrigin, has_channels: bool) -> u32 {
-        let TaskOrigin { call, wish, stands_for_call, replay } = *origin;
+        let TaskOrigin { call, wish, stands_for_call, replay, stream } = *origin;
         let is_p2p = task.what.op.is_p2p();
         let is_wanted = match replay {
             Some(_) => wish.channels && callback.base().control.is_on(),
@@ -280,7 +292,12 @@ impl Calls {
         let peer = task.what.peer().filter(|_| is_p2p);
         let task =
             Task { call, stands_for_call, replay, engine: task.engine, peer, launch, tag, channels: task.channels };
-        callback.base().record_stock(StockEvent::Task(task));
+        match stream.filter(|_| stands_for_call) {
+            Some(stream) => {
+                waits::record_call(callback.base(), CallEvent::Task(task), Some(callback.comm.device.stream(stream)))
+            }
+            None => callback.base().record_stock(StockEvent::Task(task)),
+        }
         tag
     }
 

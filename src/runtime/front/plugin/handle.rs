@@ -43,7 +43,8 @@ pub enum Handle {
         holds_switch: bool,
         launch: u32,
     },
-    /// `op` is None for a send or a receive that has no number yet. For a captured call, `seq` is its index among those.
+    /// For a captured call, `seq` is its index among those. For a send or a receive that has no number yet, `op` is
+    /// None, and `seq` holds its stream: see `stream_as_seq`.
     Call {
         op: Option<Op>,
         seq: u64,
@@ -76,6 +77,7 @@ const OP_BITS: u32 = 4;
 const CALL_SEQ_BITS: u32 = 50;
 const CALL_FLAGS: usize = 6;
 const CHANNEL_COMM_BITS: u32 = 28;
+const UNKNOWN_STREAM: u64 = (1 << CALL_SEQ_BITS) - 1;
 const NO_OP: u64 = (1 << OP_BITS) - 1;
 
 /// The top four bits are the kind. No address has the values that these give them.
@@ -124,6 +126,15 @@ fn encode_op(op: Option<Op>) -> u64 {
 #[inline(always)]
 fn decode_op(code: u64) -> Option<Op> {
     (code != NO_OP).then_some(Op(code as u8))
+}
+
+/// A stream's handle is an address or a small number, so it fits. If not, the stream is unknown.
+pub fn stream_as_seq(stream: usize) -> u64 {
+    (stream as u64).min(UNKNOWN_STREAM)
+}
+
+pub fn stream_in_seq(seq: u64) -> Option<usize> {
+    (seq != UNKNOWN_STREAM).then_some(seq as usize)
 }
 
 impl ContextId {

@@ -10,6 +10,7 @@ use super::ring::Region;
 use crate::Result;
 use crate::base::settings::{ClockKernel, Kernels};
 use cclscope_capture::abi;
+use cclscope_capture::streams::GpuStream;
 use events::EventPool;
 pub use memory::Allocation;
 use memory::PinnedMemory;
@@ -75,6 +76,11 @@ impl Device {
 
     pub fn has_driver(&self) -> bool {
         self.current.has_driver()
+    }
+
+    /// The capture's name for one of its streams.
+    pub fn stream(&self, handle: usize) -> GpuStream {
+        GpuStream { ordinal: self.meta.ordinal, handle: handle as u64 }
     }
 
     pub fn is_in_use(&self) -> bool {
