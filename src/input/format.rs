@@ -1,6 +1,6 @@
 //! What each format implements.
 
-use super::text;
+use super::text::{self, Decoded};
 use crate::model::{Interval, LocalTime, Progress, Rank, RankInfo, Selection, Shows, Sink, Summary, TIMELINE_START};
 use anyhow::Result;
 use std::cell::OnceCell;
@@ -11,6 +11,8 @@ use std::time::Duration;
 
 /// A file says what it is within so many bytes of its start, once it is decompressed.
 const HEAD_BYTES: u64 = 4 << 20;
+/// Most files say it within so many.
+const START_BYTES: u64 = 16 << 10;
 
 /// Opens all the files of a format as one input. They are sorted by path. `earlier` describes the inputs of the formats
 /// that are before it in the list.
@@ -35,41 +37,58 @@ impl fmt::Display for Unusable {
     }
 }
 
-/// A file whose format is being looked for.
+/// A file whose format is being looked for. Its bytes are read when a format first asks, and come decompressed, and as
+/// UTF-8 if they are text.
 pub struct Candidate<'a> {
     pub path: &'a Path,
-    head: OnceCell<Vec<u8>>,
+    start: OnceCell<Decoded>,
+    head: OnceCell<Decoded>,
 }
 
 impl Candidate<'_> {
     pub fn new(path: &Path) -> Candidate<'_> {
-        Candidate { path, head: OnceCell::new() }
+        Candidate { path, start: OnceCell::new(), head: OnceCell::new() }
     }
 
-    /// Its start, decompressed, and as UTF-8 if it is text. It is read once, when a format first asks.
+    /// At least its first `START_BYTES`, if it has so many.
+    pub fn start(&self) -> Result<&[u8]> {
+        let start = read_once(&self.start, self.path, START_BYTES)?;
+        // Damage to the compression is better found now, when the file can still be left out with a warning.
+        if start.is_compressed { self.head() } else { Ok(&start.bytes) }
+    }
+
+    /// Its first `HEAD_BYTES`.
     pub fn head(&self) -> Result<&[u8]> {
-        // Such a file is still being written, or never was finished, so nothing in it counts.
-        if self.path.extension().is_some_and(|extension| extension == "partial") {
-            return Ok(&[]);
-        }
-        if let Some(head) = self.head.get() {
-            return Ok(head);
-        }
-        let content = text::read(self.path, Some(HEAD_BYTES))?;
-        Ok(self.head.get_or_init(|| content.bytes))
+        Ok(&read_once(&self.head, self.path, HEAD_BYTES)?.bytes)
     }
 
     /// Its first byte that isn't white space. None for our own timelines, which are no input.
     pub fn first_byte(&self) -> Result<Option<u8>> {
-        let head = self.head()?;
-        let is_own_timeline = head.starts_with(TIMELINE_START.as_bytes());
-        Ok(head.trim_ascii_start().first().copied().filter(|_| !is_own_timeline))
+        let start = self.start()?;
+        if start.starts_with(TIMELINE_START.as_bytes()) {
+            return Ok(None);
+        }
+        match start.trim_ascii_start().first() {
+            Some(&first) => Ok(Some(first)),
+            None => Ok(self.head()?.trim_ascii_start().first().copied()),
+        }
     }
 
     /// Whether its head contains a text.
     pub fn has(&self, text: &str) -> Result<bool> {
-        Ok(memchr::memmem::find(self.head()?, text.as_bytes()).is_some())
+        let finder = memchr::memmem::Finder::new(text);
+        Ok(finder.find(self.start()?).is_some() || finder.find(self.head()?).is_some())
     }
+}
+
+fn read_once<'a>(cell: &'a OnceCell<Decoded>, path: &Path, limit: u64) -> Result<&'a Decoded> {
+    if let Some(decoded) = cell.get() {
+        return Ok(decoded);
+    }
+    // Such a file is still being written, or never was finished, so nothing in it counts.
+    let is_partial = path.extension().is_some_and(|extension| extension == "partial");
+    let decoded = text::read(path, Some(if is_partial { 0 } else { limit }))?;
+    Ok(cell.get_or_init(|| decoded))
 }
 
 /// The files of one format. An input holds as little as it can, and reads its files anew for each stream.

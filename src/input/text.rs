@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result};
 use flate2::read::MultiGzDecoder;
+use memmap2::{Mmap, MmapOptions};
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, ErrorKind, Read, Seek};
 use std::path::Path;
@@ -12,13 +13,46 @@ pub const MOST_GROWTH: u64 = 200;
 pub const FREE_GROWTH: u64 = 64 << 20;
 /// The growth is checked after every so many bytes.
 const INFLATE_STEP: u64 = 4 << 20;
+/// A smaller file is read and not mapped: a job may have many thousands of files, and a process only so many mappings.
+pub const LEAST_MAPPED_BYTES: u64 = 1 << 16;
 const GZIP_START: [u8; 2] = [0x1f, 0x8b];
 
 /// A file's bytes: decompressed, and as UTF-8 if the file is text.
 pub struct Decoded {
-    pub bytes: Vec<u8>,
+    pub bytes: FileBytes,
+    pub is_compressed: bool,
     /// The file is compressed, and ends early.
     pub is_cut: bool,
+}
+
+pub enum FileBytes {
+    Read(Vec<u8>),
+    Mapped(Mmap),
+}
+
+impl std::ops::Deref for FileBytes {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        match self {
+            FileBytes::Read(bytes) => bytes,
+            FileBytes::Mapped(map) => map,
+        }
+    }
+}
+
+/// Like [`read`], and faster for a large file. The file must be one that its tool writes once and never shortens.
+pub fn map(path: &Path) -> Result<Decoded> {
+    let file = File::open(path)?;
+    if file.metadata()?.len() >= LEAST_MAPPED_BYTES
+        // SAFETY: the caller knows that the file doesn't change.
+        && let Ok(map) = unsafe { MmapOptions::new().populate().map(&file) }
+        // The starts of gzip and of the byte-order marks are no printable characters.
+        && map.first().is_some_and(u8::is_ascii_graphic)
+    {
+        return Ok(Decoded { bytes: FileBytes::Mapped(map), is_compressed: false, is_cut: false });
+    }
+    read(path, None)
 }
 
 /// With a `limit`, reads only so many bytes from the file's start.
@@ -28,7 +62,8 @@ pub fn read(path: &Path, limit: Option<u64>) -> Result<Decoded> {
     let size = file.get_ref().metadata()?.len().min(limit);
     let mut bytes = Vec::new();
     bytes.try_reserve_exact(size as usize + 1).context("it doesn't fit into memory")?;
-    let outcome = if file.fill_buf()?.starts_with(&GZIP_START) {
+    let is_compressed = file.fill_buf()?.starts_with(&GZIP_START);
+    let outcome = if is_compressed {
         inflate(file, limit, &mut bytes)
     } else {
         file.take(limit).read_to_end(&mut bytes).map(drop)
@@ -38,7 +73,7 @@ pub fn read(path: &Path, limit: Option<u64>) -> Result<Decoded> {
         Err(error) if error.kind() == ErrorKind::UnexpectedEof => true,
         Err(error) => return Err(error.into()),
     };
-    Ok(Decoded { bytes: into_utf8(bytes), is_cut })
+    Ok(Decoded { bytes: FileBytes::Read(into_utf8(bytes)), is_compressed, is_cut })
 }
 
 fn inflate(file: BufReader<File>, limit: u64, bytes: &mut Vec<u8>) -> io::Result<()> {

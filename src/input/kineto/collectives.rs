@@ -88,12 +88,12 @@ fn rank_list(list: Raw, lists: &RankLists) -> Option<RankList> {
 }
 
 pub fn operations(
-    trace: &Trace,
+    spans: &[&TraceSpan],
     host: &HostSide,
     distributed: &Distributed,
     lists: &RankLists,
 ) -> Vec<TracedOperation> {
-    let kernels = trace.spans.iter().filter(|span| span.class == Class::Kernel && words::is_library_kernel(&span.name));
+    let kernels = spans.iter().filter(|span| span.class == Class::Kernel && words::is_library_kernel(&span.name));
     kernels.map(|kernel| LibraryKernel::new(kernel, host).operation(distributed, lists)).collect()
 }
 

@@ -39,7 +39,7 @@ pub struct TraceFile {
 }
 
 pub fn read(path: &Path, wanted: Wanted, lists: &RankLists) -> Result<TraceFile> {
-    let file = text::read(path, None)?;
+    let file = text::map(path)?;
     // The check alone is much faster than the conversion.
     let source = str::from_utf8(&file.bytes).map_or_else(|_| String::from_utf8_lossy(&file.bytes), Cow::from);
     let mended;
@@ -52,28 +52,28 @@ pub fn read(path: &Path, wanted: Wanted, lists: &RankLists) -> Result<TraceFile>
     };
     let mut warnings = Vec::new();
     if trace.is_cut || file.is_cut {
-        ensure!(trace.event_count > 0, "it is cut short before its first event");
-        warnings.push(format!("it is cut short, after {} events", trace.event_count));
+        ensure!(trace.event_count() > 0, "it is cut short before its first event");
+        warnings.push(format!("it is cut short, after {} events", trace.event_count()));
     }
-    if trace.has_untimed_spans {
+    if trace.has_untimed_spans() {
         warnings.push("spans without a time or a duration are left out".to_owned());
     }
 
-    let spans = &trace.spans;
+    let spans = &trace.sorted_spans();
     let host = HostSide::new(spans);
     let distributed = Distributed::new(&trace, lists);
     let has_kernels = spans.iter().any(|span| span.class == Class::Kernel);
     Ok(TraceFile {
         rank: distributed.rank.or_else(|| rank_in_name(path)),
         host: trace.about("host_name").and_then(Raw::text).map(Cow::into_owned),
-        device: device(&trace),
+        device: device(&trace, spans),
         covered: spans.iter().map(|span| span.interval).reduce(Interval::hull),
         has_kernels,
         uses_gpu: trace.about(USES_GPU).is_some(),
-        operations: collectives::operations(&trace, &host, &distributed, lists),
+        operations: collectives::operations(spans, &host, &distributed, lists),
         operators: if wanted.operators { operators::gather(spans, &host) } else { Operators::default() },
         spans: loose_spans(spans, has_kernels, wanted),
-        steps: spans.iter().filter_map(step).collect(),
+        steps: spans.iter().copied().filter_map(step).collect(),
         stream_waits: spans.iter().filter_map(|span| host.stream_wait(span)).collect(),
         warnings,
     })
@@ -87,8 +87,8 @@ fn step(span: &TraceSpan) -> Option<Step<LocalTime>> {
 }
 
 /// Such as `GPU 0: NVIDIA H100`.
-fn device(trace: &Trace) -> Option<String> {
-    let id = trace.spans.iter().filter(|span| span.class.is_kernel_or_copy()).find_map(device_id)?;
+fn device(trace: &Trace, spans: &[&TraceSpan]) -> Option<String> {
+    let id = spans.iter().copied().filter(|span| span.class.is_kernel_or_copy()).find_map(device_id)?;
     Some(match device_model(trace, id) {
         Some(model) => format!("GPU {id}: {model}"),
         None => format!("GPU {id}"),
@@ -128,7 +128,7 @@ struct Label {
     activity: Option<Activity>,
 }
 
-fn loose_spans(spans: &[TraceSpan], has_kernels: bool, wanted: Wanted) -> LooseSpans {
+fn loose_spans(spans: &[&TraceSpan], has_kernels: bool, wanted: Wanted) -> LooseSpans {
     let mut gloo_threads = FxHashSet::default();
     if !has_kernels {
         gloo_threads.extend(spans.iter().filter(|span| is_on_gloo_thread(span)).map(|span| span.thread));

@@ -18,7 +18,7 @@ pub struct HostSide<'a> {
 }
 
 impl<'a> HostSide<'a> {
-    pub fn new(spans: &'a [TraceSpan<'a>]) -> HostSide<'a> {
+    pub fn new(spans: &[&'a TraceSpan<'a>]) -> HostSide<'a> {
         let mut host = HostSide::default();
         for span in spans.iter().filter(|span| !span.class.is_on_gpu()) {
             if span.class == Class::Launch {

@@ -47,10 +47,10 @@ fn sequence_number(operator: &TraceSpan) -> Option<u64> {
 }
 
 impl<'a> OperatorTree<'a> {
-    fn new(spans: &'a [TraceSpan<'a>]) -> OperatorTree<'a> {
+    fn new(spans: &[&'a TraceSpan<'a>]) -> OperatorTree<'a> {
         let mut tree = OperatorTree::default();
         let mut families = FxHashMap::default();
-        for span in spans {
+        for &span in spans {
             match span.class {
                 Class::Operator => {
                     let family = *families.entry(&*span.name).or_insert_with(|| work::family(&span.name));
@@ -214,7 +214,7 @@ struct Attribution<'a> {
     with_known_work: KernelsByCall<'a>,
 }
 
-fn attribute_kernels<'a>(spans: &'a [TraceSpan<'a>], host: &HostSide, tree: &OperatorTree) -> Attribution<'a> {
+fn attribute_kernels<'a>(spans: &[&'a TraceSpan<'a>], host: &HostSide, tree: &OperatorTree) -> Attribution<'a> {
     let mut attribution = Attribution::default();
     let mut is_compute = FxHashMap::default();
     for span in spans.iter().filter(|span| span.class.is_kernel_or_copy()) {
@@ -284,7 +284,7 @@ impl<'a> CallsBySignature<'a> {
     }
 }
 
-pub fn gather<'a>(spans: &'a [TraceSpan<'a>], host: &HostSide) -> Operators {
+pub fn gather<'a>(spans: &[&'a TraceSpan<'a>], host: &HostSide) -> Operators {
     let tree = OperatorTree::new(spans);
     let mut attribution = attribute_kernels(spans, host, &tree);
     if !spans.iter().any(|span| span.class == Class::Kernel) {

@@ -2,7 +2,7 @@
 
 use super::names::{Dialect, EventNames, FIRST_OWN_ID, SYNC_CPU};
 use super::record::{RECORD_BYTES, Record, Tick};
-use crate::input::text;
+use crate::input::text::{self, FileBytes, LEAST_MAPPED_BYTES};
 use crate::input::warnings::Warnings;
 use crate::model::Rank;
 use anyhow::{Context, Result, ensure};
@@ -14,8 +14,6 @@ use std::io::{self, Read};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-/// A smaller file is read and not mapped: a rank has a thousand files, and a process only so many mappings.
-const LEAST_MAPPED_BYTES: u64 = 1 << 16;
 /// MSCCL writes 512 buffers for each rank, NCCL fewer and RCCL more.
 const MSCCLS_LAST_BUFFER: u32 = 511;
 /// MSCCL and RCCL give these ids different meanings, and only RCCL has the ids after them.
@@ -64,7 +62,7 @@ pub fn has_name_of_dump_file(path: &Path) -> bool {
 
 pub struct DumpFile {
     pub path: PathBuf,
-    bytes: Box<dyn AsRef<[u8]> + Send + Sync>,
+    bytes: FileBytes,
 }
 
 impl DumpFile {
@@ -74,7 +72,7 @@ impl DumpFile {
     }
 
     pub fn bytes(&self) -> &[u8] {
-        (*self.bytes).as_ref()
+        &self.bytes
     }
 
     pub fn records(&self) -> &[[u8; RECORD_BYTES]] {
@@ -93,18 +91,18 @@ impl DumpFile {
     }
 }
 
-fn read_or_map(path: &Path) -> io::Result<Box<dyn AsRef<[u8]> + Send + Sync>> {
+fn read_or_map(path: &Path) -> io::Result<FileBytes> {
     let mut file = File::open(path)?;
     let size = file.metadata()?.len();
     if size >= LEAST_MAPPED_BYTES {
         // SAFETY: NPKit writes a dump once, when the job ends, so the file doesn't change while it is mapped.
-        return Ok(Box::new(unsafe { Mmap::map(&file) }?));
+        return Ok(FileBytes::Mapped(unsafe { Mmap::map(&file) }?));
     }
     let mut bytes = Vec::new();
     if size > 0 {
         file.read_to_end(&mut bytes)?;
     }
-    Ok(Box::new(bytes))
+    Ok(FileBytes::Read(bytes))
 }
 
 pub struct RankDump {
@@ -188,7 +186,10 @@ fn unpack_into(files: &mut Vec<DumpFile>, path: &Path, archive: &[u8]) -> io::Re
         let mut bytes = Vec::new();
         entry.read_to_end(&mut bytes)?;
         let inner = entry.path()?;
-        files.push(DumpFile { path: path.join(inner.strip_prefix("/").unwrap_or(&inner)), bytes: Box::new(bytes) });
+        files.push(DumpFile {
+            path: path.join(inner.strip_prefix("/").unwrap_or(&inner)),
+            bytes: FileBytes::Read(bytes),
+        });
     }
     Ok(())
 }

@@ -38,7 +38,7 @@ fn recognises(file: &Candidate) -> Result<bool> {
     if has_name_of_dump_file(file.path) {
         return Ok(true);
     }
-    let is_archive = file.head()?.get(TAR_MAGIC) == Some(b"ustar");
+    let is_archive = file.start()?.get(TAR_MAGIC) == Some(b"ustar");
     Ok(is_archive && (file.has("gpu_events_rank_")? || file.has("cpu_events_rank_")?))
 }
 
