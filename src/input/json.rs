@@ -67,6 +67,7 @@ impl<'a> Raw<'a> {
     }
 }
 
+#[derive(Clone, Copy)]
 pub struct Scanner<'a> {
     text: &'a str,
     /// The offset of the next byte.
@@ -89,9 +90,17 @@ impl<'a> Scanner<'a> {
     #[inline(always)]
     pub fn peek(&mut self) -> Option<u8> {
         loop {
-            match self.byte()? {
-                b' ' | b'\n' | b'\r' | b'\t' => self.at += 1,
-                byte => return Some(byte),
+            let byte = self.byte()?;
+            // Most calls end at this test.
+            if byte > b' ' {
+                return Some(byte);
+            }
+            if !matches!(byte, b' ' | b'\n' | b'\r' | b'\t') {
+                return Some(byte);
+            }
+            self.at += 1;
+            if byte == b'\n' {
+                self.skip_until(Word::not_spaces);
             }
         }
     }
@@ -131,8 +140,14 @@ impl<'a> Scanner<'a> {
     pub fn value(&mut self) -> Option<Raw<'a>> {
         self.peek()?;
         let start = self.at;
-        self.skip_value(DEEPEST)?;
+        self.skip()?;
         self.since(start)
+    }
+
+    /// Passes a value that isn't needed.
+    #[inline(always)]
+    pub fn skip(&mut self) -> Option<()> {
+        self.skip_value(DEEPEST)
     }
 
     /// The value that began at `start`, and has just been passed.
@@ -149,27 +164,35 @@ impl<'a> Scanner<'a> {
                 self.skip_rest_of_string()
             }
             b'0'..=b'9' | b'-' => self.skip_number(),
-            b'{' => self.skip_object(levels_left.checked_sub(1)?),
-            b'[' => self.skip_array(levels_left.checked_sub(1)?),
-            _ => self.skip_word(),
+            _ => self.skip_out_of_line(levels_left),
         }
     }
 
-    fn skip_object(&mut self, levels_left: u32) -> Option<()> {
-        let mut has_more = self.open(b'{', b'}')?;
-        while has_more {
-            self.key()?;
-            self.skip_value(levels_left)?;
-            has_more = self.goes_on(b'}')?;
-        }
+    /// A copy of the scanner goes into the call, so that the scanner itself can stay in registers.
+    #[inline(always)]
+    fn skip_out_of_line(&mut self, levels_left: u32) -> Option<()> {
+        let mut inner = *self;
+        inner.skip_compound(levels_left)?;
+        *self = inner;
         Some(())
     }
 
-    fn skip_array(&mut self, levels_left: u32) -> Option<()> {
-        let mut has_more = self.open(b'[', b']')?;
+    /// Passes an object, an array, `true`, `false` or `null`.
+    #[inline(never)]
+    fn skip_compound(&mut self, levels_left: u32) -> Option<()> {
+        let opening = self.byte()?;
+        let closing = match opening {
+            b'{' => b'}',
+            b'[' => b']',
+            _ => return self.skip_word(),
+        };
+        let mut has_more = self.open(opening, closing)?;
         while has_more {
-            self.skip_value(levels_left)?;
-            has_more = self.goes_on(b']')?;
+            if opening == b'{' {
+                self.key()?;
+            }
+            self.skip_value(levels_left.checked_sub(1)?)?;
+            has_more = self.goes_on(closing)?;
         }
         Some(())
     }
@@ -209,14 +232,14 @@ impl<'a> Scanner<'a> {
     #[inline(always)]
     fn skip_digits(&mut self) -> Option<()> {
         let start = self.at;
-        while self.skip_if(|byte| byte.is_ascii_digit()) {}
+        self.skip_until(Word::not_digits);
         (self.at > start).then_some(())
     }
 
     #[inline(always)]
     fn skip_rest_of_string(&mut self) -> Option<()> {
         loop {
-            self.at += plain_length(self.text.as_bytes().get(self.at..)?);
+            self.skip_until(Word::special_in_string);
             let byte = self.byte()?;
             self.at += 1;
             match byte {
@@ -227,37 +250,82 @@ impl<'a> Scanner<'a> {
         }
     }
 
-    #[cold]
+    /// Skips to the first byte that `marks` marks, or to the end of the text. It must mark a NUL.
+    #[inline(always)]
+    fn skip_until(&mut self, marks: impl Fn(Word) -> u64) {
+        loop {
+            let marked = marks(Word::at(self.text.as_bytes(), self.at));
+            if marked != 0 {
+                self.at += marked.trailing_zeros() as usize / 8;
+                return;
+            }
+            self.at += size_of::<Word>();
+        }
+    }
+
+    #[inline(always)]
     fn skip_escape(&mut self) -> Option<()> {
         self.has_met_escape = true;
-        self.at += match self.text.as_bytes()[self.at..] {
-            [b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't', ..] => 1,
-            [b'u', a, b, c, d, ..] if [a, b, c, d].iter().all(u8::is_ascii_hexdigit) => 5,
-            _ => return None,
-        };
+        self.at += escape_length(&self.text.as_bytes()[self.at..])?;
         Some(())
     }
 }
 
-/// How many bytes come before the first quote, backslash or control character. It tests eight bytes at a time.
-#[inline(always)]
-fn plain_length(bytes: &[u8]) -> usize {
-    const ONES: u64 = u64::MAX / 255;
-    const HIGH_BITS: u64 = ONES << 7;
-    let mut length = 0;
-    while let Some(chunk) = bytes[length..].first_chunk() {
-        let word = u64::from_le_bytes(*chunk);
-        // Subtracting from a smaller byte sets its high bit. The borrow may mark later bytes too, but no earlier one.
-        let controls = word.wrapping_sub(ONES * u64::from(b' '));
-        let quotes = (word ^ (ONES * u64::from(b'"'))).wrapping_sub(ONES);
-        let backslashes = (word ^ (ONES * u64::from(b'\\'))).wrapping_sub(ONES);
-        let marks = (controls | quotes | backslashes) & !word & HIGH_BITS;
-        if marks != 0 {
-            return length + marks.trailing_zeros() as usize / 8;
-        }
-        length += 8;
+/// For the bytes after a backslash.
+#[cold]
+fn escape_length(bytes: &[u8]) -> Option<usize> {
+    match *bytes {
+        [b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't', ..] => Some(1),
+        [b'u', a, b, c, d, ..] if [a, b, c, d].iter().all(u8::is_ascii_hexdigit) => Some(5),
+        _ => None,
     }
-    length + bytes[length..].iter().take_while(|&&byte| byte >= b' ' && byte != b'"' && byte != b'\\').count()
+}
+
+/// Eight bytes that are tested at once, with the first in the lowest bits. A test marks the first byte that meets it by
+/// setting some of that byte's bits. A carry may mark later bytes wrongly, but never an earlier one.
+#[derive(Clone, Copy)]
+struct Word(u64);
+
+const fn eight_times(byte: u8) -> u64 {
+    u64::from_le_bytes([byte; 8])
+}
+
+const HIGH_BITS: u64 = eight_times(0x80);
+
+impl Word {
+    /// NULs stand for the bytes after the end.
+    #[inline(always)]
+    fn at(bytes: &[u8], at: usize) -> Word {
+        match bytes.get(at..).and_then(<[u8]>::first_chunk) {
+            Some(chunk) => Word(u64::from_le_bytes(*chunk)),
+            None => Word::at_end(bytes, at),
+        }
+    }
+
+    #[cold]
+    fn at_end(bytes: &[u8], at: usize) -> Word {
+        Word(bytes.iter().skip(at).rfold(0, |word, &byte| word << 8 | u64::from(byte)))
+    }
+
+    #[inline(always)]
+    fn not_spaces(self) -> u64 {
+        self.0 ^ eight_times(b' ')
+    }
+
+    #[inline(always)]
+    fn not_digits(self) -> u64 {
+        let values = self.0 ^ eight_times(b'0');
+        (values.wrapping_add(eight_times(0x80 - 10)) | values) & HIGH_BITS
+    }
+
+    /// Quotes, backslashes and control characters. Subtracting from a smaller byte sets its high bit.
+    #[inline(always)]
+    fn special_in_string(self) -> u64 {
+        let controls = self.0.wrapping_sub(eight_times(b' '));
+        let quotes = (self.0 ^ eight_times(b'"')).wrapping_sub(eight_times(1));
+        let backslashes = (self.0 ^ eight_times(b'\\')).wrapping_sub(eight_times(1));
+        (controls | quotes | backslashes) & !self.0 & HIGH_BITS
+    }
 }
 
 #[cfg(test)]

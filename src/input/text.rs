@@ -47,8 +47,8 @@ pub fn map(path: &Path) -> Result<Decoded> {
     if file.metadata()?.len() >= LEAST_MAPPED_BYTES
         // SAFETY: the caller knows that the file doesn't change.
         && let Ok(map) = unsafe { MmapOptions::new().populate().map(&file) }
-        // The starts of gzip and of the byte-order marks are no printable characters.
-        && map.first().is_some_and(u8::is_ascii_graphic)
+        // It needs no decoding: no byte-order mark starts with an ASCII character.
+        && map.first().is_some_and(|&first| first.is_ascii() && first != GZIP_START[0])
     {
         return Ok(Decoded { bytes: FileBytes::Mapped(map), is_compressed: false, is_cut: false });
     }

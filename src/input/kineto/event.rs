@@ -126,7 +126,7 @@ impl<'a> Fields<'a> {
                 "ts" => set_once(&mut fields.start, scanner.value()?)?,
                 "dur" => set_once(&mut fields.duration, scanner.value()?)?,
                 "args" => set_once(&mut fields.arguments, scan_arguments(scanner, &mut fields.correlation)?)?,
-                _ => _ = scanner.value()?,
+                _ => scanner.skip()?,
             }
             has_more = scanner.goes_on(b'}')?;
         }
@@ -178,7 +178,7 @@ fn scan_arguments<'a>(scanner: &mut Scanner<'a>, correlation: &mut Raw<'a>) -> O
     while has_more {
         match scanner.key()? {
             "correlation" => set_once(correlation, scanner.value()?)?,
-            _ => _ = scanner.value()?,
+            _ => scanner.skip()?,
         }
         has_more = scanner.goes_on(b'}')?;
     }
@@ -225,20 +225,39 @@ fn raw(value: Option<&RawValue>) -> Raw<'_> {
     Raw(value.map_or("", RawValue::get))
 }
 
+#[inline(always)]
 fn micros_as_nanos(number: Raw) -> Option<Nanos> {
     let text = number.unquoted();
-    let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
-    let is_decimal = whole.bytes().chain(fraction.bytes()).all(|byte| byte.is_ascii_digit());
-    let nanos = if is_decimal {
-        // A double would lose the last digits.
-        let digits = fraction.bytes().chain([b'0'; 3]).take(3);
-        let thousandths = digits.fold(0, |sum, digit| sum * 10 + i64::from(digit - b'0'));
-        whole.parse::<i64>().ok()?.checked_mul(1000)?.checked_add(thousandths)?
-    } else {
-        let micros = text.parse::<f64>().ok().filter(|micros| micros.is_finite())?;
-        (micros * 1000.0).round() as Nanos
-    };
+    if !text.starts_with(|first: char| first.is_ascii_digit() || first == '-' || first == '+') {
+        return None;
+    }
+    let nanos = exact_nanos(text.as_bytes()).or_else(|| rounded_nanos(text))?;
     (nanos.unsigned_abs() < LocalTime::LATEST.0.unsigned_abs()).then_some(nanos)
+}
+
+/// For digits with or without a fraction. A double would lose the last digits of a time since 1970.
+#[inline(always)]
+fn exact_nanos(mut micros: &[u8]) -> Option<Nanos> {
+    let mut nanos: Nanos = 0;
+    while let [digit @ b'0'..=b'9', rest @ ..] = micros {
+        nanos = nanos.checked_mul(10)?.checked_add(Nanos::from(digit - b'0') * 1000)?;
+        micros = rest;
+    }
+    let fraction = match micros {
+        [] => micros,
+        [b'.', digits @ ..] if digits.iter().all(u8::is_ascii_digit) => digits,
+        _ => return None,
+    };
+    for (digit, unit) in fraction.iter().zip([100, 10, 1]) {
+        nanos = nanos.checked_add(Nanos::from(digit - b'0') * unit)?;
+    }
+    Some(nanos)
+}
+
+#[cold]
+fn rounded_nanos(micros: &str) -> Option<Nanos> {
+    let micros = micros.parse::<f64>().ok().filter(|micros| micros.is_finite())?;
+    Some((micros * 1000.0).round() as Nanos)
 }
 
 #[cfg(test)]

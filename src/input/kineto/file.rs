@@ -63,6 +63,10 @@ pub fn read(path: &Path, wanted: Wanted, lists: &RankLists) -> Result<TraceFile>
     let host = HostSide::new(spans);
     let distributed = Distributed::new(&trace, lists);
     let has_kernels = spans.iter().any(|span| span.class == Class::Kernel);
+    let (operators, loose_spans) = rayon::join(
+        || if wanted.operators { operators::gather(spans, &host) } else { Operators::default() },
+        || loose_spans(spans, has_kernels, wanted),
+    );
     Ok(TraceFile {
         rank: distributed.rank.or_else(|| rank_in_name(path)),
         host: trace.about("host_name").and_then(Raw::text).map(Cow::into_owned),
@@ -71,8 +75,8 @@ pub fn read(path: &Path, wanted: Wanted, lists: &RankLists) -> Result<TraceFile>
         has_kernels,
         uses_gpu: trace.about(USES_GPU).is_some(),
         operations: collectives::operations(spans, &host, &distributed, lists),
-        operators: if wanted.operators { operators::gather(spans, &host) } else { Operators::default() },
-        spans: loose_spans(spans, has_kernels, wanted),
+        operators,
+        spans: loose_spans,
         steps: spans.iter().copied().filter_map(step).collect(),
         stream_waits: spans.iter().filter_map(|span| host.stream_wait(span)).collect(),
         warnings,

@@ -5,7 +5,7 @@ use super::host::HostSide;
 use crate::input::json::Raw;
 use crate::input::words;
 use crate::model::work::{self, Family};
-use crate::model::{Launcher, Launches, LocalTime, Nanos, Operators, Pass};
+use crate::model::{Interval, Launcher, Launches, LocalTime, Nanos, Operators, Pass};
 use rustc_hash::FxHashMap;
 use serde_json::Value;
 use std::collections::BTreeMap;
@@ -20,6 +20,8 @@ type NodeIndex = usize;
 /// One call of an operator.
 struct OperatorNode<'a> {
     span: &'a TraceSpan<'a>,
+    /// The span's. Searches are faster with a copy here.
+    interval: Interval<LocalTime>,
     outer: Option<NodeIndex>,
     /// The outermost operator whose work is known, among this operator and those around it.
     known: Option<KnownWork>,
@@ -78,7 +80,7 @@ impl<'a> OperatorTree<'a> {
         {
             self.forwards.insert(number, index);
         }
-        self.nodes.push(OperatorNode { span, outer, known, is_backward, annotation: None });
+        self.nodes.push(OperatorNode { span, interval: span.interval, outer, known, is_backward, annotation: None });
         self.by_thread.entry(span.thread).or_default().push(index);
     }
 
@@ -92,7 +94,7 @@ impl<'a> OperatorTree<'a> {
 
     fn innermost_at(&self, thread: &str, time: LocalTime) -> Option<NodeIndex> {
         let mut index = self.last_begun(self.by_thread.get(thread)?, time)?;
-        while self.nodes[index].span.interval.end <= time {
+        while self.nodes[index].interval.end <= time {
             index = self.nodes[index].outer?;
         }
         Some(index)
@@ -101,10 +103,10 @@ impl<'a> OperatorTree<'a> {
     fn last_begun(&self, of_thread: &[NodeIndex], time: LocalTime) -> Option<NodeIndex> {
         // While the tree is being built, that is always the thread's last operator.
         let last = *of_thread.last()?;
-        if self.nodes[last].span.interval.start <= time {
+        if self.nodes[last].interval.start <= time {
             return Some(last);
         }
-        let begun = of_thread.partition_point(|&index| self.nodes[index].span.interval.start <= time);
+        let begun = of_thread.partition_point(|&index| self.nodes[index].interval.start <= time);
         Some(of_thread[begun.checked_sub(1)?])
     }
 
@@ -241,7 +243,7 @@ fn own_times<'a>(tree: &OperatorTree) -> KernelsByCall<'a> {
     let mut times = KernelsByCall::new();
     for (index, node) in tree.nodes.iter().enumerate() {
         if node.known.is_some_and(|known| known.node == index) {
-            times.insert(index, vec![KernelTime { name: "", nanos: node.span.interval.nanos() }]);
+            times.insert(index, vec![KernelTime { name: "", nanos: node.interval.nanos() }]);
         }
     }
     times
