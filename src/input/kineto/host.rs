@@ -80,3 +80,35 @@ pub fn stream_of(span: &TraceSpan) -> Option<StreamId> {
 pub fn thread_of(span: &TraceSpan) -> Option<ThreadId> {
     span.thread.parse::<i64>().ok().map(|id| ThreadId(id as u32))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::input::kineto::parse::parse;
+
+    #[test]
+    fn a_wait_has_the_times_of_its_two_calls_unless_its_record_is_unknown() {
+        let trace = parse(
+            r#"[
+            {"ph": "X", "cat": "cuda_runtime", "name": "cudaEventRecord", "tid": 90, "ts": 1, "dur": 1,
+             "args": {"correlation": 11}},
+            {"ph": "X", "cat": "cuda_runtime", "name": "cudaStreamWaitEvent", "tid": 90, "ts": 3, "dur": 1,
+             "args": {"correlation": 12}},
+            {"ph": "X", "cat": "cuda_sync", "name": "Stream Wait Event", "tid": 20, "ts": 4, "dur": 1,
+             "args": {"wait_on_stream": 7, "wait_on_cuda_event_record_corr_id": 11, "correlation": 12}},
+            {"ph": "X", "cat": "cuda_sync", "name": "Stream Wait Event", "tid": 20, "ts": 6, "dur": 1,
+             "args": {"wait_on_stream": -1, "wait_on_cuda_event_record_corr_id": -1, "correlation": 13}}]"#,
+        )
+        .unwrap();
+        let spans = trace.sorted_spans();
+        let host = HostSide::new(&spans);
+        let expected = StreamWait {
+            waiting: StreamId(20),
+            awaited: StreamId(7),
+            recorded: LocalTime(1000),
+            requested: LocalTime(3000),
+        };
+        assert_eq!(Vec::from_iter(spans.iter().filter_map(|span| host.stream_wait(span))), [expected]);
+        assert_eq!(host.launch_of(spans[2]).and_then(thread_of), Some(ThreadId(90)));
+    }
+}

@@ -27,8 +27,8 @@ pub const FORMAT: Format = Format { name: "an NPKit dump", recognises, open };
 
 /// NPKit takes the host's time from a thread that spins, and counts an NVIDIA GPU's cycles at their nominal rate.
 const CLOCK_ERROR_NANOS: Nanos = 20_000;
-/// Between two checkpoints a sink gets so many records, which make about a megabyte of JSON.
-const RECORDS_PER_ROUND: usize = 1 << 14;
+/// Between two checkpoints a sink gets so many records, which make about half a megabyte of JSON.
+const RECORDS_PER_ROUND: usize = 1 << 13;
 /// A smaller dump is written by one sink, so that its timeline is the same on every machine.
 const LEAST_RECORDS_FOR_SEVERAL_SINKS: usize = 1 << 19;
 /// Where a tar archive says `ustar`.
@@ -69,7 +69,8 @@ impl Input for NpkitInput {
         if WantedSpans::by(&*sinks[0]) == WantedSpans::None {
             replays.par_iter_mut().for_each(|replay| replay.advance(usize::MAX, None));
         } else {
-            replay_in_rounds(&mut replays, sinks)?;
+            // On a thread of the pool, a round starts without waking another thread first.
+            rayon::scope(|_| replay_in_rounds(&mut replays, sinks))?;
         }
         for replay in &replays {
             for collective in &replay.replayed.collectives.all {
