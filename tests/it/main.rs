@@ -20,6 +20,7 @@ mod import;
 mod install;
 mod large;
 mod launchers;
+mod layers;
 mod made_up;
 mod manual;
 mod nccl;
