@@ -50,10 +50,11 @@ fn is_steady(stretch: &[Delay], start: Time, end: Time, share: f64, rules: &Rule
         && sum(stretch) - largest as f64 >= share * (end - start) as f64
 }
 
-/// The share of the time that anybody's delays took until `start`. None if nothing came before.
-fn share_before(all: &[Delay], start: Time) -> Option<f64> {
-    let (first, later) = all[..all.partition_point(|delay| delay.time <= start)].split_first()?;
-    Some(sum(later) / (start - first.time).max(1) as f64)
+/// The share of the time that anybody's delays took until `start`. None if too little came before to tell.
+fn share_before(all: &[Delay], start: Time, rules: &Rules) -> Option<f64> {
+    let before = &all[..all.partition_point(|delay| delay.time <= start)];
+    let (first, later) = before.split_first()?;
+    (before.len() >= rules.onset_operations_before).then(|| sum(later) / (start - first.time).max(1) as f64)
 }
 
 /// `own` are the rank's delays in a series of operations, and `all` everybody's, both in order of time. The delays must
@@ -66,7 +67,7 @@ pub fn find(own: &[Delay], all: &[Delay], share: f64, rules: &Rules) -> Option<O
     let has_turned_slow = end - start >= rules.onset_duration
         && stretch.len() >= rules.onset_delays
         && is_steady(stretch, start, end, share, rules)
-        && sum(stretch) / (end - start) as f64 >= rules.onset_rise * share_before(all, start)?;
+        && sum(stretch) / (end - start) as f64 >= rules.onset_rise * share_before(all, start, rules)?;
     has_turned_slow.then(|| Onset { first, count: stretch.len(), nanos: sum(stretch) as Nanos })
 }
 

@@ -67,6 +67,8 @@ pub struct Rules {
     /// The ranks must wait this many times as much as before. Otherwise a job in which another rank is late each time
     /// has only had a run of the same one.
     pub onset_rise: f64,
+    /// With fewer operations before the onset, nothing says how much the ranks waited then.
+    pub onset_operations_before: usize,
 
     /// A shorter wait is no hang.
     pub hang_wait: Nanos,
@@ -142,6 +144,7 @@ impl Default for Rules {
             onset_delays: 5,
             onset_delays_per_half: 2,
             onset_rise: 2.0,
+            onset_operations_before: 5,
 
             hang_wait: 500 * MILLISECOND,
             hang_percentile: 99,
