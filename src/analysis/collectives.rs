@@ -2,8 +2,9 @@
 
 use super::figures::{micros, rounded};
 use super::operations::Measured;
+use super::steps::StepFinder;
 use super::table::table;
-use crate::model::{Job, Rank};
+use crate::model::{Entry, Job, Rank, Time};
 
 table! {
     /// A row is one collective, across its ranks.
@@ -37,6 +38,12 @@ table! {
         pub busbw_gbps: Option<f64>,
         /// How far the latency may be off, if it was polled.
         pub error_us: Option<f64>,
+        /// The first rank's start on the GPU, or else its call. It counts from the start of the input, as a timeline's
+        /// `ts` does. If polled, it is the earliest possible start. Null if the input has no times to compare.
+        pub start_us: Option<f64>,
+        /// The step that it was called in. Null if that is unknown, as for the replay of a graph, or if no step has the
+        /// majority of the ranks that know theirs.
+        pub step: Option<u64>,
     }
 }
 
@@ -69,12 +76,14 @@ table! {
     }
 }
 
-pub fn rows(job: &Job, operations: &[Measured]) -> Vec<CollectiveRow> {
+/// `origin` is that of the whole job, of which `job` may be a part.
+pub fn rows(job: &Job, operations: &[Measured], origin: Time) -> Vec<CollectiveRow> {
+    let steps = StepFinder::new(job);
     let collectives = operations.iter().filter(|operation| !operation.op.is_p2p());
-    collectives.map(|collective| collective_row(job, collective)).collect()
+    collectives.map(|collective| collective_row(job, collective, origin, &steps)).collect()
 }
 
-fn collective_row(job: &Job, collective: &Measured) -> CollectiveRow {
+fn collective_row(job: &Job, collective: &Measured, origin: Time, steps: &StepFinder) -> CollectiveRow {
     let bandwidths = collective.bandwidths(collective.precise_latency());
     let arrivals = collective.known_arrivals();
     CollectiveRow {
@@ -92,7 +101,16 @@ fn collective_row(job: &Job, collective: &Measured) -> CollectiveRow {
         algbw_gbps: bandwidths.algorithm.and_then(rounded),
         busbw_gbps: bandwidths.bus.and_then(rounded),
         error_us: (collective.error > 0).then(|| micros(collective.error)),
+        start_us: first_start(job, collective.entries).map(|start| micros((start - origin).max(0))),
+        step: steps.step_of(collective.entries),
     }
+}
+
+/// A polled start is the earliest possible one, which is where a timeline draws it.
+fn first_start(job: &Job, entries: &[Entry]) -> Option<Time> {
+    let comparable = entries.iter().filter(|entry| job.ranks[&entry.rank].info.clock.is_some());
+    let on_gpu = comparable.clone().filter_map(Entry::earliest_start).min();
+    on_gpu.or_else(|| comparable.filter_map(|entry| Some(entry.call?.start)).min())
 }
 
 pub fn transfer_rows(job: &Job, operations: &[Measured]) -> Vec<TransferRow> {
@@ -114,5 +132,58 @@ fn transfer_row(job: &Job, transfer: &Measured) -> TransferRow {
         last_rank: arrivals.map(|arrivals| arrivals.last_rank),
         algbw_gbps: transfer.bandwidths(transfer.precise_latency()).algorithm.and_then(rounded),
         error_us: (transfer.error > 0).then(|| micros(transfer.error)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::analysis::synthetic::{MS, SyntheticJob};
+    use crate::analysis::{Rules, operations};
+    use crate::model::{Interval, Step};
+
+    fn interval(start_ms: i64, end_ms: i64) -> Interval {
+        Interval::new(Time(start_ms * MS), Time(end_ms * MS))
+    }
+
+    /// The ranks call one collective at these times. Their hosts run ahead of their GPUs.
+    fn called_at(calls_ms: [i64; 3]) -> Job {
+        let mut synthetic = SyntheticJob::new(3);
+        let comm = synthetic.comm(&[0, 1, 2]);
+        for (entry, call) in synthetic.all_reduce(comm, &[52, 50, 51]).iter_mut().zip(calls_ms) {
+            entry.call = Some(interval(call, call + 1));
+        }
+        for data in synthetic.job.ranks.values_mut() {
+            data.steps = vec![
+                Step { number: 8, on_host: interval(20, 30), interval: interval(56, 60) },
+                Step { number: 7, on_host: interval(10, 20), interval: interval(18, 56) },
+            ];
+        }
+        synthetic.finish(60)
+    }
+
+    fn row(job: &Job) -> CollectiveRow {
+        rows(job, &operations::measure(job, 0, &Rules::default()), Time(MS)).remove(0)
+    }
+
+    #[test]
+    fn the_step_is_that_of_most_of_the_calls_that_have_one() {
+        assert_eq!(row(&called_at([19, 20, 21])).step, Some(8));
+        assert_eq!(row(&called_at([5, 15, 35])).step, Some(7));
+        assert_eq!(row(&called_at([5, 15, 25])).step, None);
+    }
+
+    #[test]
+    fn the_start_is_the_first_on_a_gpu_or_else_the_first_call() {
+        let mut job = called_at([19, 20, 21]);
+        assert_eq!(row(&job).start_us, Some(49_000.0));
+        for entry in &mut job.entries {
+            entry.gpu = None;
+        }
+        assert_eq!(row(&job).start_us, Some(18_000.0));
+        for data in job.ranks.values_mut() {
+            data.info.clock = None;
+        }
+        assert_eq!(row(&job).start_us, None);
     }
 }

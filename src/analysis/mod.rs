@@ -4,6 +4,7 @@
 
 pub mod blame;
 pub mod collectives;
+mod communicators;
 pub mod diagnosis;
 pub mod diff;
 mod dimensions;
@@ -54,7 +55,7 @@ pub struct Options {
 }
 
 /// The keys of a report's tables, in order.
-pub const TABLES: [&str; 19] = [
+pub const TABLES: [&str; 20] = [
     "hangs",
     "mismatches",
     "stages",
@@ -74,6 +75,7 @@ pub const TABLES: [&str; 19] = [
     "elementwise",
     "collectives",
     "transfers",
+    "communicators",
 ];
 
 /// All that the analyses say about a job.
@@ -135,8 +137,9 @@ impl Report {
             operators::work_table(job, "gemm"),
             operators::work_table(job, "attention"),
             operators::work_table(job, "elementwise"),
-            Table::new(collectives::rows(job, &operations)),
+            Table::new(collectives::rows(job, &operations, job.origin())),
             Table::new(collectives::transfer_rows(job, &operations)),
+            Table::new(communicators::rows(job)),
         ];
         debug_assert!(tables.iter().map(Table::key).eq(TABLES));
         Report {

@@ -4,7 +4,8 @@ use super::facts::Fact;
 use super::figures::{Sample, micros};
 use super::intervals::Cover;
 use super::table::table;
-use crate::model::{Interval, Job, Nanos};
+use crate::model::{Entry, Interval, Job, Nanos, Rank, Step};
+use rustc_hash::FxHashMap;
 use std::collections::{BTreeMap, BTreeSet};
 
 /// The Python package's span around starting or stopping PyTorch's profiler.
@@ -99,4 +100,37 @@ fn typical(job: &Job, mut steps: BTreeSet<u64>) -> BTreeSet<u64> {
         }
     }
     steps
+}
+
+/// Tells which step an operation was called in.
+pub struct StepFinder {
+    /// The steps of each rank that has any, in order of time.
+    by_rank: FxHashMap<Rank, Vec<Step>>,
+}
+
+impl StepFinder {
+    pub fn new(job: &Job) -> StepFinder {
+        let mut by_rank = FxHashMap::default();
+        for (&rank, data) in job.ranks.iter().filter(|(_, data)| !data.steps.is_empty()) {
+            let mut steps = data.steps.clone();
+            steps.sort_by_key(|step| step.on_host);
+            by_rank.insert(rank, steps);
+        }
+        StepFinder { by_rank }
+    }
+
+    /// The step of more than half of those entries whose steps are known.
+    pub fn step_of(&self, entries: &[Entry]) -> Option<u64> {
+        let mut numbers: Vec<u64> = entries.iter().filter_map(|entry| self.step_of_call(entry)).collect();
+        numbers.sort_unstable();
+        let majority = numbers.chunk_by(|a, b| a == b).find(|same| 2 * same.len() > numbers.len())?;
+        Some(majority[0])
+    }
+
+    fn step_of_call(&self, entry: &Entry) -> Option<u64> {
+        let steps = self.by_rank.get(&entry.rank)?;
+        let called = entry.call?.start;
+        let latest = steps[..steps.partition_point(|step| step.on_host.start <= called)].last()?;
+        (called <= latest.on_host.end).then_some(latest.number)
+    }
 }

@@ -20,6 +20,8 @@ pub enum ColumnType {
     Bool,
     /// A list of ranks, in ascending order.
     Ranks,
+    /// A list of strings.
+    Texts,
 }
 
 /// One column of a [`Table`].
@@ -51,6 +53,8 @@ pub enum Cell<'a> {
     Bool(bool),
     /// A value of a [`ColumnType::Ranks`] column.
     Ranks(&'a [u32]),
+    /// A value of a [`ColumnType::Texts`] column.
+    Texts(&'a [&'a str]),
 }
 
 impl<'a> Cell<'a> {
@@ -240,6 +244,7 @@ field!(f64, Float, |value| if value.is_finite() { Cell::Float(*value) } else { C
 field!(bool, Bool, |value| Cell::Bool(*value));
 field!(String, Text, |text| Cell::Text(text));
 field!(&'static str, Text, |text| Cell::Text(text));
+field!(Vec<&'static str>, Texts, |texts| Cell::Texts(texts));
 field!(RankList, Ranks, |ranks| Cell::Ranks(&ranks.0));
 
 impl<F: Field> Field for Option<F> {

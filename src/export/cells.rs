@@ -14,6 +14,7 @@ pub fn short(cell: Cell) -> String {
         Cell::Bool(true) => "yes".to_owned(),
         Cell::Bool(false) => "no".to_owned(),
         Cell::Ranks(ranks) => rank_list(ranks.iter().copied().map(Rank)),
+        Cell::Texts(texts) => texts.join(", "),
     }
 }
 
@@ -26,6 +27,7 @@ pub fn in_full(cell: Cell) -> String {
         Cell::Text(text) => text.to_owned(),
         Cell::Bool(value) => value.to_string(),
         Cell::Ranks(ranks) => ranks.iter().map(u32::to_string).collect::<Vec<_>>().join(" "),
+        Cell::Texts(texts) => texts.join(" "),
     }
 }
 

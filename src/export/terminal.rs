@@ -9,8 +9,8 @@ const MOST_ROWS: usize = 16;
 const MOST_FINDINGS: usize = 10;
 const MOST_CELL_CHARACTERS: usize = 72;
 const WIDTH: usize = 120;
-/// These tables are too long for their first rows to say anything, so only `--table` prints them.
-const LEFT_OUT: [&str; 3] = ["collectives", "transfers", "launcher_inputs"];
+/// These tables are for looking things up, and their first rows say little. Only `--table` prints them.
+const LEFT_OUT: [&str; 4] = ["collectives", "transfers", "launcher_inputs", "communicators"];
 const GUTTER: &str = "  ";
 const ELLIPSIS: &str = "...";
 

@@ -59,7 +59,7 @@ fn write_cell(sheet: &mut Worksheet, row: u32, column: u16, cell: Cell) -> Resul
         Cell::Bool(value) => sheet.write_boolean(row, column, value)?,
         Cell::Integer(value) => sheet.write_number(row, column, value as f64)?,
         Cell::Float(value) => sheet.write_number(row, column, value)?,
-        Cell::Text(_) | Cell::Ranks(_) => {
+        Cell::Text(_) | Cell::Ranks(_) | Cell::Texts(_) => {
             let text: String = cells::in_full(cell).chars().take(MOST_CHARACTERS).collect();
             sheet.write_string(row, column, text)?
         }

@@ -48,7 +48,10 @@ pub struct Task<T = Time> {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Step<T = Time> {
     pub number: u64,
+    /// On the GPU, where the step was marked on a stream too. Otherwise it is the same as `on_host`.
     pub interval: Interval<T>,
+    /// When the host made the step's calls. A host may run several steps ahead of its GPU.
+    pub on_host: Interval<T>,
 }
 
 /// One of the user's spans, on the host or on a stream.

@@ -98,7 +98,17 @@ fn the_workbook_opens_in_another_reader_with_numbers_as_numbers() {
     let mut book: calamine::Xlsx<_> = calamine::open_workbook(written(&job, "r.xlsx", &[])).unwrap();
     assert_eq!(
         book.sheet_names(),
-        ["summary", "performance", "stragglers", "ranks", "links", "gpu_timeline", "collectives", "transfers"]
+        [
+            "summary",
+            "performance",
+            "stragglers",
+            "ranks",
+            "links",
+            "gpu_timeline",
+            "collectives",
+            "transfers",
+            "communicators"
+        ]
     );
     let sheet = book.worksheet_range("collectives").unwrap();
     let column = sheet.headers().unwrap().iter().position(|name| name == "latency_us").unwrap();

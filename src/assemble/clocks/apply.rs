@@ -65,7 +65,8 @@ fn correct_info(correction: &Correction, info: RankInfo) -> RankInfo<Time> {
 }
 
 fn correct_step(correction: &Correction, step: Step<LocalTime>) -> Step {
-    Step { number: step.number, interval: correction.interval(step.interval) }
+    let Step { number, interval, on_host } = step;
+    Step { number, interval: correction.interval(interval), on_host: correction.interval(on_host) }
 }
 
 fn correct_task(correction: &Correction, task: Task<LocalTime>) -> Task {

@@ -110,6 +110,9 @@ fn declaration(column: &Column) -> String {
         ColumnType::Ranks => {
             format!("optional group {name} (LIST) {{ repeated group list {{ required int64 element; }} }}")
         }
+        ColumnType::Texts => {
+            format!("optional group {name} (LIST) {{ repeated group list {{ required binary element (STRING); }} }}")
+        }
     }
 }
 
@@ -150,18 +153,24 @@ impl ColumnBuffer {
             Cell::Float(value) => self.floats.push(value),
             Cell::Text(text) => self.texts.push(shared(text, known_texts)),
             Cell::Bool(value) => self.bools.push(value),
-            Cell::Ranks([]) => {}
-            Cell::Ranks(ranks) => return self.add_list(ranks),
+            Cell::Ranks([]) | Cell::Texts([]) => {}
+            Cell::Ranks(ranks) => {
+                self.integers.extend(ranks.iter().copied().map(i64::from));
+                return self.add_list_levels(ranks.len());
+            }
+            Cell::Texts(texts) => {
+                self.texts.extend(texts.iter().map(|text| shared(text, known_texts)));
+                return self.add_list_levels(texts.len());
+            }
         }
         self.definition_levels.push(level);
-        if self.column_type == ColumnType::Ranks {
+        if matches!(self.column_type, ColumnType::Ranks | ColumnType::Texts) {
             self.repetition_levels.push(0);
         }
     }
 
-    fn add_list(&mut self, ranks: &[u32]) {
-        for (position, &rank) in ranks.iter().enumerate() {
-            self.integers.push(rank.into());
+    fn add_list_levels(&mut self, length: usize) {
+        for position in 0..length {
             self.definition_levels.push(ELEMENT);
             self.repetition_levels.push((position > 0).into());
         }
@@ -177,6 +186,9 @@ impl ColumnBuffer {
             ColumnType::Bool => column.typed::<BoolType>().write_batch(&full.bools, levels, None)?,
             ColumnType::Ranks => {
                 column.typed::<Int64Type>().write_batch(&full.integers, levels, Some(&full.repetition_levels))?
+            }
+            ColumnType::Texts => {
+                column.typed::<ByteArrayType>().write_batch(&full.texts, levels, Some(&full.repetition_levels))?
             }
         };
         Ok(())

@@ -87,7 +87,8 @@ fn step(span: &TraceSpan) -> Option<Step<LocalTime>> {
     if span.class.is_on_gpu() {
         return None;
     }
-    Some(Step { number: span.name.strip_prefix("ProfilerStep#")?.parse().ok()?, interval: span.interval })
+    let number = span.name.strip_prefix("ProfilerStep#")?.parse().ok()?;
+    Some(Step { number, interval: span.interval, on_host: span.interval })
 }
 
 /// Such as `GPU 0: NVIDIA H100`.

@@ -5,7 +5,7 @@ use super::context::Context;
 use super::output::Output;
 use super::polled::Bracket;
 use crate::input::capture::process::StepMark;
-use crate::model::{Category, Evidence, LaneId, LaneKind, LocalTime, PollErrors, Span, Step, TimedBy};
+use crate::model::{Category, Evidence, Interval, LaneId, LaneKind, LocalTime, PollErrors, Span, Step, TimedBy};
 
 /// The times of a process's latest events, which end its last step.
 #[derive(Default)]
@@ -54,7 +54,8 @@ pub fn draw(context: Context, latest: &Latest, output: &mut Output) {
     let mut drawn_until = context.recording.origin;
     for (index, &mark) in marks.iter().enumerate() {
         let start = boundary(context, mark);
-        let Some(end) = end_of(context, mark, marks.get(index + 1).copied(), latest) else { continue };
+        let next = marks.get(index + 1).copied();
+        let Some(end) = end_of(context, mark, next, latest) else { continue };
         // The stream had yet to reach these marks when the capture ended.
         if start.time < drawn_until || end.time < start.time {
             drawn_until = drawn_until.max(start.time);
@@ -62,11 +63,17 @@ pub fn draw(context: Context, latest: &Latest, output: &mut Output) {
         }
         drawn_until = end.time;
         let lane = *lane.get_or_insert_with(|| output.lane(context.rank(), "steps".to_owned(), LaneKind::Steps));
-        draw_step(context, lane, mark.number, start, end, output);
+        draw_step(lane, mark.number, start, end, output);
+        if let Some(folder) = &mut output.folder {
+            let interval = Interval::new(start.time, end.time);
+            let host_end = next.map_or(latest.on_thread, |next| context.time(next.time));
+            let on_host = Interval::new(context.time(mark.time), host_end);
+            folder.step(context.rank(), Step { number: mark.number, interval, on_host });
+        }
     }
 }
 
-fn draw_step(context: Context, lane: LaneId, number: u64, start: Boundary, end: Boundary, output: &mut Output) {
+fn draw_step(lane: LaneId, number: u64, start: Boundary, end: Boundary, output: &mut Output) {
     let errors = PollErrors { start_us: start.error_us, end_us: end.error_us };
     let mut span = Span {
         name: &format!("step {number}"),
@@ -77,8 +84,5 @@ fn draw_step(context: Context, lane: LaneId, number: u64, start: Boundary, end: 
         evidence: Evidence { timed_by: errors.any().then_some(TimedBy::Polled), errors, ..Evidence::default() },
         ..Span::default()
     };
-    if let Some(folder) = &mut output.folder {
-        folder.step(context.rank(), Step { number, interval: span.interval() });
-    }
     output.span(lane, &mut span);
 }

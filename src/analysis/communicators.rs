@@ -1,0 +1,75 @@
+//! The job's communicators, which the other tables name.
+
+use super::table::{RankList, table};
+use crate::model::Job;
+
+table! {
+    /// A row is a communicator, or a process group.
+    #[table(key = "communicators", title = "Communicators")]
+    pub struct CommunicatorRow {
+        /// What the other tables call it: an id in hexadecimal, or a process group's name.
+        pub comm: String,
+        /// The job's description of it, or else the name of its lanes in a timeline.
+        pub name: Option<String>,
+        /// The dimension of parallelism that it serves, such as `tp`.
+        pub role: Option<String>,
+        /// Its members, as far as the input names them.
+        pub ranks: RankList,
+        /// The library that made it, with its version.
+        pub library: Option<String>,
+        /// The most channels or links that one of its operations used.
+        pub channels: Option<u32>,
+        /// The transports that it uses. No input records them yet, so this is null.
+        pub transports: Option<Vec<&'static str>>,
+    }
+}
+
+/// What a communicator's operations say about it.
+#[derive(Clone, Copy, Default)]
+struct Usage {
+    has_operations: bool,
+    most_channels: Option<u32>,
+}
+
+pub fn rows(job: &Job) -> Vec<CommunicatorRow> {
+    let mut usages = vec![Usage::default(); job.comms.len()];
+    for entry in &job.entries {
+        let usage = &mut usages[entry.series.comm.0];
+        usage.has_operations = true;
+        usage.most_channels = usage.most_channels.max(entry.links);
+    }
+    let mut rows = Vec::new();
+    for (comm, usage) in job.comms.iter().zip(usages) {
+        // An input that follows its processes saw each communicator being made. In any other, a communicator without
+        // operations has lost them to an input that says more, and that input has the communicator too.
+        if usage.has_operations || comm.shows.lifetimes {
+            rows.push(CommunicatorRow {
+                comm: comm.name.clone(),
+                name: comm.description.clone().or_else(|| comm.lane_name.clone()),
+                role: comm.role.clone(),
+                ranks: RankList::of(&comm.members),
+                library: comm.library.clone(),
+                channels: usage.most_channels,
+                transports: None,
+            });
+        }
+    }
+    rows
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::analysis::synthetic::SyntheticJob;
+
+    #[test]
+    fn a_communicator_without_operations_is_listed_only_if_its_input_saw_it_being_made() {
+        let mut synthetic = SyntheticJob::new(2);
+        let [used, _idle, duplicate] = [(); 3].map(|()| synthetic.comm(&[0, 1]));
+        synthetic.all_reduce(used, &[0, 0]);
+        let mut job = synthetic.finish(10);
+        job.comms[used.0].shows.lifetimes = false;
+        job.comms[duplicate.0].shows.lifetimes = false;
+        assert_eq!(Vec::from_iter(rows(&job).into_iter().map(|row| row.comm)), ["0", "1"]);
+    }
+}
