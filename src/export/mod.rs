@@ -9,6 +9,8 @@ pub mod kineto;
 pub mod parquet;
 mod pipe;
 pub mod prometheus;
+#[cfg(test)]
+mod reference;
 mod summary;
 pub mod terminal;
 pub mod timeline;

@@ -1,0 +1,56 @@
+//! Keeps docs/tables.md equal to what the declarations of the tables say.
+
+use crate::analysis::diff::DiffRow;
+use crate::analysis::table::{ColumnType, Table};
+use crate::analysis::{Options, Report};
+use crate::model::Job;
+
+const INTRODUCTION: &str = "\
+<!-- Generated from the rows' structs in src/analysis: CCLSCOPE_TEST_BLESS=1 cargo test reference_page -->
+# Tables and columns
+
+These are the tables of [the report](report.md), in every format and in the APIs. The last is that of `cclscope diff`.
+
+Times are in microseconds, and bandwidths in 10⁹ bytes a second. `bytes` and the bandwidths are those of nccl-tests. What
+is unknown is `null`. Percentiles go by nearest rank.
+";
+
+fn type_name(column_type: ColumnType) -> &'static str {
+    match column_type {
+        ColumnType::Integer => "integer",
+        ColumnType::Float => "float",
+        ColumnType::Text => "text",
+        ColumnType::Bool => "boolean",
+        ColumnType::Ranks => "list of ranks",
+        ColumnType::Texts => "list of texts",
+    }
+}
+
+/// The tables have the same columns.
+fn section(tables: &[Table]) -> String {
+    let keys = Vec::from_iter(tables.iter().map(Table::key)).join(", ");
+    let titles = Vec::from_iter(tables.iter().map(Table::title)).join(". ");
+    let mut text = format!("\n## {keys}\n\n**{titles}.** {}\n\n", tables[0].description());
+    text += "| Column | Type | Meaning |\n|---|---|---|\n";
+    for column in tables[0].columns() {
+        text += &format!("| `{}` | {} | {} |\n", column.name, type_name(column.column_type), column.description);
+    }
+    text
+}
+
+fn page() -> String {
+    let mut tables = Report::new(&Job::default(), Options::default()).tables;
+    tables.push(Table::new(Vec::<DiffRow>::new()));
+    let sections = tables.chunk_by(|a, b| a.columns() == b.columns()).map(section);
+    INTRODUCTION.to_owned() + &sections.collect::<String>()
+}
+
+#[test]
+fn the_reference_page_has_every_table_and_column() {
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/tables.md");
+    if std::env::var_os("CCLSCOPE_TEST_BLESS").is_some() {
+        std::fs::write(path, page()).unwrap();
+    }
+    let is_current = std::fs::read_to_string(path).unwrap() == page();
+    assert!(is_current, "docs/tables.md is out of date: its first line says how to rewrite it");
+}
