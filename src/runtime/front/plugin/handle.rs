@@ -109,13 +109,15 @@ fn pack<const N: usize>(widths: [u32; N], values: [u64; N]) -> u64 {
     word
 }
 
+/// It has a loop because `array::map` is not always inlined, and then costs more than the rest of a callback.
 #[inline(always)]
 fn unpack<const N: usize>(widths: [u32; N], mut word: u64) -> [u64; N] {
-    widths.map(|bits| {
-        let value = word & ((1 << bits) - 1);
-        word >>= bits;
-        value
-    })
+    let mut values = [0; N];
+    for index in 0..N {
+        values[index] = word & ((1 << widths[index]) - 1);
+        word >>= widths[index];
+    }
+    values
 }
 
 #[inline(always)]
@@ -160,7 +162,10 @@ impl Handle {
                 GROUP << KIND_SHIFT | pack(GROUP_FIELDS, [slot.into(), holds_switch.into(), launch.into()])
             }
             Handle::Call { op, seq, wish: Wish { recorded, timed, channels, net, captured }, ends_span } => {
-                let flags = pack(FLAG_FIELDS, [recorded, timed, channels, net, captured, ends_span].map(u64::from));
+                let flags = pack(
+                    FLAG_FIELDS,
+                    [recorded.into(), timed.into(), channels.into(), net.into(), captured.into(), ends_span.into()],
+                );
                 CALL << KIND_SHIFT | pack(CALL_FIELDS, [encode_op(op), seq, flags])
             }
             Handle::Task { op, seq, tag } => {
@@ -187,14 +192,15 @@ impl Handle {
             }
             CALL => {
                 let [op, seq, flags] = unpack(CALL_FIELDS, word);
-                let [recorded, timed, channels, net, captured, ends_span] =
-                    unpack(FLAG_FIELDS, flags).map(|flag| flag != 0);
-                Handle::Call {
-                    op: decode_op(op),
-                    seq,
-                    wish: Wish { recorded, timed, channels, net, captured },
-                    ends_span,
-                }
+                let [recorded, timed, channels, net, captured, ends_span] = unpack(FLAG_FIELDS, flags);
+                let wish = Wish {
+                    recorded: recorded != 0,
+                    timed: timed != 0,
+                    channels: channels != 0,
+                    net: net != 0,
+                    captured: captured != 0,
+                };
+                Handle::Call { op: decode_op(op), seq, wish, ends_span: ends_span != 0 }
             }
             TASK => {
                 let [op, seq, tag] = unpack(TASK_FIELDS, word);
