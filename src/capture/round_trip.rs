@@ -1,7 +1,7 @@
 //! A property test: any valid capture reads back as written, however it is cut into chunks and files.
 
 use crate::polled::{self, Edge, EdgeKind, Edges};
-use crate::read::Reader;
+use crate::read::{Cursor, Reader};
 use crate::stock::{Captured, ChannelEdge, Engine, Function, ProxyOp, Stamped, StepSizes, StockEvent, Task};
 use crate::streams::{GpuEvent, GpuStream, StreamEvent};
 use crate::*;
@@ -357,8 +357,9 @@ fn read_back(paths: &[impl AsRef<Path>]) -> Vec<Written> {
         for chunk in &stream.chunks {
             assert_eq!(chunk.header.events_before, events);
             events += chunk.header.events;
-            let payload = chunk.payload().unwrap();
-            let contents = Contents::decode(&payload, chunk.header.events);
+            let mut cursor = Cursor::default();
+            let payload = cursor.payload(chunk).unwrap();
+            let contents = Contents::decode(payload, chunk.header.events);
             assert!(contents.skipped == 0 && contents.rest.is_none());
             written.chunks.push(contents.batches.into_iter().map(decode).collect());
         }

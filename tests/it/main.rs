@@ -45,6 +45,7 @@ mod samples;
 mod signals;
 mod snapshots;
 mod stock;
+mod stream_order;
 mod streams;
 mod synthetic;
 mod timeline;

@@ -98,7 +98,11 @@ impl Writer {
     }
 
     pub fn stock(&mut self, time: i64, event: stock::StockEvent) -> &mut Writer {
-        self.data.add_host_events(1, [(HostNanos(BOOT + time), HostEvent::Stock(event))]);
+        self.host(1, time, HostEvent::Stock(event))
+    }
+
+    pub fn host(&mut self, thread: u32, time: i64, event: HostEvent) -> &mut Writer {
+        self.data.add_host_events(thread, [(HostNanos(BOOT + time), event)]);
         self
     }
 

@@ -1,79 +1,79 @@
 //! Sorts the processes in a folder into the attempts of a job that was requeued, restarted or simply run again.
 //!
-//! Processes that have a communicator's id in common form a group, which is split where a member of a communicator
-//! appears again. The groups are then gathered into attempts, in order of their start.
+//! Processes that have a communicator's id in common form a cohort, which is split where a member of a communicator
+//! appears again. The cohorts are then gathered into attempts, in order of their start.
 
 use super::family;
 use super::process::Process;
+use crate::model::{Interval, LocalTime};
 use cclscope_capture::{CommId, CommRank};
-use std::collections::{BTreeMap, HashMap};
+use rustc_hash::FxHashMap;
+use std::collections::BTreeMap;
 
-/// Processes that belong together.
-pub struct Attempt {
-    pub processes: Vec<Process>,
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Member {
+    comm: CommId,
+    rank: CommRank,
 }
 
-/// Who has held a rank that a launcher gave out.
+/// The processes that have held a rank that a launcher gave out.
 #[derive(Clone, Copy)]
 struct Holder {
-    ended: i64,
+    ended: LocalTime,
     communicates: bool,
 }
 
-/// The workers of one torchrun agent, in one of its rounds.
+/// A torchrun agent.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Agent<'a> {
+    host: &'a str,
+    pid: u32,
+}
+
+/// The workers of one agent, in one of its rounds.
 #[derive(Clone, Copy)]
 struct Round {
     restart: u32,
-    ended: i64,
+    ended: LocalTime,
 }
 
-/// Some processes, and the places in a job that they hold. Times are in nanoseconds since 1970.
-#[derive(Clone)]
-struct Group {
-    indices: Vec<usize>,
-    started: i64,
-    ended: i64,
-    /// With when the member's process ended.
-    members: HashMap<(CommId, CommRank), i64>,
-    ranks: HashMap<u32, Holder>,
-    /// By the agent's host and pid.
-    rounds: HashMap<(String, u32), Round>,
+/// The places in a job that some processes hold.
+#[derive(Default)]
+struct Places<'a> {
+    /// With when each member's process ended.
+    members: FxHashMap<Member, LocalTime>,
+    ranks: FxHashMap<u32, Holder>,
+    rounds: FxHashMap<Agent<'a>, Round>,
 }
 
-impl Group {
-    /// A process with its helpers, which hold no place of their own.
-    fn of_family(head: usize, indices: Vec<usize>, processes: &[Process]) -> Group {
-        let process = &processes[head];
-        let ended = process.lifetime().end.0;
-        let holder = Holder { ended, communicates: !process.comms.is_empty() };
-        let agent = process.info.lineage.get(1).map(|parent| (process.info.host.clone(), parent.pid));
-        let round = process.info.restart.map(|restart| Round { restart, ended });
-        let lifetimes = || indices.iter().map(|&index| processes[index].lifetime());
-        Group {
-            started: lifetimes().map(|lifetime| lifetime.start.0).min().unwrap_or(ended),
-            ended: lifetimes().map(|lifetime| lifetime.end.0).max().unwrap_or(ended),
-            members: process.comms.values().map(|comm| ((comm.id, comm.rank), ended)).collect(),
-            ranks: process.info.rank.map(|rank| (rank, holder)).into_iter().collect(),
-            rounds: agent.zip(round).into_iter().collect(),
-            indices,
+/// Processes that belong to one attempt.
+struct Cohort<'a> {
+    /// The indices of the processes.
+    processes: Vec<usize>,
+    lifetime: Interval<LocalTime>,
+    places: Places<'a>,
+}
+
+impl<'a> Places<'a> {
+    fn of(process: &'a Process) -> Places<'a> {
+        let info = &process.info;
+        let ended = process.lifetime().end;
+        let mut places = Places::default();
+        for comm in process.comms.values() {
+            places.members.insert(Member { comm: comm.id, rank: comm.rank }, ended);
         }
+        if let Some(rank) = info.rank {
+            places.ranks.insert(rank, Holder { ended, communicates: !process.comms.is_empty() });
+        }
+        if let Some((parent, restart)) = info.lineage.get(1).zip(info.restart) {
+            places.rounds.insert(Agent { host: &info.host, pid: parent.pid }, Round { restart, ended });
+        }
+        places
     }
 
-    fn union(groups: &[Group]) -> Option<Group> {
-        let (first, others) = groups.split_first()?;
-        let mut union = first.clone();
-        for other in others {
-            union.absorb(other);
-        }
-        Some(union)
-    }
-
-    fn absorb(&mut self, other: &Group) {
-        self.indices.extend(&other.indices);
-        self.started = self.started.min(other.started);
-        self.ended = self.ended.max(other.ended);
+    fn add(&mut self, other: &Places<'a>) {
         self.members.extend(&other.members);
-        self.rounds.extend(other.rounds.clone());
+        self.rounds.extend(&other.rounds);
         for (&rank, holder) in &other.ranks {
             let known = self.ranks.entry(rank).or_insert(*holder);
             known.ended = known.ended.max(holder.ended);
@@ -82,111 +82,182 @@ impl Group {
     }
 }
 
-/// Says whether a later group takes the place of processes of an earlier one, and if so when the last of those ended.
-type Replacement = fn(earlier: &Group, later: &Group) -> Option<i64>;
+impl<'a> Cohort<'a> {
+    /// A process with its helpers, which hold no place of their own.
+    fn of_family(head: &'a Process, family: Vec<usize>, all: &[Process]) -> Cohort<'a> {
+        let lifetime = family.iter().map(|&index| all[index].lifetime()).fold(head.lifetime(), Interval::hull);
+        Cohort { processes: family, lifetime, places: Places::of(head) }
+    }
+
+    /// None if there are no cohorts.
+    fn union(cohorts: &[Cohort<'a>]) -> Option<Cohort<'a>> {
+        let mut union = None;
+        for cohort in cohorts {
+            cohort.add_to(&mut union);
+        }
+        union
+    }
+
+    fn add_to(&self, union: &mut Option<Cohort<'a>>) {
+        let empty = Cohort { processes: Vec::new(), lifetime: self.lifetime, places: Places::default() };
+        let union = union.get_or_insert(empty);
+        union.processes.extend(&self.processes);
+        union.lifetime = union.lifetime.hull(self.lifetime);
+        union.places.add(&self.places);
+    }
+}
+
+/// Says whether a later cohort takes the place of processes of an earlier one, and if so when the last of those ended.
+type Replacement = fn(earlier: &Cohort, later: &Cohort) -> Option<LocalTime>;
 
 /// A rank of a communicator exists once, and a launcher runs one round at a time.
-fn certain_replacement(earlier: &Group, later: &Group) -> Option<i64> {
-    let members = later.members.keys().filter_map(|member| earlier.members.get(member).copied());
-    let rounds = later.rounds.iter().filter_map(|(agent, round)| {
-        earlier.rounds.get(agent).filter(|known| known.restart != round.restart).map(|known| known.ended)
+fn certain_replacement(earlier: &Cohort, later: &Cohort) -> Option<LocalTime> {
+    let members = later.places.members.keys().filter_map(|member| earlier.places.members.get(member).copied());
+    let rounds = later.places.rounds.iter().filter_map(|(agent, round)| {
+        let known = earlier.places.rounds.get(agent)?;
+        (known.restart != round.restart).then_some(known.ended)
     });
     members.chain(rounds).max()
 }
 
-/// For groups that have no communicator in common.
-fn likely_replacement(earlier: &Group, later: &Group) -> Option<i64> {
-    let ranks = later.ranks.iter().filter_map(|(rank, holder)| {
-        let known = earlier.ranks.get(rank)?;
+/// For cohorts that have no communicator in common. The later one also replaces the earlier if it has one of its ranks.
+/// If its ranks are unknown, it does so when all earlier processes have exited.
+fn likely_replacement(earlier: &Cohort, later: &Cohort) -> Option<LocalTime> {
+    let ranks = later.places.ranks.iter().filter_map(|(rank, holder)| {
+        let known = earlier.places.ranks.get(rank)?;
         // A process may run beside the one whose rank it has inherited, but only one of them communicates.
-        (known.ended < later.started || (known.communicates && holder.communicates)).then_some(known.ended)
+        (known.ended < later.lifetime.start || (known.communicates && holder.communicates)).then_some(known.ended)
     });
-    let everything = (later.ranks.is_empty() && earlier.ended < later.started).then_some(earlier.ended);
-    ranks.chain(everything).chain(certain_replacement(earlier, later)).max()
+    let follows_all = later.places.ranks.is_empty() && earlier.lifetime.end < later.lifetime.start;
+    ranks.chain(follows_all.then_some(earlier.lifetime.end)).chain(certain_replacement(earlier, later)).max()
 }
 
-/// Joins groups in order of their start, and begins anew at each one that replaces an earlier one.
-fn gather(mut groups: Vec<Group>, replacement: Replacement) -> Vec<Group> {
-    groups.sort_by_key(|group| group.started);
+/// Joins cohorts in order of their start, and begins anew at each one that replaces an earlier one.
+fn gather(mut cohorts: Vec<Cohort>, replacement: Replacement) -> Vec<Cohort> {
+    cohorts.sort_by_key(|cohort| cohort.lifetime.start);
     let mut gathered = Vec::new();
-    let mut parts: Vec<Group> = Vec::new();
-    let mut union: Option<Group> = None;
-    for group in groups {
-        if let Some(replaced_ended) = union.as_ref().and_then(|union| replacement(union, &group)) {
+    let mut current: Vec<Cohort> = Vec::new();
+    let mut union: Option<Cohort> = None;
+    for cohort in cohorts {
+        if let Some(replaced_ended) = union.as_ref().and_then(|union| replacement(union, &cohort)) {
             // A rank that left no trace in the last attempt may have been the first to start in this one.
-            let is_of_new = |part: &Group| part.started > replaced_ended && part.ended >= group.started;
-            let (new, old): (Vec<_>, Vec<_>) = parts.into_iter().partition(is_of_new);
-            gathered.extend(Group::union(&old));
-            union = Group::union(&new);
-            parts = new;
+            let (new, old): (Vec<_>, Vec<_>) = current.into_iter().partition(|Cohort { lifetime, .. }| {
+                lifetime.start > replaced_ended && lifetime.end >= cohort.lifetime.start
+            });
+            gathered.extend(Cohort::union(&old));
+            union = Cohort::union(&new);
+            current = new;
         }
-        match &mut union {
-            Some(union) => union.absorb(&group),
-            None => union = Some(group.clone()),
-        }
-        parts.push(group);
+        cohort.add_to(&mut union);
+        current.push(cohort);
     }
     gathered.extend(union);
     gathered
 }
 
-/// The sets of groups that are linked, directly or through others, by the id of a communicator.
-fn linked_sets(groups: Vec<Group>) -> Vec<Vec<Group>> {
-    let mut users: HashMap<CommId, Vec<usize>> = HashMap::new();
-    for (index, group) in groups.iter().enumerate() {
-        for (comm, _) in group.members.keys() {
-            users.entry(*comm).or_default().push(index);
+/// The sets of cohorts that are linked, directly or through others, by the id of a communicator.
+fn linked_sets(cohorts: Vec<Cohort>) -> Vec<Vec<Cohort>> {
+    let mut users: FxHashMap<CommId, Vec<usize>> = FxHashMap::default();
+    for (index, cohort) in cohorts.iter().enumerate() {
+        for member in cohort.places.members.keys() {
+            users.entry(member.comm).or_default().push(index);
         }
     }
-    let mut unplaced: Vec<Option<Group>> = groups.into_iter().map(Some).collect();
+    let mut unplaced: Vec<Option<Cohort>> = cohorts.into_iter().map(Some).collect();
     let mut sets = Vec::new();
     for first in 0..unplaced.len() {
         let mut set = Vec::new();
         let mut reached = vec![first];
         while let Some(index) = reached.pop() {
-            let Some(group) = unplaced[index].take() else { continue };
-            reached.extend(group.members.keys().filter_map(|(comm, _)| users.remove(comm)).flatten());
-            set.push(group);
+            let Some(cohort) = unplaced[index].take() else { continue };
+            reached.extend(cohort.places.members.keys().filter_map(|member| users.remove(&member.comm)).flatten());
+            set.push(cohort);
         }
-        // So that groups that started at the same moment keep one order.
-        set.sort_by_key(|group| group.indices[0]);
+        // This gives cohorts that started at the same moment a fixed order.
+        set.sort_by_key(|cohort| cohort.processes[0]);
         sets.push(set);
     }
     sets
 }
 
 /// By the launcher's name for their attempt.
-fn families(processes: &[Process]) -> BTreeMap<&str, Vec<Group>> {
+fn families(processes: &[Process]) -> BTreeMap<&str, Vec<Cohort<'_>>> {
     let mut by_head: BTreeMap<usize, Vec<usize>> = BTreeMap::new();
     for (index, head) in family::heads(processes).into_iter().enumerate() {
         by_head.entry(head).or_default().push(index);
     }
-    let mut families: BTreeMap<&str, Vec<Group>> = BTreeMap::new();
-    for (head, indices) in by_head {
-        families.entry(&processes[head].info.attempt).or_default().push(Group::of_family(head, indices, processes));
+    let mut families: BTreeMap<&str, Vec<Cohort>> = BTreeMap::new();
+    for (head, family) in by_head {
+        let head = &processes[head];
+        families.entry(&head.info.attempt).or_default().push(Cohort::of_family(head, family, processes));
     }
     families
 }
 
-/// Oldest first, each with its processes in order of their start.
-pub fn attempts(mut processes: Vec<Process>) -> Vec<Attempt> {
-    processes.sort_by_key(|process| process.info.started_wall);
-    let mut groups = Vec::new();
-    for families in families(&processes).into_values() {
+/// The attempts, oldest first. Each has the indices of its processes in ascending order. `processes` must be in order
+/// of their start.
+pub fn attempts(processes: &[Process]) -> Vec<Vec<usize>> {
+    let mut cohorts = Vec::new();
+    for families in families(processes).into_values() {
         let linked = linked_sets(families).into_iter().flat_map(|set| gather(set, certain_replacement));
-        groups.extend(gather(linked.collect(), likely_replacement));
+        cohorts.extend(gather(linked.collect(), likely_replacement));
     }
-    groups.sort_by_key(|group| group.started);
-
-    let mut attempt_of = vec![0; processes.len()];
-    for (number, group) in groups.iter().enumerate() {
-        for &index in &group.indices {
-            attempt_of[index] = number;
-        }
-    }
-    let mut attempts = Vec::from_iter(groups.iter().map(|_| Attempt { processes: Vec::new() }));
-    for (process, number) in processes.into_iter().zip(attempt_of) {
-        attempts[number].processes.push(process);
+    cohorts.sort_by_key(|cohort| cohort.lifetime.start);
+    let mut attempts = Vec::from_iter(cohorts.into_iter().map(|cohort| cohort.processes));
+    for attempt in &mut attempts {
+        attempt.sort_unstable();
     }
     attempts
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use cclscope_capture::{Comm, Relative};
+
+    /// A process that ends as soon as it has started, as a child of process 1.
+    fn process(started: u32, rank: Option<u32>) -> Process {
+        let mut process = Process::default();
+        process.info.started_wall = started.into();
+        process.info.rank = rank;
+        let own = Relative { pid: started, started_tick: started.into(), forked: false };
+        process.info.lineage = vec![own, Relative { pid: 1, started_tick: 1, forked: false }];
+        process
+    }
+
+    fn member(started: u32, comm: u64, rank: u32) -> Process {
+        let mut process = process(started, Some(rank));
+        process.comms.insert(0, Comm { id: CommId(comm), rank: CommRank(rank), ..Comm::default() });
+        process
+    }
+
+    #[test]
+    fn a_communicator_holds_an_attempt_together_until_one_of_its_ranks_appears_again() {
+        for second_comm in [1, 2] {
+            let processes =
+                [member(10, 1, 0), member(11, 1, 1), member(20, second_comm, 1), member(21, second_comm, 0)];
+            assert_eq!(attempts(&processes), [[0, 1], [2, 3]]);
+        }
+    }
+
+    #[test]
+    fn a_worker_that_inherits_its_parents_rank_starts_no_attempt() {
+        let parent = member(10, 1, 0);
+        let mut worker = process(20, Some(0));
+        worker.info.lineage.splice(1.., parent.info.lineage.clone());
+        assert_eq!(attempts(&[parent, worker]), [[0, 1]]);
+        assert_eq!(attempts(&[member(10, 1, 0), process(20, Some(0))]), [[0], [1]]);
+    }
+
+    #[test]
+    fn a_new_round_of_an_agent_or_a_new_name_from_the_launcher_is_a_new_attempt() {
+        let mut processes = [process(10, Some(0)), process(20, Some(1))];
+        assert_eq!(attempts(&processes), [[0, 1]]);
+        processes[1].info.attempt = "requeued".to_owned();
+        assert_eq!(attempts(&processes), [[0], [1]]);
+        processes[1].info.attempt.clear();
+        processes[0].info.restart = Some(0);
+        processes[1].info.restart = Some(1);
+        assert_eq!(attempts(&processes), [[0], [1]]);
+    }
 }

@@ -2,13 +2,16 @@
 
 use crate::input::format::{Candidate, Unusable};
 use anyhow::{Context, Result};
-use cclscope_capture::read::{self, Reader, Stream};
+use cclscope_capture::read::{self, Horizon, Reader, Stream};
 use cclscope_capture::{EXTENSION, Header};
+use rayon::prelude::*;
 use std::fs::{self, File};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
+/// Files differ in size, so each core gets several shares of them.
+const SHARES_PER_CORE: usize = 8;
 const NO_CHUNK: &str = "it has no whole chunk";
 
 /// A capture is known by its name, in case its start is damaged, or by its start, in case it was renamed.
@@ -28,21 +31,29 @@ fn starts_with_header(path: &Path) -> bool {
 }
 
 /// Returns the streams, and a sentence for each damaged place.
-pub fn read(files: &[PathBuf]) -> Result<(Vec<Stream>, Vec<String>)> {
-    let mut reader = Reader::default();
-    let mut warnings = Vec::new();
+pub fn read(files: &[PathBuf], horizon: &Horizon) -> Result<(Vec<Stream>, Vec<String>)> {
+    let share = files.len().div_ceil(SHARES_PER_CORE * rayon::current_num_threads()).max(1);
+    let shares = files.par_chunks(share).enumerate();
+    let readers: Vec<_> = shares.map(|(index, files)| read_share(files, index * share, horizon)).collect();
+    let mut all = Reader::default();
+    for reader in readers {
+        all.append(reader?);
+    }
+    Ok(all.finish())
+}
+
+fn read_share(files: &[PathBuf], files_before: usize, horizon: &Horizon) -> Result<Reader> {
+    let mut reader = Reader::after(files_before);
     for path in files {
-        match reader.add(path) {
+        match reader.add_since(path, horizon) {
             Ok(true) => {}
-            Ok(false) => warnings.push(format!("{}: left out, since {NO_CHUNK}", path.display())),
+            Ok(false) => reader.warn(format!("{}: left out, since {NO_CHUNK}", path.display())),
             // The size cap of a running job has deleted it.
             Err(_) if !path.exists() => {}
             Err(error) => return Err(error).with_context(|| format!("can't read {}", path.display())),
         }
     }
-    let (streams, mut damage) = reader.finish();
-    damage.append(&mut warnings);
-    Ok((streams, damage))
+    Ok(reader)
 }
 
 /// Whether later segments of its process hold more than `length` of time without it. That is so if the segment after

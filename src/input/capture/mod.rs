@@ -20,6 +20,7 @@ mod summary;
 use super::format::{Description, Format, Input, Options, Recent, RecentWindow};
 use crate::model::{Interval, LocalTime, Nanos, Progress, Selection, Shows, Sink, Summary};
 use anyhow::{Result, anyhow};
+use cclscope_capture::read::Horizon;
 use recording::Recording;
 use std::collections::BTreeSet;
 use std::path::PathBuf;
@@ -59,10 +60,12 @@ pub struct Library {
 
 impl Capture {
     pub fn open(mut files: Vec<PathBuf>, options: &Options) -> Result<Capture> {
+        let mut horizon = Horizon::EVERYTHING;
         if let Some(recent) = &options.recent {
             files.retain(|file| !files::is_older_than(file, recent.length));
+            horizon = find_horizon(&files, options.attempt, recent)?;
         }
-        let (streams, damage) = files::read(&files)?;
+        let (streams, damage) = files::read(&files, &horizon)?;
         let mut recording = Recording::new(streams, options.attempt, damage)?;
 
         let selection = &options.selection;
@@ -146,6 +149,18 @@ fn selected_time(
     let start = LocalTime(origin.0.saturating_add(window.start));
     let end = LocalTime(origin.0.saturating_add(window.end));
     Ok(Interval::new(start, end))
+}
+
+/// Reads just enough to see where the recent window begins, so that the next reading need keep nothing older. That way
+/// the memory follows the window, and not the job's age.
+fn find_horizon(files: &[PathBuf], attempt: Option<usize>, recent: &Recent) -> Result<Horizon> {
+    let (streams, damage) = files::read(files, &Horizon::ONLY_LATEST)?;
+    // No more is needed of other attempts. A process that starts in the meantime is read whole.
+    let mut horizon = Horizon::EVERYTHING;
+    horizon.by_stream.extend(streams.iter().map(|stream| (stream.id, Horizon::END_OF_TIME)));
+    let recording = Recording::new(streams, attempt, damage)?;
+    horizon.by_stream.extend(recording.needed_since(recent_window(&recording, recent).start));
+    Ok(horizon)
 }
 
 fn recent_window(recording: &Recording, recent: &Recent) -> RecentWindow {

@@ -2,10 +2,10 @@
 
 use super::ranks::Ranks;
 use crate::model::{
-    Category, CommIndex, Cut, Ending, Entry, Interval, Kind, LocalTime, Operation, Peer, Rank, Series, Sink, Span,
-    State, Step, StuckIn, intern, op,
+    Category, CommIndex, Cut, Ending, Entry, Interval, JoinKey, Kind, LocalTime, Operation, Peer, Rank, Series, Sink,
+    Span, State, Step, StreamId, StreamWait, StuckIn, ThreadId, intern, op,
 };
-use cclscope_capture::CommId;
+use cclscope_capture::{CommId, CommRank, Op};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::sync::Arc;
 
@@ -19,11 +19,32 @@ const SPREADER: u64 = 0x9e37_79b9_7f4a_7c15;
 /// The sink's index for each communicator.
 pub type CommIndices = FxHashMap<CommId, CommIndex>;
 
+/// One rank's part in one operation.
+#[derive(PartialEq, Eq, Hash)]
+pub struct Participation {
+    key: JoinKey,
+    member: CommRank,
+    op: Op,
+}
+
+impl Participation {
+    pub fn of(operation: Operation) -> Participation {
+        Participation { key: operation.key(), member: operation.member, op: operation.op }
+    }
+}
+
+/// Where a call was made.
+pub struct CallSite {
+    pub thread: ThreadId,
+    pub stream: Option<StreamId>,
+}
+
 /// What a replay gives beside its spans.
 #[derive(Default)]
 pub struct Operations {
     entries: Vec<Entry<LocalTime>>,
     steps: Vec<(Rank, Step<LocalTime>)>,
+    stream_waits: Vec<(Rank, StreamWait<LocalTime>)>,
     /// How often the entries were halved.
     halvings: u32,
 }
@@ -86,6 +107,8 @@ pub struct Folder<'a> {
     operations: Operations,
     /// The indices of each track's entries, in order of `seq`.
     tracks: FxHashMap<Track, Vec<u32>>,
+    /// For the calls whose spans are yet to come.
+    call_sites: FxHashMap<Participation, CallSite>,
     kinds: Kinds,
 }
 
@@ -97,6 +120,7 @@ impl<'a> Folder<'a> {
             sampling,
             operations: Operations::default(),
             tracks: FxHashMap::default(),
+            call_sites: FxHashMap::default(),
             kinds: Kinds::default(),
         }
     }
@@ -121,8 +145,27 @@ impl<'a> Folder<'a> {
         self.operations.steps.push((rank, step));
     }
 
+    pub fn stream_wait(&mut self, rank: Rank, wait: StreamWait<LocalTime>) {
+        // A sample is for aligning clocks, and is meant to take little memory.
+        if self.sampling.most_entries.is_none() {
+            self.operations.stream_waits.push((rank, wait));
+        }
+    }
+
+    pub fn call_begins(&mut self, operation: Operation, site: CallSite) {
+        // The stream and the thread that captured a graph are not those of its replays.
+        if operation.replay.is_none() {
+            self.call_sites.insert(Participation::of(operation), site);
+        }
+    }
+
     fn call(&mut self, operation: &Operation, span: &Span) {
+        let site = self.call_sites.remove(&Participation::of(*operation));
         let Some(entry) = self.change(operation, |kind| describe(kind, span)) else { return };
+        if let Some(site) = site {
+            entry.thread = Some(site.thread);
+            entry.stream = site.stream;
+        }
         // A graph's call was made long before its replay.
         entry.call = operation.replay.is_none().then(|| span.interval());
         if span.cut == Some(Cut::Unfinished) {
@@ -229,7 +272,7 @@ pub struct Handover {
     pub sampling: Sampling,
     /// A sample waits here to the end, since it may have to be halved again.
     sample: Vec<Entry<LocalTime>>,
-    /// All ranks share their kinds, which saves memory and lets the analyses find them in the cache.
+    /// The sample's entries share their kinds across ranks, which saves memory.
     kinds: Kinds,
 }
 
@@ -242,11 +285,14 @@ impl Handover {
         for (rank, step) in operations.steps {
             sink.step(rank, step);
         }
+        for (rank, wait) in operations.stream_waits {
+            sink.stream_wait(rank, wait);
+        }
         if self.sampling.most_entries.is_some() {
             return self.add_to_sample(operations.entries, operations.halvings);
         }
         for entry in operations.entries {
-            sink.operation(Entry { kind: self.kinds.share(entry.kind), ..entry });
+            sink.operation(entry);
         }
     }
 

@@ -77,6 +77,15 @@ impl Timebase {
     pub fn time(self, host: HostNanos) -> LocalTime {
         self.origin + host.0.wrapping_add(self.offset).clamp(0, LONGEST_JOB)
     }
+
+    /// The earliest host time that is at this time or later.
+    pub fn host_time(self, time: LocalTime) -> HostNanos {
+        if time <= self.origin {
+            HostNanos(i64::MIN)
+        } else {
+            HostNanos((time - self.origin).wrapping_sub(self.offset))
+        }
+    }
 }
 
 /// The beginning of a training step, on the host.
@@ -95,6 +104,8 @@ pub struct MarkReached {
 
 #[derive(Default)]
 pub struct Process {
+    /// The id of its stream of chunks.
+    pub stream: u64,
     pub info: capture::Process,
     /// It is set once the attempt is known.
     pub timebase: Timebase,
@@ -119,11 +130,14 @@ pub struct Process {
     pub steps: Vec<StepMark>,
     /// By the time of the step's mark.
     pub steps_on_stream: BTreeMap<HostNanos, MarkReached>,
-    pub was_paused: bool,
+    /// When the recording was paused, in order.
+    pauses: Vec<HostNanos>,
     pub samples: Vec<ClockSample>,
     pub warnings: BTreeSet<String>,
     /// The size cap has deleted its oldest events.
     pub capped: bool,
+    /// Its older chunks were left out while reading.
+    pub is_trimmed: bool,
     pub exited: bool,
     pub chunks: Vec<Chunk>,
 }
@@ -149,13 +163,15 @@ impl Process {
         if !stream.meta.iter().any(|meta| matches!(meta, Meta::Process(_))) {
             return Err(format!("{}: left out, since it doesn't say which process wrote it", stream.path.display()));
         }
-        let mut process = Process { chunks: stream.chunks, ..Process::default() };
-        for meta in stream.meta {
+        let Stream { id, meta, chunks, is_trimmed, .. } = stream;
+        let mut process = Process { stream: id, chunks, is_trimmed, ..Process::default() };
+        for meta in meta {
             process.add(meta);
         }
         // A framework knows the rank even where no launcher has given one.
         let tagged_rank = process.tags.remove("rank").and_then(|rank| u32::try_from(rank.as_u64()?).ok());
         process.info.rank = tagged_rank.or(process.info.rank);
+        process.pauses.sort();
         process.steps.sort();
         // Two parts of a job may count the steps, and both mark the same one.
         process.steps.dedup_by_key(|step| step.number);
@@ -172,7 +188,7 @@ impl Process {
             Meta::Name { key, text } => self.add_name(key, text),
             Meta::GraphWork(work) => _ = self.graph_works.insert(CommTag::of_work(&work), work),
             Meta::Captured(captured) => self.add_captured(captured),
-            Meta::Recording { on, .. } => self.was_paused |= !on,
+            Meta::Recording { on: false, time } => self.pauses.push(time),
             Meta::Clock(sample) => self.samples.push(sample),
             Meta::Step { number, time } => self.steps.push(StepMark { time, number }),
             Meta::StepOnStream { marked, not_before, not_after } => {
@@ -183,7 +199,7 @@ impl Process {
             Meta::Warning { text } => _ = self.warnings.insert(text),
             Meta::Capped => self.capped = true,
             Meta::Exit => self.exited = true,
-            Meta::Unknown => {}
+            Meta::Recording { on: true, .. } | Meta::Unknown => {}
         }
     }
 
@@ -232,6 +248,16 @@ impl Process {
     pub fn rings_with(&self, id: u32) -> Option<&Rings> {
         let (_, rings) = self.rings.range(..=id).next_back()?;
         (id - rings.first < rings.count).then_some(rings)
+    }
+
+    pub fn was_paused(&self) -> bool {
+        !self.pauses.is_empty()
+    }
+
+    /// Whether a pause began in this interval.
+    pub fn was_paused_in(&self, interval: Interval<LocalTime>) -> bool {
+        let earlier = self.pauses.partition_point(|&pause| self.time(pause) < interval.start);
+        self.pauses.get(earlier).is_some_and(|&pause| self.time(pause) <= interval.end)
     }
 
     pub fn step_at(&self, time: HostNanos) -> Option<u64> {

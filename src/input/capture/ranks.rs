@@ -214,7 +214,7 @@ impl Ranks {
             info.tags.extend(process.tags.clone());
             // A rank's helpers, such as data loaders, don't show whether the rank is alive.
             if !process.comms.is_empty() {
-                info.last_alive = (!process.was_paused).then(|| process.time(process.last_alive()));
+                info.last_alive = (!process.was_paused()).then(|| process.time(process.last_alive()));
                 info.exited = process.exited;
             }
             if info.device.is_none()

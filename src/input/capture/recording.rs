@@ -5,7 +5,9 @@ use super::process::{Process, Timebase, infer_sizes};
 use super::ranks::Ranks;
 use crate::model::{Interval, LocalTime, Nanos, Selection};
 use anyhow::{Result, ensure};
+use cclscope_capture::HostNanos;
 use cclscope_capture::read::{Chunk, Stream};
+use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 use std::ops::Range;
 
@@ -46,8 +48,8 @@ impl Recording {
     /// Attempts count from 1, oldest first. The default is the newest.
     pub fn new(streams: Vec<Stream>, attempt: Option<usize>, mut warnings: Vec<String>) -> Result<Recording> {
         let mut processes = Vec::with_capacity(streams.len());
-        for stream in streams {
-            match Process::new(stream) {
+        for process in streams.into_par_iter().map(Process::new).collect::<Vec<_>>() {
+            match process {
                 Ok(process) => processes.push(process),
                 Err(warning) => warnings.push(warning),
             }
@@ -105,6 +107,12 @@ impl Recording {
         }
     }
 
+    /// For each process's stream, the time from which `narrow` needs its chunks if the window begins at `start`.
+    pub fn needed_since(&self, start: LocalTime) -> impl Iterator<Item = (u64, HostNanos)> {
+        let from = LocalTime(start.0.saturating_sub(MARGIN));
+        self.processes.iter().map(move |process| (process.stream, process.timebase.host_time(from)))
+    }
+
     /// The chunks to replay.
     pub fn chosen(&self) -> impl Iterator<Item = Excerpt<'_>> {
         self.chosen.iter().enumerate().filter_map(|(process, range)| {
@@ -118,7 +126,8 @@ impl Recording {
     }
 
     pub fn is_all_chosen(&self) -> bool {
-        self.chosen.iter().zip(&self.processes).all(|(chosen, process)| *chosen == Some(0..process.chunks.len()))
+        let mut choices = self.chosen.iter().zip(&self.processes);
+        choices.all(|(chosen, process)| !process.is_trimmed && *chosen == Some(0..process.chunks.len()))
     }
 
     /// How many events the chosen chunks have, as their headers count them.
@@ -133,8 +142,13 @@ fn host_and_pid(process: &Process) -> (&str, u32) {
 }
 
 /// Returns at least one process.
-fn choose_attempt(processes: Vec<Process>, wanted: Option<usize>, warnings: &mut Vec<String>) -> Result<Vec<Process>> {
-    let mut attempts = attempts(processes);
+fn choose_attempt(
+    mut processes: Vec<Process>,
+    wanted: Option<usize>,
+    warnings: &mut Vec<String>,
+) -> Result<Vec<Process>> {
+    processes.sort_by_cached_key(|process| process.info.started_wall);
+    let attempts = attempts(&processes);
     let count = attempts.len();
     ensure!(count > 0, "nothing can be read: {}", warnings.join("; "));
     let chosen = wanted.unwrap_or(count);
@@ -144,7 +158,11 @@ fn choose_attempt(processes: Vec<Process>, wanted: Option<usize>, warnings: &mut
             "the input has {count} attempts, and this is the newest: choose another with --attempt (1 is the oldest)"
         ));
     }
-    Ok(attempts.swap_remove(chosen - 1).processes)
+    let mut is_chosen = vec![false; processes.len()];
+    for &index in &attempts[chosen - 1] {
+        is_chosen[index] = true;
+    }
+    Ok(processes.into_iter().zip(is_chosen).filter_map(|(process, is_chosen)| is_chosen.then_some(process)).collect())
 }
 
 /// The processes that share a monotonic clock all get the timebase of the first of them, so that a step of their host's

@@ -7,7 +7,6 @@ use super::recording::{Excerpt, Recording};
 use super::replay::{Interleaving, Output, Replayed, Tally};
 use super::summary::summarise;
 use crate::model::{CommInfo, Content, Nanos, Progress, RankInfo, Sink, Summary};
-use cclscope_capture::read::Chunk;
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 use std::collections::{BTreeSet, HashMap};
@@ -94,15 +93,8 @@ fn number_replays(recording: &Recording, progress: Progress) -> io::Result<Numbe
     let by_calls = Numbering::default();
     for excerpt in recording.whole() {
         Interleaving::new(recording, &by_calls, &[excerpt], Output::new(&mut survey, None)).run(progress)?;
-        release_files(excerpt.chunks);
     }
     Ok(survey.finish())
-}
-
-fn release_files(chunks: &[Chunk]) {
-    for of_one_file in chunks.chunk_by(Chunk::is_in_file_of) {
-        of_one_file[0].release_file();
-    }
 }
 
 /// What all sinks' replays have in common.
@@ -137,9 +129,7 @@ impl<'a> Streaming<'a> {
     }
 
     fn one_process(&self, excerpt: Excerpt, sink: &mut dyn Sink, sampling: Sampling) -> io::Result<Replayed> {
-        let replayed = self.start(&[excerpt], sink, sampling).run(self.progress);
-        release_files(excerpt.chunks);
-        replayed
+        self.start(&[excerpt], sink, sampling).run(self.progress)
     }
 
     /// The sinks go through the time side by side, and their checkpoints take turns.

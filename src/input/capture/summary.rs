@@ -80,7 +80,7 @@ fn clock_warning(rank: Rank, error: Option<f64>) -> Option<String> {
 }
 
 fn why_empty(processes: &[Process]) -> String {
-    if processes.iter().any(|process| process.was_paused) {
+    if processes.iter().any(Process::was_paused) {
         return "nothing happened while it was recording (see CCLSCOPE_DELAY, CCLSCOPE_DURATION and `cclscope start`)"
             .to_owned();
     }
@@ -108,7 +108,7 @@ fn notes(recording: &Recording, tally: &Tally) -> Vec<String> {
     if !recording.ranks.from_launcher {
         notes.push("No launcher gave each GPU a rank, so ranks are those of the largest communicator.".into());
     }
-    if processes.iter().any(|process| process.was_paused) {
+    if processes.iter().any(Process::was_paused) {
         notes.push("The recording was paused for a part of the job.".into());
     }
     if let Some(sample @ 2..) = processes.iter().map(|process| process.info.sample).max() {

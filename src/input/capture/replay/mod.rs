@@ -15,6 +15,7 @@ mod scopes;
 mod stack;
 mod steps;
 mod stock;
+mod stream_order;
 mod stream_spans;
 mod tally;
 mod threads;
@@ -27,7 +28,7 @@ pub use tally::Tally;
 use super::clock::DeviceClock;
 use crate::model::{Cut, Interval, LaneId, LaneKind, LocalTime};
 use cclscope_capture::polled::{self as stored, Edges};
-use cclscope_capture::read::Chunk;
+use cclscope_capture::read::{Chunk, Cursor};
 use cclscope_capture::{Batch, Contents};
 use context::{Context, Cutoff};
 use lanes::CommLanes;
@@ -39,6 +40,7 @@ use stack::Stack;
 use std::collections::BTreeMap;
 use steps::Latest;
 use stock::Stock;
+use stream_order::StreamOrder;
 use stream_spans::StreamSpans;
 use works::Works;
 
@@ -46,6 +48,8 @@ struct Replay<'a> {
     context: Context<'a>,
     /// The chunks that are yet to be replayed.
     chunks: &'a [Chunk],
+    /// It is taken out while a chunk is replayed.
+    cursor: Cursor,
     /// How many events the chunks so far account for.
     events: u64,
     /// When the last of those chunks was drained.
@@ -59,6 +63,7 @@ struct Replay<'a> {
     proxy: Proxy<'a>,
     net: Net<'a>,
     stream_spans: StreamSpans<'a>,
+    stream_order: StreamOrder<'a>,
     /// The lanes of libraries without kernels.
     host_comm_lanes: CommLanes,
     /// For each thread that works for another: the names of that one's spans, which its next call is in.
@@ -76,11 +81,13 @@ impl<'a> Replay<'a> {
             clocks.insert(id, DeviceClock::new(device, samples));
         }
         // The events before the first chunk are not lost if the size cap has deleted them, or if they weren't selected.
-        let starts_late = process.capped || !std::ptr::eq(chunks.as_ptr(), process.chunks.as_ptr());
+        let starts_late =
+            process.capped || process.is_trimmed || !std::ptr::eq(chunks.as_ptr(), process.chunks.as_ptr());
         let late_start = chunks.first().filter(|_| starts_late).map(|chunk| chunk.header);
         Replay {
             context,
             chunks,
+            cursor: Cursor::default(),
             events: late_start.map_or(0, |header| header.events_before),
             drained_until: context.time(late_start.map_or(process.info.started, |header| header.from)),
             clocks,
@@ -91,6 +98,7 @@ impl<'a> Replay<'a> {
             proxy: Proxy::new(context),
             net: Net::new(context),
             stream_spans: StreamSpans::new(context),
+            stream_order: StreamOrder::new(context),
             host_comm_lanes: CommLanes::default(),
             borrowed_scopes: FxHashMap::default(),
             latest: Latest::default(),
@@ -109,17 +117,20 @@ impl<'a> Replay<'a> {
         let header = chunk.header;
         let now = self.context.time(header.to);
         self.gap(header.events_before.saturating_sub(self.events), self.context.time(header.from), output);
-        match chunk.payload() {
-            Ok(payload) => self.replay_contents(chunk, Contents::decode(&payload, header.events), output),
+        let mut cursor = std::mem::take(&mut self.cursor);
+        match cursor.payload(chunk) {
+            Ok(payload) => self.replay_contents(chunk, Contents::decode(payload, header.events), output),
             Err(damage) => {
                 output.tally.damage.push(damage);
                 self.gap(header.events, now, output);
             }
         }
+        self.cursor = cursor;
         self.events = header.events_before.saturating_add(header.events);
         self.drained_until = now;
         self.works.settle(now, output);
         self.stock.settle(now, output);
+        self.stream_order.settle(now, output);
         header.payload_size.into()
     }
 
@@ -169,7 +180,9 @@ impl<'a> Replay<'a> {
         let rank = self.context.rank();
         let lane =
             *self.gaps_lane.get_or_insert_with(|| output.lane(rank, "missing chunks".to_owned(), LaneKind::Gaps));
-        output.loss(lane, Interval::new(self.drained_until, until.max(self.drained_until)), events);
+        let interval = Interval::new(self.drained_until, until.max(self.drained_until));
+        self.stream_order.lose(interval);
+        output.loss(lane, interval, events);
     }
 
     fn cut_everything(&mut self, cutoff: Cutoff, output: &mut Output) {
@@ -202,6 +215,7 @@ impl<'a> Replay<'a> {
         self.cut_everything(if is_at_end { unfinished } else { Cutoff::LOST }, output);
         self.works.finish(self.drained_until, output);
         self.stock.finish(output);
+        self.stream_order.finish(output);
         if !is_at_end {
             // The rest of these operations is in the chunks that weren't selected.
             output.tally.never_started = never_started;

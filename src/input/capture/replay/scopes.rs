@@ -1,23 +1,11 @@
 //! Remembers the user's spans that each operation was called in, until the operation's span on the GPU is drawn.
 
-use crate::model::{CommRank, JoinKey, Op, Operation, intern};
+use crate::input::capture::operations::Participation;
+use crate::model::{Operation, intern};
 use rustc_hash::FxHashMap;
 
 /// Most calls of a long job never get a span on the GPU. They are forgotten after one to two times so many later calls.
 const GENERATION: usize = 1 << 18;
-
-#[derive(PartialEq, Eq, Hash)]
-struct Participation {
-    key: JoinKey,
-    member: CommRank,
-    op: Op,
-}
-
-impl Participation {
-    fn of(operation: Operation) -> Participation {
-        Participation { key: operation.key(), member: operation.member, op: operation.op }
-    }
-}
 
 #[derive(Default)]
 pub struct Scopes {

@@ -39,7 +39,7 @@ fn end_of(context: Context, mark: StepMark, next: Option<StepMark>, latest: &Lat
     let process = context.process;
     if let Some(next) = next {
         // After a pause of the recording, the next mark may not be the next step's.
-        let is_next_step = !process.was_paused || next.number.wrapping_sub(mark.number) == 1;
+        let is_next_step = !process.was_paused() || next.number.wrapping_sub(mark.number) == 1;
         return is_next_step.then(|| boundary(context, next));
     }
     // The last step ends with the last event, and is no step if nothing began in it.

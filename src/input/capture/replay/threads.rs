@@ -8,9 +8,10 @@ use super::stack::Stack;
 use super::stock::{CallSpan, ChannelClock, ChannelTime};
 use super::stream_spans::Place;
 use crate::input::capture::clock;
-use crate::model::{Category, Evidence, Lane, LaneKind, LocalTime, Span, Tags, TimedBy};
+use crate::input::capture::operations::CallSite;
+use crate::model::{Category, Evidence, Interval, Lane, LaneKind, LocalTime, Span, Tags, ThreadId, TimedBy};
 use cclscope_capture::stock::{ChannelEdge, Function, StockEvent, Task};
-use cclscope_capture::{Call, End, HostEvent, HostNanos};
+use cclscope_capture::{Call, End, ExtraEvent, HostEvent, HostNanos};
 
 /// A larger error of a GPU's clock is damage, and sums with it could overflow.
 const LARGEST_CLOCK_ERROR_NANOS: f64 = 1e18;
@@ -48,7 +49,10 @@ impl<'a> Replay<'a> {
         for (elapsed, event) in events {
             host_time = HostNanos(host_time.0.wrapping_add(elapsed));
             let at = Occasion { thread, host_time, time: self.context.time(host_time) };
-            self.latest.on_thread = self.latest.on_thread.max(at.time);
+            // A step lasts until the last event that is drawn, and these aren't.
+            if !matches!(event, HostEvent::Extra(_)) {
+                self.latest.on_thread = self.latest.on_thread.max(at.time);
+            }
             self.host_event(event, at, &mut stack, output);
         }
         self.threads.insert(thread, stack);
@@ -62,6 +66,7 @@ impl<'a> Replay<'a> {
                 self.stock.end_call(at.thread, None, at.time);
                 self.stock.cut_channels(Cutoff::LOST);
                 self.cut_network(Cutoff::LOST, output);
+                self.stream_order.lose(Interval::new(self.drained_until.min(at.time), at.time));
             }
             HostEvent::CallBegin(call) => {
                 self.latest.begin = self.latest.begin.max(at.time);
@@ -88,23 +93,31 @@ impl<'a> Replay<'a> {
             HostEvent::Mark { name } => stack.mark(at.time, process.name(name), output),
             // Tags go into a timeline's JSON as they are, so they must be valid.
             HostEvent::Tags(tags) if serde_json::from_str::<Tags>(&tags).is_ok() => stack.tag(tags),
-            HostEvent::Tags(_) | HostEvent::Extra(_) => {}
+            HostEvent::Tags(_) => {}
             HostEvent::OnStream { tag, stream } => {
                 if let Some(span) = stack.copy_innermost() {
                     self.stream_spans.launch(tag, Place { thread: at.thread, stream }, span);
                 }
             }
             HostEvent::Within(names) => _ = self.borrowed_scopes.insert(at.thread, names),
+            HostEvent::Extra(ExtraEvent::Stream(event)) if output.folder.is_some() => {
+                self.stream_order.event(event, at.thread, at.time);
+            }
+            HostEvent::Extra(_) => {}
         }
     }
 
-    /// Remembers the user's spans that a call is made in, and returns what the call says about its own span.
+    /// Remembers a call's thread, its stream and the user's spans around it. Returns what the call says about its own span.
     fn note_call(&mut self, call: &Call, at: Occasion, stack: &Stack<'a>, output: &mut Output) -> Span<'a> {
         let span = self.context.span_of_call(call, None, None);
         let borrowed = self.borrowed_scopes.remove(&at.thread).unwrap_or_default();
         if let Some(operation) = span.operation {
             let borrowed = borrowed.into_iter().map(|key| self.context.process.name(key));
             output.scopes.add(operation, borrowed.chain(stack.scope()));
+            if let Some(folder) = &mut output.folder {
+                let stream = self.stream_order.stream_of_call(at.thread, call.comm);
+                folder.call_begins(operation, CallSite { thread: ThreadId(at.thread), stream });
+            }
         }
         span
     }
