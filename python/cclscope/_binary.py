@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 import os
+import re
 import shutil
 import subprocess
 import sysconfig
+
+# `cclscope run` sets a copy of each variable under NCCL's prefix.
+_OUR_PREFIXES = ("CCLSCOPE_", "NCCL_CCLSCOPE_")
 
 
 def command() -> str:
@@ -15,6 +19,17 @@ def command() -> str:
     if found is None:
         raise OSError("there is no cclscope on the PATH")
     return found
+
+
+def environment() -> dict[str, str]:
+    """This process's variables, without those that would preload the runtime into the command or make it record."""
+    variables = {name: value for name, value in os.environ.items() if not name.startswith(_OUR_PREFIXES)}
+    preloaded = re.split("[: ]+", variables.pop("LD_PRELOAD", ""))
+    ours = ("", os.environ.get("CCLSCOPE_NCCL"))
+    others = [path for path in preloaded if path not in ours and not os.path.basename(path).startswith("libcclscope")]
+    if others:
+        variables["LD_PRELOAD"] = ":".join(others)
+    return variables
 
 
 def run(*arguments: str) -> str:

@@ -1,5 +1,6 @@
 //! The integration tests. They use the product as its users do, and need what `tests/run` sets up and builds.
 
+mod api;
 mod bindings;
 mod blame;
 mod bounds;
@@ -10,6 +11,7 @@ mod cost;
 mod differential;
 mod faults;
 mod files;
+mod formats;
 mod frameworks;
 mod fuzz;
 mod gpu_check;
@@ -48,6 +50,7 @@ mod stock;
 mod stream_order;
 mod streams;
 mod synthetic;
+mod tables;
 mod timeline;
 mod torch;
 mod torch_calls;

@@ -1,0 +1,129 @@
+"""A job's report and exports, from any input that `cclscope report` takes."""
+
+from __future__ import annotations
+
+import json
+import math
+import operator
+import os
+import weakref
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Union
+
+from ._server import Error, Server
+
+if TYPE_CHECKING:
+    import pyarrow
+
+__all__ = ["Error", "Finding", "Profile", "load"]
+
+Path = Union[str, "os.PathLike[str]"]
+
+
+@dataclass(frozen=True)
+class Finding:
+    """Something that is wrong with the job, with its evidence in `text`."""
+
+    kind: str
+    ranks: tuple[int, ...]
+    text: str
+
+
+def _encoded(path: Path) -> list[int]:
+    """A path's bytes, which need not be UTF-8."""
+    return list(os.fsencode(path))
+
+
+def _encoded_output(path: Path) -> list[int]:
+    """The server stays in the folder where the inputs were named, and Python may have left that."""
+    return _encoded(path if os.path.isabs(path) else os.path.join(os.getcwd(), path))
+
+
+class Profile:
+    """A job that `load` has read. A subprocess holds it until `close`, or until this object is collected."""
+
+    findings: tuple[Finding, ...]
+    summary: tuple[str, ...]
+    """Where the time goes, in sentences."""
+    warnings: tuple[str, ...]
+    """What is missing from the input, or damaged."""
+    notes: tuple[str, ...]
+    """How to read the results."""
+    table_names: tuple[str, ...]
+
+    def __init__(self, server: Server, overview: bytes) -> None:
+        self._server = server
+        self._close = weakref.finalize(self, server.close)
+        fields = json.loads(overview)
+        self.findings = tuple(Finding(each["kind"], tuple(each["ranks"]), each["text"]) for each in fields["findings"])
+        self.summary = tuple(fields["summary"])
+        self.warnings = tuple(fields["warnings"])
+        self.notes = tuple(fields["notes"])
+        self.table_names = tuple(fields["table_names"])
+
+    def table(self, name: str) -> pyarrow.Table:
+        """One of `table_names`, with the columns that it has in `cclscope report --json`."""
+        try:
+            import pyarrow.parquet
+        except ImportError as error:
+            raise ImportError("cclscope's tables need pyarrow: pip install 'cclscope[arrow]'") from error
+        content = self._server.ask("table", name=name)
+        return pyarrow.parquet.ParquetFile(pyarrow.BufferReader(content)).read()
+
+    def write_report(self, path: Path) -> None:
+        """As `cclscope report -o`. The path's ending gives the format."""
+        self._server.ask("write_report", path=_encoded_output(path))
+
+    def write_timeline(self, path: Path) -> None:
+        """As `cclscope trace -o`. The path's ending gives the format."""
+        self._server.ask("write_timeline", path=_encoded_output(path))
+
+    def write_traces(self, folder: Path) -> None:
+        """As `cclscope export -o`: a PyTorch trace for each rank."""
+        self._server.ask("write_traces", path=_encoded_output(folder))
+
+    def write_parquet(self, folder: Path) -> None:
+        """As `cclscope export --parquet -o`."""
+        self._server.ask("write_parquet", path=_encoded_output(folder))
+
+    def close(self) -> None:
+        """End the subprocess. The attributes, and the tables that were fetched, stay."""
+        self._close()
+
+    def __enter__(self) -> Profile:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def load(
+    *inputs: Path | Iterable[Path],
+    attempt: int | None = None,
+    npkit_header: Path | None = None,
+    warmup: int = 0,
+    hang_timeout: float | None = None,
+) -> Profile:
+    """Read and analyse a job. The inputs and options are those of `cclscope report`, and a bad one raises `Error`."""
+    paths: list[Path] = []
+    for each in inputs:
+        paths.extend([each] if isinstance(each, (str, bytes, os.PathLike)) else each)
+    if hang_timeout is not None and not 0 <= hang_timeout < math.inf:
+        raise ValueError("hang_timeout must be a number of seconds, 0 or more")
+    if warmup < 0 or (attempt is not None and attempt < 0):
+        raise ValueError("neither warmup nor attempt may be negative")
+    arguments = {
+        "inputs": [_encoded(path) for path in paths],
+        "attempt": None if attempt is None else operator.index(attempt),
+        "npkit_header": None if npkit_header is None else _encoded(npkit_header),
+        "warmup": operator.index(warmup),
+        "hang_timeout": None if hang_timeout is None else float(hang_timeout),
+    }
+    server = Server()
+    try:
+        server.check_release()
+        return Profile(server, server.ask("open", **arguments))
+    except BaseException:
+        server.close()
+        raise
