@@ -36,6 +36,7 @@ mod model;
 mod patch;
 mod profile;
 mod serve;
+mod spark;
 
 pub use analysis::table::{Cell, Column, ColumnType, Row, Table};
 /// The whole `cclscope` command. It is public only for `main.rs`, and is no part of the API.
@@ -43,3 +44,8 @@ pub use analysis::table::{Cell, Column, ColumnType, Row, Table};
 pub use cli::main as run_command;
 pub use export::Finding;
 pub use profile::{Error, Options, Profile};
+
+/// Runs the manual's example as a test.
+#[cfg(doctest)]
+#[doc = include_str!("../docs/api.md")]
+struct ApiPage;

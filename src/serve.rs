@@ -15,8 +15,8 @@ use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-/// Raise it, here and in python/cclscope/_server.py, with every change to a request or an answer.
-const PROTOCOL: u32 = 1;
+/// Raise it, here and in python/cclscope/_server.py, with every change to a request, an answer or the Spark job's stages.
+pub const PROTOCOL: u32 = 1;
 
 #[derive(Deserialize)]
 #[serde(tag = "request", rename_all = "snake_case", deny_unknown_fields)]

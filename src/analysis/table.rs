@@ -1,7 +1,7 @@
 //! Tables. Each is declared once, as the struct of its rows, and every output format follows from that declaration.
 
 use crate::model::Rank;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
@@ -256,7 +256,7 @@ impl<F: Field> Field for Option<F> {
 }
 
 /// The field of a [`ColumnType::Ranks`] column.
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct RankList(pub Vec<u32>);
 
 impl RankList {
@@ -270,12 +270,14 @@ macro_rules! table {
     (
         $(#[doc = $description:literal])+
         $(#[table(key = $key:literal, title = $title:literal)])+
+        $(#[derive($derived:path)])?
         pub struct $row:ident {
             $($(#[doc = $meaning:literal])+ pub $field:ident: $type:ty,)+
         }
     ) => {
         $(#[doc = $description])+
         #[derive(Clone, Debug, PartialEq, serde::Serialize)]
+        $(#[derive($derived)])?
         pub struct $row {
             $($(#[doc = $meaning])+ pub $field: $type,)+
         }

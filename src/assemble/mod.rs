@@ -8,6 +8,7 @@ mod matching;
 mod merge;
 
 pub use clocks::align;
+pub use matching::match_entries;
 
 use crate::input::Input;
 use crate::model::{Content, Job, LocalTime, Progress, Selection, Sink, Summary};

@@ -71,6 +71,9 @@ enum Command {
         #[arg(long, required = true)]
         stdio: bool,
     },
+    /// For the Python package's Spark job
+    #[command(hide = true)]
+    SparkStage(crate::spark::Args),
 }
 
 /// Runs the command that the process's arguments name.
@@ -106,6 +109,9 @@ fn execute(command: Command, npkit_folder: Option<PathBuf>) -> Result<u8> {
         Command::Export(args) => export::run(args)?,
         Command::Paths(args) => paths::run(args)?,
         Command::Serve { .. } => crate::serve::run()?,
+        Command::SparkStage(args) => {
+            crate::spark::run(&args, io::stdin().lock(), &mut BufWriter::new(io::stdout().lock()))?
+        }
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Command::command(), "cclscope", &mut script);

@@ -8,6 +8,7 @@ use super::operation::Pair;
 use super::rank::Rank;
 use super::time::{Interval, Nanos, Time};
 use cclscope_capture::Op;
+use serde::{Deserialize, Serialize};
 use std::sync::Arc;
 
 /// The operations of a job that are numbered together.
@@ -19,7 +20,7 @@ pub struct Series {
     pub op: Option<Op>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum State {
     #[default]
     Done,
@@ -30,7 +31,7 @@ pub enum State {
 }
 
 /// How far an operation's end on the GPU can be trusted.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Ending {
     #[default]
     Known,

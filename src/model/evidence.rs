@@ -1,6 +1,7 @@
 //! How a span's times were taken, and how far they can be trusted.
 
 use super::time::Nanos;
+use serde::{Deserialize, Serialize};
 
 /// Where the GPU times of a library without probes come from.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -18,7 +19,7 @@ pub enum TimedBy {
 }
 
 /// How far polled times may be from the true ones. The default is for times that weren't polled.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct PollErrors {
     pub start_us: u32,
     pub end_us: u32,

@@ -2,9 +2,10 @@
 
 use super::op;
 use cclscope_capture::{CommId, CommRank, Op};
+use serde::{Deserialize, Serialize};
 
 /// The two ends of a send, in whichever ranks the input counts them in: the communicator's or the job's.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Pair {
     pub sender: u32,
     pub receiver: u32,

@@ -1,12 +1,13 @@
 //! Times on a rank's own clock and on the job's, and the correction that leads from one to the other.
 
+use serde::{Deserialize, Serialize};
 use std::ops::{Add, Sub};
 
 /// A duration, in nanoseconds.
 pub type Nanos = i64;
 
 /// Nanoseconds since 1970 on a rank's own clock. Every input gives these.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct LocalTime(pub i64);
 
 impl LocalTime {
@@ -86,14 +87,14 @@ pub fn nearest(value: f64) -> i64 {
 }
 
 /// What a clock must add at one time to read as another clock.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Knot {
     pub time: LocalTime,
     pub offset: Nanos,
 }
 
 /// A clock's offset over time. It runs straight between its knots, and stays level before the first and after the last.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Correction {
     /// In order of time. Without any, the correction changes nothing.
     pub knots: Vec<Knot>,

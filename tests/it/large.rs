@@ -114,40 +114,9 @@ fn duckdb_answers_the_manuals_queries_from_each_hosts_own_parquet() {
     crate::report::assert_near(latencies[0][3].clone(), job.report().mean("collectives", "latency_us"), 0.1);
     assert_eq!(*shortest, json!([[5, "node2", 60]]));
     assert_eq!(json!([spans[0][0], spans[0][1], spans[0][2]]), json!(["channel", "all_reduce", 480]));
-    for table in ["operations", "spans"] {
+    for table in ["operations", "spans", "stream_waits", "ranks", "communicators"] {
         for column in duckdb(&job, &format!("describe from 'tables/{table}/*.parquet'")).as_array().unwrap() {
             assert!(manual.contains(&format!("`{}`", column[0].as_str().unwrap())), "{column}");
-        }
-    }
-}
-
-#[test]
-fn spark_gives_the_numbers_of_the_report() {
-    let job = cluster();
-    exported(&job);
-    let options = "--master local[2] --conf spark.ui.enabled=false --conf spark.sql.shuffle.partitions=2 pyspark-shell";
-    let mut spark = job.python();
-    spark.args(["python", "-m", "cclscope.spark", "tables", "out"]);
-    // So short a job ends before the optimising compiler pays.
-    spark.env("JAVA_TOOL_OPTIONS", "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC");
-    succeed(spark.env("PYSPARK_SUBMIT_ARGS", options).env("SPARK_LOCAL_IP", "127.0.0.1"));
-    let report = job.report();
-    report.assert_finds(&[("straggler", &[5])]);
-    let collectives = "seq, op, bytes, ranks_seen, latency_us, start_skew_us, last_rank, algbw_gbps, busbw_gbps";
-    for (table, own, order, columns) in [
-        ("collectives", "collectives", "seq", collectives),
-        ("stragglers", "stragglers", "caused_wait_us desc", "rank, host, times_last, caused_wait_us"),
-        ("ranks", "clocks", "rank", "rank, clock_error_us"),
-    ] {
-        let rows = duckdb(&job, &format!("select {columns} from 'out/{own}/*.parquet' order by {order}"));
-        assert_eq!(rows.as_array().unwrap().len(), report.rows(table).len(), "{table}");
-        for (row, expected) in rows.as_array().unwrap().iter().zip(report.rows(table)) {
-            for (cell, column) in row.as_array().unwrap().iter().zip(columns.split(", ")) {
-                // The report has seven digits of a bandwidth.
-                let is_near =
-                    cell.as_f64().zip(expected[column].as_f64()).is_some_and(|(a, b)| (a / b - 1.0).abs() < 1e-6);
-                assert!(*cell == expected[column] || column.ends_with("gbps") && is_near, "{column}: {row} {expected}");
-            }
         }
     }
 }

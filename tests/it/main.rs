@@ -46,6 +46,7 @@ mod runtime;
 mod samples;
 mod signals;
 mod snapshots;
+mod spark;
 mod stock;
 mod stream_order;
 mod streams;

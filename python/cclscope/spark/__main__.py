@@ -11,7 +11,12 @@ parser = argparse.ArgumentParser(
 )
 parser.add_argument("input", help="the folder that `cclscope export --parquet` wrote to")
 parser.add_argument("output", help="a folder for collectives/, stragglers/ and clocks/, which must not be there yet")
+parser.add_argument(
+    "--no-stragglers", action="store_true", help="leave that table out, for a job too large for the driver"
+)
 arguments = parser.parse_args()
-tables = analyse(SparkSession.builder.appName("cclscope").getOrCreate(), arguments.input)
+spark = SparkSession.builder.appName("cclscope").getOrCreate()
+tables = analyse(spark, arguments.input, stragglers=not arguments.no_stragglers)
 for name, table in tables._asdict().items():
-    table.write.parquet(f"{arguments.output}/{name}")
+    if table is not None:
+        table.write.parquet(f"{arguments.output}/{name}")

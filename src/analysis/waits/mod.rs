@@ -45,7 +45,10 @@ pub struct Latecomer {
 pub fn follow<'a>(job: &Job, operations: &'a [Measured<'a>], rules: &Rules) -> Vec<Wait<'a>> {
     let pipelines = Pipelines::find(job, operations);
     let mut in_time_order = Vec::from_iter(operations);
-    in_time_order.sort_by_cached_key(|operation| operation.arrivals.map(|arrivals| arrivals.last));
+    // Names break ties, since the order of the communicators depends on how the input was put together.
+    in_time_order.sort_by_cached_key(|operation| {
+        (operation.arrivals.map(|arrivals| arrivals.last), &job.comm(operation.series().comm).name)
+    });
     let mut follower = Follower { rules, histories: FxHashMap::default(), waits: Vec::new() };
     for operation in in_time_order {
         if let Some(queue) = Queue::of(job, operation) {

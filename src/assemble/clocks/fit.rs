@@ -5,6 +5,7 @@
 //! times, which agree far better than the bounds do.
 
 use crate::model::{Correction, Knot, LocalTime, Nanos};
+use serde::{Deserialize, Serialize};
 
 /// No two clocks' rates are taken to differ by more than this.
 const MOST_DRIFT: f64 = 500e-6;
@@ -28,7 +29,7 @@ const ONE_STRAY_IN: usize = 4;
 const BISECTIONS: usize = 48;
 
 /// What one operation says about the offset.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Observation {
     /// On the clock that is to be corrected.
     pub time: LocalTime,

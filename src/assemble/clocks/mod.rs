@@ -9,8 +9,9 @@ mod observe;
 mod place;
 
 pub use apply::apply;
-pub use observe::{Clocks, observe};
-pub use place::place;
+pub use fit::Observation;
+pub use observe::{ClockPair, Clocks, Observations, observe};
+pub use place::{Placed, place};
 
 use crate::model::{Job, LocalTime};
 

@@ -3,6 +3,7 @@
 use super::fit::Observation;
 use crate::model::{Ending, Entry, Instance, Job, LocalTime, Nanos, Rank, State, op};
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
 /// Other tools' traces round to microseconds, and the coarsest GPU's clock steps by one.
@@ -29,7 +30,7 @@ impl Clocks {
 }
 
 /// The observations of a pair say what its `other` clock must add to read as its `reference`, which has the lower number.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct ClockPair {
     pub reference: usize,
     pub other: usize,

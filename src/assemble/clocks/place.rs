@@ -4,6 +4,7 @@ use super::fit::{Fit, Observation, fit};
 use super::observe::{ClockPair, Observations};
 use crate::model::{Correction, Knot, LocalTime, Nanos};
 use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
@@ -15,7 +16,7 @@ const NO_BOUND: Nanos = Nanos::MAX / 2;
 const MOST_ROUNDS: usize = 64;
 
 /// Where one clock stands against the first.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Placed {
     pub correction: Correction,
     /// None if nothing bounds it.
@@ -38,8 +39,9 @@ struct BothWays {
 
 fn fit_both_ways(observations: &[Observation]) -> Option<BothWays> {
     // In the order of the operations on the reference clock, which a step of the other clock doesn't disturb.
+    // Operations that end together are ordered too, since Spark's partitions give theirs in any order.
     let mut forwards = observations.to_vec();
-    forwards.sort_by_key(|observation| observation.reference_time());
+    forwards.sort_unstable_by_key(|&observation| (observation.reference_time(), observation));
     let backwards = Vec::from_iter(forwards.iter().map(|observation| observation.reversed()));
     Some(BothWays { to_reference: fit(&forwards)?, to_other: fit(&backwards)? })
 }

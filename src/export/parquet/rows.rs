@@ -6,9 +6,9 @@ use crate::model::{
 };
 
 /// The values of `end_is_unsure`.
-pub const END_IS_KNOWN: u32 = 0;
-pub const END_IS_UNSURE: u32 = 1;
-pub const END_IS_UPPER_BOUND: u32 = 2;
+const END_IS_KNOWN: u32 = 0;
+const END_IS_UNSURE: u32 = 1;
+const END_IS_UPPER_BOUND: u32 = 2;
 
 /// A number of nanoseconds: a time since 1970, or a duration. A negative one is neither, and so is null.
 impl Field for Nanos {
@@ -22,6 +22,7 @@ impl Field for Nanos {
 table! {
     /// One rank's part in one operation.
     #[table(key = "operations", title = "Operations")]
+    #[derive(serde::Deserialize)]
     pub struct OperationRow {
         /// The rank's host.
         pub host: Option<String>,
@@ -86,9 +87,9 @@ table! {
         /// By how much a polled end may be late.
         pub end_error_us: Option<u32>,
         /// As `end_is_unsure`, but whatever polling's error is.
-        pub ending: Option<u32>,
+        pub ending: u32,
         /// 1 if the input has no numbers, so that `seq` holds only among the ranks that were exported together.
-        pub seq_is_inferred: Option<u32>,
+        pub seq_is_inferred: u32,
         /// The kind of operation that `seq` counts, from an input that counts each kind apart.
         pub seq_counts: Option<String>,
     }
@@ -134,8 +135,8 @@ impl OperationRow {
             duration_ns: entry.duration,
             start_error_us: is_polled.then_some(entry.errors.start_us),
             end_error_us: is_polled.then_some(entry.errors.end_us),
-            ending: Some(ending),
-            seq_is_inferred: Some(entry.seq.is_none().into()),
+            ending,
+            seq_is_inferred: entry.seq.is_none().into(),
             seq_counts: instance.series.op.map(|op| op.name().to_owned()),
         }
     }
@@ -149,7 +150,19 @@ fn ending_number(ending: Ending) -> u32 {
     }
 }
 
-pub fn state_name(state: State) -> &'static str {
+pub fn ending_of(number: u32) -> Ending {
+    match number {
+        END_IS_KNOWN => Ending::Known,
+        END_IS_UPPER_BOUND => Ending::UpperBound,
+        _ => Ending::Unsure,
+    }
+}
+
+pub fn state_of(name: &str) -> Option<State> {
+    [State::Done, State::Called, State::Pending].into_iter().find(|&state| state_name(state) == name)
+}
+
+fn state_name(state: State) -> &'static str {
     match state {
         State::Done => "done",
         State::Called => "called",
@@ -231,6 +244,7 @@ impl StreamWaitRow {
 table! {
     /// A rank, whether or not it has operations.
     #[table(key = "ranks", title = "Ranks")]
+    #[derive(serde::Deserialize)]
     pub struct RankInfoRow {
         /// The rank.
         pub rank: Rank,
@@ -272,6 +286,7 @@ impl RankInfoRow {
 table! {
     /// A communicator, as one export knows it.
     #[table(key = "communicators", title = "Communicators")]
+    #[derive(serde::Deserialize)]
     pub struct CommInfoRow {
         /// The communicator.
         pub comm: String,
