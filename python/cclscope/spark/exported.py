@@ -71,8 +71,6 @@ class Exported:
         operations = spark.read.option("mergeSchema", "true").parquet(f"{folder}/operations")
         missing = {name: kind for name, kind in _LATER_COLUMNS.items() if name not in operations.columns}
         self._operations = operations.withColumns({name: sql.lit(None).cast(kind) for name, kind in missing.items()})
-        self._ranks = _optional_table(spark, f"{folder}/ranks")
-        self._communicators = _optional_table(spark, f"{folder}/communicators")
         self._spans = _optional_table(spark, f"{folder}/spans")
 
         by_rank = self._operations.withColumn("file", sql.input_file_name()).groupBy("rank")
@@ -87,6 +85,10 @@ class Exported:
                 f"{folder} has rank {min(twice)}'s operations twice: export each host once, under a launcher that gives ranks"
             )
         self._unnumbered = sorted({comm for row in survey for comm in row.unnumbered})
+        # Spark logs a stack trace for each table that it doesn't find.
+        is_all_early = bool(survey) and all(row.is_early for row in survey)
+        self._ranks: Any = None if is_all_early else _optional_table(spark, f"{folder}/ranks")
+        self._communicators: Any = None if is_all_early else _optional_table(spark, f"{folder}/communicators")
         if any(row.is_early for row in survey):
             self._upgrade()
         if self._ranks is None or self._communicators is None:
