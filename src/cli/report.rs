@@ -38,8 +38,15 @@ fn output_path(text: &str) -> Result<PathBuf, &'static str> {
 /// It takes the inputs, so that their memory is free for the analysis.
 pub fn build(inputs: Inputs, options: Options) -> Result<Worded> {
     let job = inputs.job()?;
-    drop(inputs);
-    Ok(analyse(&job, options))
+    drop_in_background(inputs);
+    let report = analyse(&job, options);
+    drop_in_background(job);
+    Ok(report)
+}
+
+/// Freeing a large job takes seconds, which the user need not wait for.
+fn drop_in_background(value: impl Send + 'static) {
+    rayon::spawn(move || drop(value));
 }
 
 pub fn run(args: Args) -> Result<()> {

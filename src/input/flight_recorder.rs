@@ -38,7 +38,7 @@ fn add_dump(path: &Path, bytes: &[u8], wanted: Wanted, lists: &RankLists, parsed
     let dump: Value = match bytes.first() {
         // The stack frames are most of a dump, and aren't needed.
         Some(&pickle::FIRST_BYTE) => pickle::parse(bytes, "frames")?,
-        _ => serde_json::from_str(&text::finite(&String::from_utf8_lossy(bytes)))?,
+        _ => serde_json::from_str(&text::finite(&text::as_str(bytes)))?,
     };
     let rank = rank_in_name(path).context("a dump doesn't say its rank, so its name must, as in _dump_3")?;
     parsed.rank(rank);

@@ -73,7 +73,7 @@ fn parse(files: &[PathBuf]) -> Result<Parsed> {
 }
 
 fn parse_log(path: &Path, bytes: &[u8], parsed: &mut Parsed) -> Result<Vec<Logged>> {
-    let text = text::finite(&String::from_utf8_lossy(bytes));
+    let text = text::finite(&text::as_str(bytes));
     let mut records = Vec::new();
     for value in serde_json::Deserializer::from_str(&text).into_iter::<Value>() {
         if value.as_ref().is_err_and(serde_json::Error::is_eof) {

@@ -1,8 +1,10 @@
 //! Files as users keep them: compressed, with a byte-order mark, or in UTF-16.
 
 use anyhow::{Context, Result};
+use encoding_rs::{Encoding, UTF_8};
 use flate2::read::MultiGzDecoder;
 use memmap2::{Mmap, MmapOptions};
+use std::borrow::Cow;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, ErrorKind, Read, Seek};
 use std::path::Path;
@@ -92,19 +94,16 @@ fn inflate(file: BufReader<File>, limit: u64, bytes: &mut Vec<u8>) -> io::Result
     }
 }
 
-/// Follows a byte-order mark, and drops it.
-fn into_utf8(mut bytes: Vec<u8>) -> Vec<u8> {
-    match &bytes[..] {
-        [0xef, 0xbb, 0xbf, ..] => bytes.split_off(3),
-        [0xff, 0xfe, rest @ ..] => from_utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => from_utf16(rest, u16::from_be_bytes),
-        _ => bytes,
-    }
+/// Follows a byte-order mark, and drops it. A file without one may be binary, and stays as it is.
+fn into_utf8(bytes: Vec<u8>) -> Vec<u8> {
+    let Some((encoding, _)) = Encoding::for_bom(&bytes) else { return bytes };
+    // A file that is cut short may end in half a character.
+    encoding.decode(&bytes).0.trim_end_matches(char::REPLACEMENT_CHARACTER).into()
 }
 
-fn from_utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Vec<u8> {
-    let units = Vec::from_iter(bytes.as_chunks().0.iter().copied().map(unit));
-    String::from_utf16_lossy(&units).into_bytes()
+/// Like `String::from_utf8_lossy`, and several times as fast.
+pub fn as_str(bytes: &[u8]) -> Cow<'_, str> {
+    UTF_8.decode_without_bom_handling(bytes).0
 }
 
 /// The same JSON with `null` in place of what C and Python print for numbers that aren't finite.

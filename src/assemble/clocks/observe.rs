@@ -2,6 +2,7 @@
 
 use super::fit::Observation;
 use crate::model::{Ending, Entry, Instance, Job, LocalTime, Nanos, Rank, State, op};
+use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -10,6 +11,8 @@ use std::collections::BTreeMap;
 const ROUNDING: Nanos = 2000;
 /// Two clocks drift apart by at most one nanosecond in so many.
 const NANOS_PER_DRIFT: Nanos = 2000;
+/// So many operations are observed side by side, before their observations are sorted by clock.
+const INSTANCES_PER_BATCH: usize = 4096;
 
 /// The job's clocks, numbered in the order of their lowest ranks.
 pub struct Clocks {
@@ -125,15 +128,28 @@ pub fn observe(job: &Job<LocalTime>, clocks: &Clocks) -> Observations {
     for (&rank, data) in job.ranks.iter().filter(|(_, data)| !data.info.aborted) {
         witnesses.insert(rank, Witness { clock: clocks.of_rank[&rank], gpu_error: data.info.gpu_error });
     }
-    for instance in &job.instances {
-        let mut sides = sides(job, instance, &witnesses);
-        // Against the first clock alone, so that the work grows with the ranks and not with their pairs.
-        let Some((reference, reference_side)) = sides.pop_first() else { continue };
-        for (other, side) in sides {
-            if let Some(observation) = observation(&reference_side, &side) {
-                observations.entry(ClockPair { reference, other }).or_default().push(observation);
-            }
+    for batch in job.instances.chunks(INSTANCES_PER_BATCH) {
+        let found: Vec<_> = batch.par_iter().map(|instance| observe_one(job, instance, &witnesses)).collect();
+        for (pair, observation) in found.into_iter().flatten() {
+            observations.entry(pair).or_default().push(observation);
         }
     }
     observations
+}
+
+/// Against the operation's first clock alone, so that the work grows with the ranks and not with their pairs.
+fn observe_one(
+    job: &Job<LocalTime>,
+    instance: &Instance,
+    witnesses: &FxHashMap<Rank, Witness>,
+) -> Vec<(ClockPair, Observation)> {
+    let mut sides = sides(job, instance, witnesses);
+    let Some((reference, reference_side)) = sides.pop_first() else { return Vec::new() };
+    let mut found = Vec::new();
+    for (other, side) in sides {
+        if let Some(observation) = observation(&reference_side, &side) {
+            found.push((ClockPair { reference, other }, observation));
+        }
+    }
+    found
 }

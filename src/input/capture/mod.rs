@@ -74,6 +74,7 @@ impl Capture {
         let recent_window = options.recent.as_ref().map(|recent| recent_window(&recording, recent));
         if let Some(recent) = &recent_window {
             window.start = window.start.max(recent.start);
+            recording.forget_steps_before(recent.start);
         }
         recording.narrow(selection, window);
 

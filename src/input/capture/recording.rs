@@ -107,6 +107,15 @@ impl Recording {
         }
     }
 
+    /// Leaves out the steps that the host was done with before `start`, but for the last of them. A stream may be a step
+    /// behind its host.
+    pub fn forget_steps_before(&mut self, start: LocalTime) {
+        for process in &mut self.processes {
+            let earlier = process.steps.partition_point(|mark| process.time(mark.time) < start);
+            process.steps.drain(..earlier.saturating_sub(2));
+        }
+    }
+
     /// For each process's stream, the time from which `narrow` needs its chunks if the window begins at `start`.
     pub fn needed_since(&self, start: LocalTime) -> impl Iterator<Item = (u64, HostNanos)> {
         let from = LocalTime(start.0.saturating_sub(MARGIN));

@@ -97,6 +97,13 @@ fn number_replays(recording: &Recording, progress: Progress) -> io::Result<Numbe
     Ok(survey.finish())
 }
 
+fn pass_on_turn(turn: Vec<Replayed>, handover: &mut Handover, sink: &mut dyn Sink, tally: &mut Tally) {
+    for replayed in turn {
+        handover.pass_on(replayed.operations, sink);
+        tally.absorb(replayed.tally);
+    }
+}
+
 /// What all sinks' replays have in common.
 struct Streaming<'a> {
     recording: &'a Recording,
@@ -112,20 +119,30 @@ impl<'a> Streaming<'a> {
         Interleaving::new(self.recording, self.numbering, excerpts, Output::new(sink, folder))
     }
 
-    /// In each turn, each sink gets one process.
+    /// In each turn, each sink gets one process. Only the first sink takes operations, so if there are others it takes
+    /// those of the last turn while they work.
     fn process_by_process(&self, sinks: &mut [&mut dyn Sink], handover: &mut Handover) -> io::Result<Tally> {
         let mut tally = Tally::default();
-        for turn in Vec::from_iter(self.recording.chosen()).chunks(sinks.len()) {
+        let mut last_turn = Vec::new();
+        let (first, others) = sinks.split_first_mut().expect("there is at least one sink");
+        for turn in Vec::from_iter(self.recording.chosen()).chunks(others.len().max(1)) {
             let sampling = handover.sampling;
-            let jobs = turn.par_iter().zip(sinks.par_iter_mut());
-            let results: Vec<_> = jobs.map(|(&excerpt, sink)| self.one_process(excerpt, *sink, sampling)).collect();
-            for result in results {
-                let replayed = result?;
-                handover.pass_on(replayed.operations, sinks[0]);
-                tally.absorb(replayed.tally);
-            }
+            let mut pass_on =
+                |first: &mut dyn Sink| pass_on_turn(std::mem::take(&mut last_turn), handover, first, &mut tally);
+            let results = if others.is_empty() {
+                pass_on(*first);
+                self.one_turn(turn, std::slice::from_mut(first), sampling)
+            } else {
+                rayon::join(|| pass_on(*first), || self.one_turn(turn, others, sampling)).1
+            };
+            last_turn = results?;
         }
+        pass_on_turn(last_turn, handover, *first, &mut tally);
         Ok(tally)
+    }
+
+    fn one_turn(&self, turn: &[Excerpt], sinks: &mut [&mut dyn Sink], sampling: Sampling) -> io::Result<Vec<Replayed>> {
+        turn.par_iter().zip(sinks).map(|(&excerpt, sink)| self.one_process(excerpt, *sink, sampling)).collect()
     }
 
     fn one_process(&self, excerpt: Excerpt, sink: &mut dyn Sink, sampling: Sampling) -> io::Result<Replayed> {

@@ -40,8 +40,7 @@ pub struct TraceFile {
 
 pub fn read(path: &Path, wanted: Wanted, lists: &RankLists) -> Result<TraceFile> {
     let file = text::map(path)?;
-    // The check alone is much faster than the conversion.
-    let source = str::from_utf8(&file.bytes).map_or_else(|_| String::from_utf8_lossy(&file.bytes), Cow::from);
+    let source = text::as_str(&file.bytes);
     let mended;
     let trace = match parse(&source) {
         Ok(trace) => trace,
