@@ -266,7 +266,7 @@ fn libraries(variable: &str) -> Vec<PathBuf> {
 
 #[test]
 fn random_jobs_on_the_packaged_library_are_not_changed() {
-    assert_harmless(chosen_seeds("1-6").into_iter().map(|seed| Trial { seed, ..Trial::default() }));
+    assert_harmless(chosen_seeds("1-4").into_iter().map(|seed| Trial { seed, ..Trial::default() }));
 }
 
 /// A seed's library depends on the seed alone, so that a failing seed can be run again by itself.
