@@ -38,6 +38,7 @@ fn output_path(text: &str) -> Result<PathBuf, &'static str> {
 /// It takes the inputs, so that their memory is free for the analysis.
 pub fn build(inputs: Inputs, options: Options) -> Result<Worded> {
     let job = inputs.job()?;
+    inputs.remove_scratch();
     drop_in_background(inputs);
     let report = analyse(&job, options);
     drop_in_background(job);

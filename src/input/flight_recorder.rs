@@ -1,6 +1,6 @@
 //! The dumps of PyTorch's Flight Recorder: each rank's latest calls, as a pickle or as JSON.
 
-use super::format::{Candidate, Description, Format, Input, Options};
+use super::format::{Candidate, Description, Format, Input, Options, Origin, Runs};
 use super::loose::{LooseLane, LooseSpan};
 use super::parsed::{self, Parsed, Wanted};
 use super::ranks::{RankList, RankLists, global_rank, rank_in_name};
@@ -11,7 +11,9 @@ use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
 use std::path::{Path, PathBuf};
 
-pub const FORMAT: Format = Format { name: "a Flight Recorder dump", recognises, open };
+pub const FORMAT: Format = Format { name: "a Flight Recorder dump", recognises, open, runs: RUNS };
+const RUNS: Runs =
+    Runs::ByFile { place: |file| Some(rank_in_name(file.path)?.to_string()), origin: |_| Ok(Origin::default()) };
 
 /// A longer duration is damage, and could overflow a sum.
 const LONGEST_MILLIS: f64 = 1e10;
@@ -29,7 +31,7 @@ fn open(files: Vec<PathBuf>, _: &Options, earlier: &[&Description]) -> Result<Bo
     Ok(parsed::input(shows, earlier, move |wanted| {
         let mut parsed = Parsed::default();
         let lists = RankLists::default();
-        parsed::each_file(&files, |path, bytes| add_dump(path, bytes, wanted, &lists, &mut parsed))?;
+        parsed.read_each(&files, |parsed, path, bytes| add_dump(path, bytes, wanted, &lists, parsed));
         Ok(parsed)
     }))
 }

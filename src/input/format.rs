@@ -1,11 +1,16 @@
 //! What each format implements.
 
+use super::compression;
+use super::scratch::Scratch;
 use super::text::{self, Decoded};
 use crate::model::{Interval, LocalTime, Progress, Rank, RankInfo, Selection, Shows, Sink, Summary, TIMELINE_START};
 use anyhow::Result;
 use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
+use std::fs::File;
+use std::io::{self, BufRead, ErrorKind};
+use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -14,8 +19,12 @@ const HEAD_BYTES: u64 = 4 << 20;
 /// Most files say it within so many.
 const START_BYTES: u64 = 16 << 10;
 
-/// Opens all the files of a format as one input. They are sorted by path. `earlier` describes the inputs of the formats
-/// that are before it in the list.
+/// Opens the files of a format as one input. They are sorted by path, are of one run, and have no copies among them.
+/// `earlier` describes the inputs of the formats that are before it in the list.
+///
+/// The members of an archive come as files in a scratch folder, under their own names. Warnings, notes and errors may
+/// name any path with `display()`, and the user sees the archive and the member. A file may be compressed, unless
+/// `recognises` has called `Candidate::on_disk`, so `text::read`, `text::map` or `text::stream` must read it.
 type Open = fn(files: Vec<PathBuf>, options: &Options, earlier: &[&Description]) -> Result<Box<dyn Input>>;
 
 pub struct Format {
@@ -24,6 +33,41 @@ pub struct Format {
     /// Whether a file has this format. The first format in the list that says so gets the file.
     pub recognises: fn(&Candidate) -> Result<bool>,
     pub open: Open,
+    pub runs: Runs,
+}
+
+/// How the files of two runs in one tree are told apart.
+pub enum Runs {
+    /// `open` gets the files of all runs, and keeps them apart itself.
+    ByReader,
+    /// `open` gets the files of one run. Two files that differ and hold the same place are of different runs, and so are
+    /// their folders. The user is told which runs there are, and chooses with `--attempt`.
+    ByFile {
+        /// The part of a run that the file holds, such as its rank, from its name or its start. This is asked of every
+        /// file, so it must be cheap. Files with different places are never taken for copies of each other.
+        place: fn(&Candidate) -> Option<String>,
+        /// This is asked only if there are several files, and a place is unknown or is held twice. So it may read the
+        /// whole file. An error counts as `Origin::default()`.
+        origin: fn(&Path) -> Result<Origin>,
+    },
+}
+
+/// What a file says about the run that wrote it. A format leaves out what it doesn't know.
+#[derive(Clone, Default)]
+pub struct Origin {
+    /// Further places that the file holds, such as each of its ranks.
+    pub places: Vec<String>,
+    /// Such as the host and the pid. One process may hold its place in several files of a folder, as when it is profiled
+    /// twice.
+    pub process: Option<String>,
+    /// The numbers of its steps. Pids repeat in containers, so a process's files in different folders are of one run
+    /// only if they have different steps.
+    pub steps: Option<RangeInclusive<u64>>,
+    /// Names that only one run has, such as the hashes of NCCL's communicators. Files that these don't link, directly or
+    /// through other files, are of different runs unless their times overlap.
+    pub ids: Vec<String>,
+    /// From its first event to its last, on the wall clock. It says which run is the newest.
+    pub time: Option<Interval<LocalTime>>,
 }
 
 /// An error of `Format::recognises`: the file is meant to have that format, and nothing of it can be read. The text says
@@ -41,13 +85,48 @@ impl fmt::Display for Unusable {
 /// UTF-8 if they are text.
 pub struct Candidate<'a> {
     pub path: &'a Path,
+    scratch: &'a Scratch,
     start: OnceCell<Decoded>,
     head: OnceCell<Decoded>,
+    decompressed: OnceCell<Decompressed>,
 }
 
-impl Candidate<'_> {
-    pub fn new(path: &Path) -> Candidate<'_> {
-        Candidate { path, start: OnceCell::new(), head: OnceCell::new() }
+/// A compressed file's bytes, as a file in the scratch folder.
+pub struct Decompressed {
+    pub path: PathBuf,
+    pub is_cut: bool,
+}
+
+impl<'a> Candidate<'a> {
+    pub fn new(path: &'a Path, scratch: &'a Scratch) -> Candidate<'a> {
+        Candidate { path, scratch, start: OnceCell::new(), head: OnceCell::new(), decompressed: OnceCell::new() }
+    }
+
+    pub fn is_compressed(&self) -> Result<bool> {
+        Ok(read_once(&self.start, self.path, START_BYTES)?.is_compressed)
+    }
+
+    /// An uncompressed file with its bytes and its name, for a format that is read in place, such as SQLite. Once this
+    /// has been called, `Format::open` gets that file. It may decompress all of the file, so look at `start` first.
+    pub fn on_disk(&self) -> Result<&Path> {
+        if !self.is_compressed()? {
+            return Ok(self.path);
+        }
+        if let Some(decompressed) = self.decompressed.get() {
+            return Ok(&decompressed.path);
+        }
+        let path = self.scratch.place_for(self.path)?;
+        let is_cut = match io::copy(&mut compression::open(self.path)?.reader, &mut File::create(&path)?) {
+            Ok(_) => false,
+            Err(error) if error.kind() == ErrorKind::UnexpectedEof => true,
+            Err(error) => return Err(error.into()),
+        };
+        Ok(&self.decompressed.get_or_init(|| Decompressed { path, is_cut }).path)
+    }
+
+    /// What `on_disk` has made, if anything.
+    pub fn into_decompressed(self) -> Option<Decompressed> {
+        self.decompressed.into_inner()
     }
 
     /// At least its first `START_BYTES`, if it has so many.
@@ -78,6 +157,44 @@ impl Candidate<'_> {
     pub fn has(&self, text: &str) -> Result<bool> {
         let finder = memchr::memmem::Finder::new(text);
         Ok(finder.find(self.start()?).is_some() || finder.find(self.head()?).is_some())
+    }
+
+    /// Whether it is text that contains one of these texts, however far from its start. This may read all of the file, so
+    /// a format that asks belongs at the end of the list.
+    #[allow(dead_code)]
+    pub fn has_anywhere(&self, texts: &[&str]) -> Result<bool> {
+        let head = self.head()?;
+        if contains_any(head, texts) {
+            return Ok(true);
+        }
+        // A checkpoint or a data set may be huge, and has a NUL near its start.
+        if head.is_empty() || self.start()?.iter().take(START_BYTES as usize).any(|&byte| byte == 0) {
+            return Ok(false);
+        }
+        match stream_contains_any(&mut text::stream(self.path)?, texts) {
+            Err(error) if error.kind() == ErrorKind::UnexpectedEof => Ok(false),
+            outcome => Ok(outcome?),
+        }
+    }
+}
+
+fn contains_any(bytes: &[u8], texts: &[&str]) -> bool {
+    texts.iter().any(|text| memchr::memmem::find(bytes, text.as_bytes()).is_some())
+}
+
+fn stream_contains_any(reader: &mut dyn BufRead, texts: &[&str]) -> io::Result<bool> {
+    let longest = texts.iter().map(|text| text.len()).max().unwrap_or(0);
+    let mut window = Vec::new();
+    loop {
+        let block = reader.fill_buf()?;
+        let length = block.len();
+        window.extend_from_slice(block);
+        reader.consume(length);
+        if length == 0 || contains_any(&window, texts) {
+            return Ok(length > 0);
+        }
+        // A text may lie across two blocks.
+        window.drain(..window.len().saturating_sub(longest));
     }
 }
 

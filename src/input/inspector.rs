@@ -1,6 +1,6 @@
 //! The logs of NCCL's Inspector: a JSON object for each operation that it has timed.
 
-use super::format::{Candidate, Description, Format, Input, Options};
+use super::format::{Candidate, Description, Format, Input, Options, Runs};
 use super::loose::{LooseLane, LooseSpan};
 use super::parsed::{self, Comms, Parsed};
 use super::ranks::FreeRanks;
@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use std::cmp::Reverse;
 use std::path::{Path, PathBuf};
 
-pub const FORMAT: Format = Format { name: "an Inspector log", recognises, open };
+pub const FORMAT: Format = Format { name: "an Inspector log", recognises, open, runs: Runs::ByReader };
 
 /// A larger time or duration is damage, and could overflow a sum.
 const MOST_MICROS: i64 = 1 << 51;
@@ -56,10 +56,10 @@ struct Logged {
 fn parse(files: &[PathBuf]) -> Result<Parsed> {
     let mut parsed = Parsed::default();
     let mut records = Vec::new();
-    parsed::each_file(files, |path, bytes| {
-        records.extend(parse_log(path, bytes, &mut parsed)?);
+    parsed.read_each(files, |parsed, path, bytes| {
+        records.extend(parse_log(path, bytes, parsed)?);
         Ok(())
-    })?;
+    });
     records.sort_by_key(|record| (Reverse(parsed.comms[record.member.comm].size), record.member, record.seq));
     let ranks = assign_ranks(&records);
     let mut seen = FxHashSet::default();

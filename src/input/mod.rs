@@ -4,9 +4,11 @@
 //! need only a function that parses their files: `parsed::input` makes the `Input`, as in `flight_recorder.rs`.
 
 pub mod capture;
+mod compression;
 mod find;
 mod flight_recorder;
 mod format;
+mod guarded;
 mod inspector;
 mod json;
 mod kineto;
@@ -15,15 +17,18 @@ mod npkit;
 mod parsed;
 mod pickle;
 mod ranks;
+mod scratch;
 pub mod text;
 mod tt_metal;
 mod warnings;
 mod words;
 
 pub use format::{Description, Format, Input, Options, Recent, RecentWindow};
+pub use scratch::Scratch;
 
 use anyhow::Result;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 /// From the format that says most about an operation to the one that says least. Where several inputs have a rank's
 /// operations, the job takes those of the first.
@@ -34,18 +39,31 @@ const FORMATS: [Format; 6] =
 pub struct Opened {
     /// In the order of `FORMATS`.
     pub inputs: Vec<Box<dyn Input>>,
-    /// About the files that can't be read.
+    /// About the files that are left out.
     pub warnings: Vec<String>,
+    /// Holds what was unpacked, for as long as the inputs need it.
+    pub scratch: Arc<Scratch>,
 }
 
-/// Opens the files, and what is in the folders.
+/// Opens the files, and what is in the folders and archives.
 pub fn open(paths: &[PathBuf], options: &Options) -> Result<Opened> {
-    let found = find::find(paths, &FORMATS)?;
+    let scratch = Arc::new(Scratch::default());
+    let mut opened =
+        open_unguarded(paths, options, &scratch).map_err(|error| guarded::translate_error(error, &scratch))?;
+    opened.inputs = guarded::guard(opened.inputs, scratch.clone());
+    for warning in &mut opened.warnings {
+        *warning = scratch.translate(warning);
+    }
+    Ok(opened)
+}
+
+fn open_unguarded(paths: &[PathBuf], options: &Options, scratch: &Arc<Scratch>) -> Result<Opened> {
+    let found = find::find(paths, &FORMATS, scratch)?;
     let mut inputs: Vec<Box<dyn Input>> = Vec::new();
     for (format, files) in FORMATS.iter().zip(found.files) {
         if !files.is_empty() {
             let earlier = Vec::from_iter(inputs.iter().map(|input| input.describe()));
-            let input = (format.open)(files, options, &earlier)?;
+            let input = (format.open)(files.into_iter().map(|file| file.path).collect(), options, &earlier)?;
             inputs.push(input);
         }
     }
@@ -54,10 +72,10 @@ pub fn open(paths: &[PathBuf], options: &Options) -> Result<Opened> {
         has_attempts || options.attempt.is_none_or(|attempt| attempt == 1),
         "there is no such attempt: only captures have several"
     );
-    Ok(Opened { inputs, warnings: found.warnings })
+    Ok(Opened { inputs, warnings: found.warnings, scratch: scratch.clone() })
 }
 
 /// Whether a file has one of the formats.
 pub fn is_input(path: &Path) -> bool {
-    find::format_of(path, &FORMATS).is_ok_and(|format| format.is_some())
+    find::is_input(path, &FORMATS)
 }

@@ -4,12 +4,12 @@ use super::format::{Description, Input};
 use super::loose::LooseSpans;
 use super::ranks::RankList;
 use super::text;
-use super::warnings::Warnings;
+use super::warnings::{Unreadable, Warnings, cant_read, left_out};
 use crate::model::{
     CommIndex, CommInfo, Content, Entry, LocalTime, Operators, Progress, Rank, RankInfo, Shows, Sink, Step, StreamWait,
     Summary,
 };
-use anyhow::{Context, Result};
+use anyhow::{Error, Result};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::BTreeMap;
 use std::io;
@@ -36,6 +36,8 @@ pub struct Parsed {
     pub operators: Operators,
     pub warnings: Warnings,
     pub notes: Vec<String>,
+    /// For each file that `leave_out` was given, its name and the cause.
+    pub unreadable: Vec<String>,
 }
 
 #[derive(Default)]
@@ -98,6 +100,26 @@ impl Parsed {
         self.ranks.entry(rank).or_default()
     }
 
+    /// Reports a file that can't be read, after which the reader goes on with the next. The user gets a warning with the
+    /// file's name and the cause, or an error if no input of the job has any rank.
+    ///
+    /// A reader that can keep a part of a damaged file does so, and adds to `warnings` instead.
+    pub fn leave_out(&mut self, path: &Path, cause: Error) {
+        self.unreadable.push(format!("{}: {cause:#}", cant_read(path)));
+    }
+
+    /// Gives `parse` each file's path and bytes in turn, and leaves out each file for which that fails. So `parse` should
+    /// add nothing until it knows that it will succeed.
+    pub fn read_each(&mut self, files: &[PathBuf], mut parse: impl FnMut(&mut Parsed, &Path, &[u8]) -> Result<()>) {
+        for path in files {
+            match text::read(path, None).and_then(|file| parse(self, path, &file.bytes).map(|()| file.is_cut)) {
+                Ok(true) => self.warnings.add(format!("{}: its compressed data is cut short", path.display())),
+                Ok(false) => {}
+                Err(cause) => self.leave_out(path, cause),
+            }
+        }
+    }
+
     fn stream(mut self, first_lane_number: u32, sink: &mut dyn Sink) -> io::Result<Summary> {
         for (&rank, parsed) in &mut self.ranks {
             let mut info = std::mem::take(&mut parsed.info);
@@ -120,7 +142,9 @@ impl Parsed {
             }
             parsed.spans.stream(rank, first_lane_number, sink)?;
         }
-        Ok(Summary { warnings: self.warnings.into_vec(), notes: self.notes, ..Summary::default() })
+        let mut warnings = Vec::from_iter(self.unreadable.iter().map(|cause| left_out(cause)));
+        warnings.extend(self.warnings.into_vec());
+        Ok(Summary { warnings, notes: self.notes, ..Summary::default() })
     }
 }
 
@@ -138,7 +162,11 @@ impl<Parse: Fn(Wanted) -> Result<Parsed> + Send + Sync> Input for ParsedInput<Pa
     fn stream(&self, sinks: &mut [&mut dyn Sink], _progress: Progress) -> Result<Summary> {
         let sink = &mut *sinks[0];
         let wanted = Wanted { operators: sink.wants(Content::Operators), drawn_spans: sink.wants(Content::DrawnSpans) };
-        Ok((self.parse)(wanted)?.stream(self.first_lane_number, sink)?)
+        let parsed = (self.parse)(wanted).map_err(|cause| Unreadable(vec![format!("{cause:#}")]))?;
+        if parsed.ranks.is_empty() && !parsed.unreadable.is_empty() {
+            return Err(Unreadable(parsed.unreadable).into());
+        }
+        Ok(parsed.stream(self.first_lane_number, sink)?)
     }
 }
 
@@ -155,13 +183,4 @@ pub fn input(
         first_lane_number: earlier_of_this_kind as u32 * LANE_NUMBERS_PER_INPUT,
         parse,
     })
-}
-
-/// Gives `parse` each file's path and bytes in turn. An error names its file.
-pub fn each_file(files: &[PathBuf], mut parse: impl FnMut(&Path, &[u8]) -> Result<()>) -> Result<()> {
-    for path in files {
-        let outcome = text::read(path, None).and_then(|file| parse(path, &file.bytes));
-        outcome.with_context(|| format!("can't read {}", path.display()))?;
-    }
-    Ok(())
 }

@@ -3,7 +3,7 @@
 //! A pickle may use a value again, so a small pickle can be endless or vast as a tree. The crates for the format set no
 //! limits on that.
 
-use super::text::{FREE_GROWTH, MOST_GROWTH};
+use super::compression::{FREE_GROWTH, MOST_GROWTH};
 use anyhow::{Context, Result, bail, ensure};
 use rustc_hash::FxHashMap;
 use serde_json::Value;

@@ -1,23 +1,18 @@
 //! Files as users keep them: compressed, with a byte-order mark, or in UTF-16.
 
+use super::compression::{self, Compression, Contents};
 use anyhow::{Context, Result};
 use encoding_rs::{Encoding, UTF_8};
-use flate2::read::MultiGzDecoder;
 use memmap2::{Mmap, MmapOptions};
 use std::borrow::Cow;
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, ErrorKind, Read, Seek};
+use std::io::{BufRead, BufReader, Cursor, ErrorKind, Read};
 use std::path::Path;
 
-/// A compressed file may grow by this factor, and by `FREE_GROWTH` bytes more. Real files grow by 10 to 60 times, and
-/// deflate allows 1,032.
-pub const MOST_GROWTH: u64 = 200;
-pub const FREE_GROWTH: u64 = 64 << 20;
-/// The growth is checked after every so many bytes.
-const INFLATE_STEP: u64 = 4 << 20;
 /// A smaller file is read and not mapped: a job may have many thousands of files, and a process only so many mappings.
 pub const LEAST_MAPPED_BYTES: u64 = 1 << 16;
-const GZIP_START: [u8; 2] = [0x1f, 0x8b];
+/// A stream is read in blocks of this size.
+const BLOCK_BYTES: usize = 256 << 10;
 
 /// A file's bytes: decompressed, and as UTF-8 if the file is text.
 pub struct Decoded {
@@ -50,7 +45,8 @@ pub fn map(path: &Path) -> Result<Decoded> {
         // SAFETY: the caller knows that the file doesn't change.
         && let Ok(map) = unsafe { MmapOptions::new().populate().map(&file) }
         // It needs no decoding: no byte-order mark starts with an ASCII character.
-        && map.first().is_some_and(|&first| first.is_ascii() && first != GZIP_START[0])
+        && map.first().is_some_and(u8::is_ascii)
+        && Compression::of(&map).is_none()
     {
         return Ok(Decoded { bytes: FileBytes::Mapped(map), is_compressed: false, is_cut: false });
     }
@@ -59,39 +55,28 @@ pub fn map(path: &Path) -> Result<Decoded> {
 
 /// With a `limit`, reads only so many bytes from the file's start.
 pub fn read(path: &Path, limit: Option<u64>) -> Result<Decoded> {
-    let mut file = BufReader::new(File::open(path)?);
+    let Contents { reader, is_compressed, size } = compression::open(path)?;
     let limit = limit.unwrap_or(u64::MAX);
-    let size = file.get_ref().metadata()?.len().min(limit);
     let mut bytes = Vec::new();
-    bytes.try_reserve_exact(size as usize + 1).context("it doesn't fit into memory")?;
-    let is_compressed = file.fill_buf()?.starts_with(&GZIP_START);
-    let outcome = if is_compressed {
-        inflate(file, limit, &mut bytes)
-    } else {
-        file.take(limit).read_to_end(&mut bytes).map(drop)
-    };
-    let is_cut = match outcome {
-        Ok(()) => false,
+    bytes.try_reserve_exact(size.min(limit) as usize + 1).context("it doesn't fit into memory")?;
+    let is_cut = match reader.take(limit).read_to_end(&mut bytes) {
+        Ok(_) => false,
         Err(error) if error.kind() == ErrorKind::UnexpectedEof => true,
         Err(error) => return Err(error.into()),
     };
     Ok(Decoded { bytes: FileBytes::Read(into_utf8(bytes)), is_compressed, is_cut })
 }
 
-fn inflate(file: BufReader<File>, limit: u64, bytes: &mut Vec<u8>) -> io::Result<()> {
-    let mut decoder = MultiGzDecoder::new(file);
-    loop {
-        let step = (limit - bytes.len() as u64).min(INFLATE_STEP);
-        if decoder.by_ref().take(step).read_to_end(bytes)? == 0 {
-            return Ok(());
-        }
-        // A pipe can't say how far it has been read.
-        if decoder.get_mut().stream_position().is_ok_and(|read| bytes.len() as u64 > read * MOST_GROWTH + FREE_GROWTH) {
-            return Err(io::Error::other(format!(
-                "it grows by over {MOST_GROWTH} times as it is decompressed: if it is real, gunzip it first"
-            )));
-        }
+/// The bytes that [`read`] gives, a block at a time, for files that may be larger than the memory. Only a file in UTF-16
+/// is held whole. A compressed file that is cut short ends in an error of the kind `UnexpectedEof`.
+pub fn stream(path: &Path) -> Result<Box<dyn BufRead + Send>> {
+    let mut reader = BufReader::with_capacity(BLOCK_BYTES, compression::open(path)?.reader);
+    match Encoding::for_bom(reader.fill_buf()?) {
+        Some((encoding, mark_length)) if encoding == UTF_8 => reader.consume(mark_length),
+        Some(_) => return Ok(Box::new(Cursor::new(read(path, None)?.bytes.to_vec()))),
+        None => {}
     }
+    Ok(Box::new(reader))
 }
 
 /// Follows a byte-order mark, and drops it. A file without one may be binary, and stays as it is.

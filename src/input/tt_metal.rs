@@ -1,6 +1,6 @@
 //! The op profiles of Tenstorrent's tt-metal: a CSV row for each operation on each device.
 
-use super::format::{Candidate, Description, Format, Input, Options};
+use super::format::{Candidate, Description, Format, Input, Options, Runs};
 use super::loose::{LooseLane, LooseSpan};
 use super::parsed::{self, Parsed};
 use super::pickle;
@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use rustc_hash::FxHashMap;
 use std::path::{Path, PathBuf};
 
-pub const FORMAT: Format = Format { name: "a tt-metal profile", recognises, open };
+pub const FORMAT: Format = Format { name: "a tt-metal profile", recognises, open, runs: Runs::ByReader };
 
 const DURATION: &str = "DEVICE KERNEL DURATION [ns]";
 /// A spreadsheet may have put lines above the header, which is looked for in so many lines.
@@ -28,9 +28,10 @@ fn recognises(file: &Candidate) -> Result<bool> {
 fn open(files: Vec<PathBuf>, _: &Options, earlier: &[&Description]) -> Result<Box<dyn Input>> {
     let shows = Shows { every_operation: true, mesh_axes: true, ..Shows::LEAST };
     Ok(parsed::input(shows, earlier, move |_| {
+        let mut parsed = Parsed::default();
         let mut profiles = OpProfiles::default();
-        parsed::each_file(&files, |path, bytes| profiles.add_file(path, bytes))?;
-        Ok(profiles.parsed)
+        parsed.read_each(&files, |parsed, path, bytes| profiles.add_file(path, bytes, parsed));
+        Ok(parsed)
     }))
 }
 
@@ -57,7 +58,6 @@ fn find_header(bytes: &[u8]) -> Option<CsvHeader> {
 /// gaps. A later file goes on where the earlier files ended.
 #[derive(Default)]
 struct OpProfiles {
-    parsed: Parsed,
     /// For each device, the latest end of a kernel in any file, and the end of its previous kernel in this file.
     latest_ends: FxHashMap<Rank, LocalTime>,
     previous_ends: FxHashMap<Rank, LocalTime>,
@@ -73,7 +73,7 @@ struct DeviceKernel {
 }
 
 impl OpProfiles {
-    fn add_file(&mut self, path: &Path, bytes: &[u8]) -> Result<()> {
+    fn add_file(&mut self, path: &Path, bytes: &[u8], parsed: &mut Parsed) -> Result<()> {
         let CsvHeader { start, delimiter } = find_header(bytes).context("it has no header")?;
         let mut reader = csv::ReaderBuilder::new().delimiter(delimiter).flexible(true).from_reader(&bytes[start..]);
         let columns =
@@ -83,16 +83,16 @@ impl OpProfiles {
         while let Some(record) = records.next() {
             let row = CsvRow { columns: &columns, record: record? };
             if records.peek().is_none() && row.record.len() < columns.len() && !bytes.ends_with(b"\n") {
-                self.parsed.warnings.add(format!("{}: its last row is cut short, and is left out", path.display()));
+                parsed.warnings.add(format!("{}: its last row is cut short, and is left out", path.display()));
                 break;
             }
-            self.add_row(&row)?;
+            self.add_row(&row, parsed)?;
         }
         ensure!(!self.previous_ends.is_empty(), "no row has a {DURATION}");
         Ok(())
     }
 
-    fn add_row(&mut self, row: &CsvRow) -> Result<()> {
+    fn add_row(&mut self, row: &CsvRow, parsed: &mut Parsed) -> Result<()> {
         let name = row.text("OP CODE");
         let is_header_or_total = ["", "opcode", "total", "sum"].contains(&letters(&name).as_str());
         if is_header_or_total {
@@ -105,13 +105,13 @@ impl OpProfiles {
             words::is_communication(&name) || name.contains("RingJoint") || name.contains("AllBroadcast");
         let activity = Some(if communicates { Activity::Communication } else { Activity::Compute });
         let span = LooseSpan { name: name.as_str().into(), interval: kernel.interval, activity, arguments: None };
-        let device = self.parsed.rank(kernel.rank);
+        let device = parsed.rank(kernel.rank);
         device.info.device.get_or_insert_with(|| format!("device {}", kernel.rank));
         device.spans.add(LooseLane::Gpu("device".to_owned()), span);
 
         let op = words::op(&name);
         if communicates && op != op::UNKNOWN {
-            self.add_operation(row, op, &kernel)?;
+            self.add_operation(row, op, &kernel, parsed)?;
         }
         Ok(())
     }
@@ -131,9 +131,9 @@ impl OpProfiles {
         Ok(DeviceKernel { rank, interval: Interval::new(start, end), gap })
     }
 
-    fn add_operation(&mut self, row: &CsvRow, op: Op, kernel: &DeviceKernel) -> Result<()> {
-        let comm = self.parsed.comms.named(&row.comm_name());
-        let info = &mut self.parsed.comms[comm];
+    fn add_operation(&mut self, row: &CsvRow, op: Op, kernel: &DeviceKernel, parsed: &mut Parsed) -> Result<()> {
+        let comm = parsed.comms.named(&row.comm_name());
+        let info = &mut parsed.comms[comm];
         info.size = row.attribute("ring_size").and_then(|size| size.parse().ok()).or(info.size);
         // Each row of a mesh runs the operation on its own, and the profile doesn't say which device is in which row.
         info.is_mixed = true;
@@ -153,7 +153,7 @@ impl OpProfiles {
         let start = kernel.interval.start;
         let call = row.number("HOST DURATION [ns]")?.map(|nanos| Interval::new(start, start + nanos.max(0)));
         let count = self.operation_counts.entry((kernel.rank, comm)).or_default();
-        self.parsed.entries.push(Entry { call, ..Entry::new(kernel.rank, Some(*count), kind) });
+        parsed.entries.push(Entry { call, ..Entry::new(kernel.rank, Some(*count), kind) });
         *count += 1;
         Ok(())
     }

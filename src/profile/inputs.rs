@@ -3,11 +3,12 @@
 use crate::assemble;
 use crate::export::parquet;
 use crate::export::timeline::{Filter, Timeline, TimelineFormat, WrittenTimeline};
-use crate::input::{self, Description, Input, RecentWindow};
+use crate::input::{self, Description, Input, RecentWindow, Scratch};
 use crate::model::{Job, LocalTime, Progress, Selection, Sink, Summary};
 use anyhow::{Result, anyhow, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 /// A smaller input is done before a progress bar could be read.
 const LONG_WORK_BYTES: u64 = 2 << 20;
@@ -16,8 +17,9 @@ pub struct Inputs {
     /// As the user gave them.
     paths: Vec<PathBuf>,
     inputs: Vec<Box<dyn Input>>,
-    /// About the files that can't be read.
+    /// About the files that are left out.
     warnings: Vec<String>,
+    scratch: Arc<Scratch>,
     selection: Selection,
     shows_progress: bool,
 }
@@ -25,11 +27,12 @@ pub struct Inputs {
 impl Inputs {
     pub fn open(paths: &[PathBuf], options: &input::Options) -> Result<Inputs> {
         ensure!(!paths.is_empty(), "no input was given");
-        let input::Opened { inputs, warnings } = input::open(paths, options)?;
+        let input::Opened { inputs, warnings, scratch } = input::open(paths, options)?;
         Ok(Inputs {
             paths: paths.to_vec(),
             inputs,
             warnings,
+            scratch,
             selection: options.selection.clone(),
             shows_progress: false,
         })
@@ -38,6 +41,11 @@ impl Inputs {
     /// Long work then shows a bar on the terminal.
     pub fn with_progress_bar(self) -> Inputs {
         Inputs { shows_progress: true, ..self }
+    }
+
+    /// Removes what was unpacked, after which the inputs can't be read again. Dropping them does that too.
+    pub fn remove_scratch(&self) {
+        self.scratch.remove();
     }
 
     fn descriptions(&self) -> impl Iterator<Item = &Description> {

@@ -1,12 +1,12 @@
 //! Tells a capture's files from others, and reads them into one stream for each process.
 
+use crate::input::compression::plain_name;
 use crate::input::format::{Candidate, Unusable};
 use anyhow::{Context, Result};
 use cclscope_capture::read::{self, Horizon, Reader, Stream};
 use cclscope_capture::{EXTENSION, Header};
 use rayon::prelude::*;
-use std::fs::{self, File};
-use std::io::Read;
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
@@ -16,18 +16,13 @@ const NO_CHUNK: &str = "it has no whole chunk";
 
 /// A capture is known by its name, in case its start is damaged, or by its start, in case it was renamed.
 pub fn recognises(candidate: &Candidate) -> Result<bool> {
-    let path = candidate.path;
-    let has_our_name = path.extension().is_some_and(|extension| extension == EXTENSION);
-    if !has_our_name && !starts_with_header(path) {
+    let has_our_name =
+        Path::new(plain_name(candidate.path)).extension().is_some_and(|extension| extension == EXTENSION);
+    if !has_our_name && Header::decode(candidate.start()?).is_none() {
         return Ok(false);
     }
-    anyhow::ensure!(read::has_chunk(path)?, Unusable(NO_CHUNK));
+    anyhow::ensure!(read::has_chunk(candidate.on_disk()?)?, Unusable(NO_CHUNK));
     Ok(true)
-}
-
-fn starts_with_header(path: &Path) -> bool {
-    let mut start = [0; Header::SIZE];
-    File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok() && Header::decode(&start).is_some()
 }
 
 /// Returns the streams, and a sentence for each damaged place.

@@ -17,7 +17,7 @@ mod replay;
 mod stream;
 mod summary;
 
-use super::format::{Description, Format, Input, Options, Recent, RecentWindow};
+use super::format::{Description, Format, Input, Options, Recent, RecentWindow, Runs};
 use crate::model::{Interval, LocalTime, Nanos, Progress, Selection, Shows, Sink, Summary};
 use anyhow::{Result, anyhow};
 use cclscope_capture::read::Horizon;
@@ -29,6 +29,7 @@ pub const FORMAT: Format = Format {
     name: "a cclscope capture",
     recognises: files::recognises,
     open: |files, options, _| Ok(Box::new(Capture::open(files, options)?)),
+    runs: Runs::ByReader,
 };
 
 const SHOWS: Shows = Shows {

@@ -7,7 +7,7 @@ mod host;
 mod operators;
 mod parse;
 
-use super::format::{Candidate, Description, Format, Input, Options};
+use super::format::{Candidate, Description, Format, Input, Options, Runs};
 use super::loose::{LooseLane, LooseSpan};
 use super::npkit;
 use super::parsed::{self, Parsed, Wanted};
@@ -19,7 +19,7 @@ use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::path::{Path, PathBuf};
 
-pub const FORMAT: Format = Format { name: "a PyTorch trace", recognises, open };
+pub const FORMAT: Format = Format { name: "a PyTorch trace", recognises, open, runs: Runs::ByReader };
 
 fn recognises(file: &Candidate) -> Result<bool> {
     // An NPKit dump has thousands of binary files, which needn't be opened.

@@ -2,6 +2,7 @@
 
 use super::names::{Dialect, EventNames, FIRST_OWN_ID, SYNC_CPU};
 use super::record::{RECORD_BYTES, Record, Tick};
+use crate::input::compression::plain_name;
 use crate::input::text::{self, FileBytes, LEAST_MAPPED_BYTES};
 use crate::input::warnings::Warnings;
 use crate::model::Rank;
@@ -41,7 +42,7 @@ enum FileRole {
 }
 
 fn parse_name(path: &Path) -> Option<(Rank, FileRole)> {
-    let (prefix, rest) = path.file_name()?.to_str()?.split_once("_rank_")?;
+    let (prefix, rest) = plain_name(path).to_str()?.split_once("_rank_")?;
     let (rank, suffix) = rest.split_once('_').unwrap_or((rest, ""));
     let role = match (prefix, suffix) {
         ("gpu_events", _) => FileRole::Buffer(BufferId::Gpu { number: suffix.strip_prefix("buf_")?.parse().ok()? }),
@@ -126,7 +127,6 @@ pub struct Dump {
 }
 
 impl Dump {
-    /// `paths` are the dump's files, or archives of them.
     pub fn open(paths: &[PathBuf], header: Option<&Path>) -> Result<Dump> {
         let mut warnings = Warnings::default();
         let mut ranks = BTreeMap::new();
@@ -148,50 +148,17 @@ fn read_header(path: &Path) -> Result<EventNames> {
 fn files_by_rank(paths: &[PathBuf], warnings: &mut Warnings) -> Result<BTreeMap<Rank, BTreeMap<FileRole, DumpFile>>> {
     let mut ranks: BTreeMap<Rank, BTreeMap<FileRole, DumpFile>> = BTreeMap::new();
     for path in paths {
-        let files = if has_name_of_dump_file(path) {
-            vec![DumpFile::open(path)?]
+        let Some((rank, role)) = parse_name(path) else { continue };
+        let file = DumpFile::open(path)?;
+        let known = ranks.entry(rank).or_default();
+        if let Some(first) = known.values().next().filter(|first| first.folder() != file.folder()) {
+            let folder = first.folder().display();
+            warnings.add(format!("several NPKit dumps have rank {rank}, and only that in {folder} is read"));
         } else {
-            unpack(path, warnings).with_context(|| format!("can't read {}", path.display()))?
-        };
-        for file in files {
-            let Some((rank, role)) = parse_name(&file.path) else { continue };
-            let known = ranks.entry(rank).or_default();
-            if let Some(first) = known.values().next().filter(|first| first.folder() != file.folder()) {
-                let folder = first.folder().display();
-                warnings.add(format!("several NPKit dumps have rank {rank}, and only that in {folder} is read"));
-            } else {
-                known.insert(role, file);
-            }
+            known.insert(role, file);
         }
     }
     Ok(ranks)
-}
-
-fn unpack(path: &Path, warnings: &mut Warnings) -> Result<Vec<DumpFile>> {
-    let archive = text::read(path, None)?;
-    let mut files = Vec::new();
-    if unpack_into(&mut files, path, &archive.bytes).is_err() || archive.is_cut {
-        warnings.add(format!("{}: it is cut short or damaged, after {} files", path.display(), files.len()));
-    }
-    Ok(files)
-}
-
-fn unpack_into(files: &mut Vec<DumpFile>, path: &Path, archive: &[u8]) -> io::Result<()> {
-    for entry in tar::Archive::new(archive).entries()? {
-        let mut entry = entry?;
-        // This leaves out sparse files too, which may be of any size.
-        if !entry.header().entry_type().is_file() {
-            continue;
-        }
-        let mut bytes = Vec::new();
-        entry.read_to_end(&mut bytes)?;
-        let inner = entry.path()?;
-        files.push(DumpFile {
-            path: path.join(inner.strip_prefix("/").unwrap_or(&inner)),
-            bytes: FileBytes::Read(bytes),
-        });
-    }
-    Ok(())
 }
 
 struct RankFiles<'a> {

@@ -9,7 +9,7 @@ mod replay;
 
 pub use dump::has_name_of_dump_file;
 
-use super::format::{Candidate, Description, Format, Input, Options};
+use super::format::{Candidate, Description, Format, Input, Options, Runs};
 use crate::model::{
     CommIndex, CommInfo, Ending, Entry, Kind, LocalTime, Nanos, Progress, Rank, RankInfo, Series, Shows, Sink, Summary,
 };
@@ -23,7 +23,7 @@ use replay::TimeSync;
 use std::io;
 use std::path::PathBuf;
 
-pub const FORMAT: Format = Format { name: "an NPKit dump", recognises, open };
+pub const FORMAT: Format = Format { name: "an NPKit dump", recognises, open, runs: Runs::ByReader };
 
 /// NPKit takes the host's time from a thread that spins, and counts an NVIDIA GPU's cycles at their nominal rate.
 const CLOCK_ERROR_NANOS: Nanos = 20_000;
@@ -31,15 +31,13 @@ const CLOCK_ERROR_NANOS: Nanos = 20_000;
 const RECORDS_PER_ROUND: usize = 1 << 13;
 /// A smaller dump is written by one sink, so that its timeline is the same on every machine.
 const LEAST_RECORDS_FOR_SEVERAL_SINKS: usize = 1 << 19;
-/// Where a tar archive says `ustar`.
-const TAR_MAGIC: std::ops::Range<usize> = 257..262;
 
 fn recognises(file: &Candidate) -> Result<bool> {
-    if has_name_of_dump_file(file.path) {
-        return Ok(true);
+    if !has_name_of_dump_file(file.path) {
+        return Ok(false);
     }
-    let is_archive = file.start()?.get(TAR_MAGIC) == Some(b"ustar");
-    Ok(is_archive && (file.has("gpu_events_rank_")? || file.has("cpu_events_rank_")?))
+    file.on_disk()?;
+    Ok(true)
 }
 
 fn open(files: Vec<PathBuf>, options: &Options, _: &[&Description]) -> Result<Box<dyn Input>> {
