@@ -55,7 +55,8 @@ impl Spent {
     fn new(mut spans: Vec<&UserSpan>, has_gpu: bool) -> Option<Spent> {
         let on_host_and_stream = spans.len();
         spans.retain(|span| span.on_stream == has_gpu);
-        if has_gpu && 2 * spans.len() != on_host_and_stream {
+        let is_on_streams_only = spans.len() == on_host_and_stream;
+        if has_gpu && !is_on_streams_only && 2 * spans.len() != on_host_and_stream {
             return None;
         }
         let passes = spans.iter().filter(|span| span.name != OPTIMIZER);

@@ -106,6 +106,8 @@ fn typical(job: &Job, mut steps: BTreeSet<u64>) -> BTreeSet<u64> {
 pub struct StepFinder {
     /// The steps of each rank that has any, in order of time.
     by_rank: FxHashMap<Rank, Vec<Step>>,
+    /// An input without the host's calls has marked its steps on the GPUs.
+    has_calls: bool,
 }
 
 impl StepFinder {
@@ -116,7 +118,7 @@ impl StepFinder {
             steps.sort_by_key(|step| step.on_host);
             by_rank.insert(rank, steps);
         }
-        StepFinder { by_rank }
+        StepFinder { by_rank, has_calls: job.entries.iter().any(|entry| entry.call.is_some()) }
     }
 
     /// The step of more than half of those entries whose steps are known.
@@ -129,7 +131,7 @@ impl StepFinder {
 
     fn step_of_call(&self, entry: &Entry) -> Option<u64> {
         let steps = self.by_rank.get(&entry.rank)?;
-        let called = entry.call?.start;
+        let called = if self.has_calls { entry.call?.start } else { entry.start()? };
         let latest = steps[..steps.partition_point(|step| step.on_host.start <= called)].last()?;
         (called <= latest.on_host.end).then_some(latest.number)
     }

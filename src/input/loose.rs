@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 
-const SPANS_PER_CHECKPOINT: usize = 1024;
+pub const SPANS_PER_CHECKPOINT: usize = 1024;
 
 pub struct LooseSpan {
     pub name: Arc<str>,
@@ -116,14 +116,14 @@ pub fn row_name(lane: &str, row: usize) -> String {
 
 /// A viewer drops spans that overlap without nesting, so each span goes to the first row in which it nests.
 #[derive(Default)]
-struct Nesting {
+pub struct Nesting {
     /// For each row, the ends of its open spans, outermost first.
     open_ends: Vec<Vec<LocalTime>>,
 }
 
 impl Nesting {
     /// Returns the span's row. Spans must come in order of their start, the longest first.
-    fn place(&mut self, span: Interval<LocalTime>) -> usize {
+    pub fn place(&mut self, span: Interval<LocalTime>) -> usize {
         for (row, ends) in self.open_ends.iter_mut().enumerate() {
             while ends.last().is_some_and(|&end| end <= span.start) {
                 ends.pop();

@@ -13,6 +13,8 @@ mod inspector;
 mod json;
 mod kineto;
 mod loose;
+mod marked;
+mod ndtimeline;
 mod npkit;
 mod parsed;
 mod pickle;
@@ -32,8 +34,15 @@ use std::sync::Arc;
 
 /// From the format that says most about an operation to the one that says least. Where several inputs have a rank's
 /// operations, the job takes those of the first.
-const FORMATS: [Format; 6] =
-    [capture::FORMAT, kineto::FORMAT, npkit::FORMAT, inspector::FORMAT, tt_metal::FORMAT, flight_recorder::FORMAT];
+const FORMATS: [Format; 7] = [
+    capture::FORMAT,
+    kineto::FORMAT,
+    npkit::FORMAT,
+    inspector::FORMAT,
+    tt_metal::FORMAT,
+    ndtimeline::FORMAT,
+    flight_recorder::FORMAT,
+];
 
 /// The inputs that were found, one for each format.
 pub struct Opened {

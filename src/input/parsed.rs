@@ -2,6 +2,7 @@
 
 use super::format::{Description, Input};
 use super::loose::LooseSpans;
+use super::marked::Marks;
 use super::ranks::RankList;
 use super::text;
 use super::warnings::{Unreadable, Warnings, cant_read, left_out};
@@ -45,6 +46,7 @@ pub struct ParsedRank {
     /// Its `first_span` need only be set by a reader that leaves spans out.
     pub info: RankInfo,
     pub spans: LooseSpans,
+    pub marks: Marks,
     pub steps: Vec<Step<LocalTime>>,
     pub stream_waits: Vec<StreamWait<LocalTime>>,
 }
@@ -140,6 +142,7 @@ impl Parsed {
             for wait in parsed.stream_waits {
                 sink.stream_wait(rank, wait);
             }
+            parsed.marks.stream(rank, sink)?;
             parsed.spans.stream(rank, first_lane_number, sink)?;
         }
         let mut warnings = Vec::from_iter(self.unreadable.iter().map(|cause| left_out(cause)));
