@@ -9,7 +9,7 @@ import os
 import weakref
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Union
+from typing import TYPE_CHECKING, Any, Union
 
 from ._server import Error, Server
 
@@ -23,11 +23,22 @@ Path = Union[str, "os.PathLike[str]"]
 
 @dataclass(frozen=True)
 class Finding:
-    """Something that is wrong with the job, with its evidence in `text`."""
+    """Something that is wrong with the job."""
 
     kind: str
     ranks: tuple[int, ...]
     text: str
+    hosts: tuple[str, ...] = ()
+    cause: str = ""
+    """A short phrase from a fixed list, such as "skipped a call"."""
+    evidence: str = ""
+    gain_pct: float | None = None
+    """The percentage of the step's time that a fix would save, if that is known."""
+    advice: str = ""
+
+
+def _finding(fields: dict[str, Any]) -> Finding:
+    return Finding(**{**fields, "ranks": tuple(fields["ranks"]), "hosts": tuple(fields["hosts"])})
 
 
 def _encoded(path: Path) -> list[int]:
@@ -56,7 +67,7 @@ class Profile:
         self._server = server
         self._close = weakref.finalize(self, server.close)
         fields = json.loads(overview)
-        self.findings = tuple(Finding(each["kind"], tuple(each["ranks"]), each["text"]) for each in fields["findings"])
+        self.findings = tuple(_finding(each) for each in fields["findings"])
         self.summary = tuple(fields["summary"])
         self.warnings = tuple(fields["warnings"])
         self.notes = tuple(fields["notes"])

@@ -108,7 +108,7 @@ impl Report {
         let stages = Stages::new(job, &steps.typical);
         let dimensions = Dimensions::new(job);
 
-        let mut diagnoses = hangs.diagnoses;
+        let mut diagnoses = Vec::from_iter(hangs.diagnoses.into_iter().map(Diagnosis::Hang));
         diagnoses.extend(stages.slow_stage(job, rules).map(Diagnosis::SlowStage));
         diagnoses.extend(blame.stragglers.into_iter().map(Diagnosis::Straggler));
         diagnoses.extend(links.slow.into_iter().map(Diagnosis::SlowLink));

@@ -161,6 +161,7 @@ fn fill<T>(known: &mut Option<T>, more: Option<T>) {
 
 pub fn add_rank_info(known: &mut RankInfo, more: RankInfo) {
     fill(&mut known.host, more.host);
+    fill(&mut known.pid, more.pid);
     if known.device.is_none() {
         known.device = more.device;
         known.has_gpu |= more.has_gpu;

@@ -1,4 +1,4 @@
-//! The words of a report's summary and notes. Those of its findings are in `wording.rs`.
+//! The words of a report's summary and notes. Those of its findings are in `wording/`.
 
 use super::units::{self, time};
 use super::wording::stage_evidence;

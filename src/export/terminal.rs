@@ -2,6 +2,7 @@
 
 use super::cells;
 use super::worded::Worded;
+use super::wording::Finding;
 use crate::analysis::table::Table;
 
 /// These keep the default text to a few screens.
@@ -12,6 +13,8 @@ const WIDTH: usize = 120;
 /// These tables are for looking things up, and their first rows say little. Only `--table` prints them.
 const LEFT_OUT: [&str; 4] = ["collectives", "transfers", "launcher_inputs", "communicators"];
 const GUTTER: &str = "  ";
+/// That of the longest label below a finding.
+const LABEL_WIDTH: usize = "Evidence".len();
 const ELLIPSIS: &str = "...";
 
 pub fn text(report: &Worded) -> String {
@@ -26,13 +29,22 @@ pub fn text(report: &Worded) -> String {
 
 /// The findings and the summary.
 pub fn headline(report: &Worded) -> String {
-    let mut lines = Vec::from_iter(report.findings.iter().take(MOST_FINDINGS).map(|finding| finding.text.clone()));
+    let mut lines = Vec::from_iter(report.findings.iter().take(MOST_FINDINGS).map(finding));
     if report.findings.len() > MOST_FINDINGS {
         lines.push(format!("There are {} more findings, which --json has.", report.findings.len() - MOST_FINDINGS));
     }
     lines.extend(report.summary.iter().cloned());
     lines.extend(report.losses());
     lines.join("\n")
+}
+
+/// A finding's text, with its evidence and its advice below it.
+fn finding(finding: &Finding) -> String {
+    let mut text = finding.text.clone();
+    for (label, sentences) in finding.details() {
+        text += &format!("\n{GUTTER}{label:LABEL_WIDTH$}{GUTTER}{sentences}");
+    }
+    text
 }
 
 /// The first rows of a table, with their cells uncut.

@@ -29,7 +29,11 @@ fn write_sentences(sheet: &mut Worksheet, report: &Worded) -> Result<(), XlsxErr
     sheet.set_column_width(0, LABEL_WIDTH)?.set_column_width(1, SENTENCE_WIDTH)?;
     sheet.write_string(0, 0, "lost_events")?;
     sheet.write_number_with_format(0, 1, report.lost_events as f64, &Format::new().set_align(FormatAlign::Left))?;
-    let mut labelled = Vec::from_iter(report.findings.iter().map(|finding| (finding.kind, &finding.text)));
+    let mut labelled = Vec::new();
+    for finding in &report.findings {
+        labelled.push((finding.kind, &finding.text));
+        labelled.extend(finding.details());
+    }
     for (label, sentences) in [("summary", &report.summary), ("warning", &report.warnings), ("note", &report.notes)] {
         labelled.extend(sentences.iter().map(|sentence| (label, sentence)));
     }

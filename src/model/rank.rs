@@ -21,6 +21,8 @@ pub type Tags = serde_json::Map<String, serde_json::Value>;
 #[derive(Clone, Debug, Default)]
 pub struct RankInfo<T = LocalTime> {
     pub host: Option<String>,
+    /// The id of its process on that host.
+    pub pid: Option<u32>,
     /// In words, for people.
     pub device: Option<String>,
     /// Whether that device is a GPU, be it a virtual one.

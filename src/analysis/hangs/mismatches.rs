@@ -1,6 +1,6 @@
 //! Finds ranks that made different calls under one number.
 
-use crate::analysis::diagnosis::{Call, Callers, Mismatch};
+use super::found::{Call, Callers, Mismatch};
 use crate::analysis::table::{RankList, table};
 use crate::model::{Instance, Job, Rank, Series, op};
 use std::collections::{BTreeMap, BTreeSet};

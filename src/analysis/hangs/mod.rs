@@ -1,10 +1,12 @@
 //! Operations that never ended: who waits, who never came, and who is at the root.
 
+mod found;
 mod mismatches;
 mod roots;
 mod search;
 
-use super::diagnosis::{Diagnosis, Hang, Stalled};
+pub use found::{Hang, HangDiagnosis, Mismatch, Stalled};
+
 use super::figures::micros;
 use super::rules::Rules;
 use super::table::{RankList, table};
@@ -44,7 +46,7 @@ pub struct Hangs {
     pub mismatch_rows: Vec<MismatchRow>,
     /// The ranks at the root.
     pub stalled: BTreeSet<Rank>,
-    pub diagnoses: Vec<Diagnosis>,
+    pub diagnoses: Vec<HangDiagnosis>,
 }
 
 /// `timeout` replaces the rules' time after which a wait is a hang.
@@ -65,18 +67,18 @@ pub fn find(job: &Job, timeout: Option<Nanos>, rules: &Rules) -> Hangs {
     let mismatch_rows = mismatches::rows(job, mismatches.values());
     let mut diagnoses = Vec::new();
     if !stalled.is_empty() {
-        diagnoses.push(Diagnosis::Stalled(Stalled { ranks: stalled.clone(), hangs: hangs.len() }));
+        diagnoses.push(HangDiagnosis::Stalled(Stalled { ranks: stalled.clone(), hangs: hangs.len() }));
     }
-    diagnoses.extend(mismatches.into_values().map(Diagnosis::Mismatch));
-    diagnoses.extend(hangs.iter().take(MOST_FINDINGS).map(|&hang| Diagnosis::Hang(hang.clone())));
+    diagnoses.extend(mismatches.into_values().map(HangDiagnosis::Mismatch));
+    diagnoses.extend(hangs.iter().take(MOST_FINDINGS).map(|&hang| HangDiagnosis::Hang(hang.clone())));
     Hangs { rows: hangs.iter().map(|hang| row(job, hang)).collect(), mismatch_rows, stalled, diagnoses }
 }
 
 fn row(job: &Job, hang: &Hang) -> HangRow {
     HangRow {
-        comm: job.comm(hang.operation.comm).name.clone(),
-        seq: hang.operation.seq,
-        op: hang.operation.name,
+        comm: job.comm(hang.comm).name.clone(),
+        seq: hang.seq,
+        op: hang.op.name(),
         waiting_ranks: RankList::of(&hang.waiting),
         missing_ranks: RankList::of(&hang.missing),
         absent_ranks: RankList::of(&hang.absent),

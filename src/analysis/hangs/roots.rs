@@ -1,6 +1,6 @@
 //! Finds the ranks at the root of a job's hangs.
 
-use crate::analysis::diagnosis::Hang;
+use super::found::Hang;
 use crate::analysis::rules::Rules;
 use crate::model::{Job, Rank};
 use std::collections::BTreeSet;

@@ -1,6 +1,6 @@
 //! Finds the first operation of each series that hangs.
 
-use crate::analysis::diagnosis::{Hang, OperationId};
+use super::found::Hang;
 use crate::analysis::figures::Sample;
 use crate::analysis::rules::Rules;
 use crate::model::{Entry, Instance, Job, Nanos, Rank, Series, Shows, State, Time, op, rank_list};
@@ -188,7 +188,9 @@ impl Search<'_> {
         let mut absent = self.job.members_of(instance);
         absent.retain(|rank| !self.job.ranks.contains_key(rank));
         Some(Hang {
-            operation: OperationId { comm: instance.series.comm, seq: instance.seq, name: stuck[0].entry.op.name() },
+            comm: instance.series.comm,
+            seq: instance.seq,
+            op: stuck[0].entry.op,
             waiting: stuck.iter().map(|stuck| stuck.entry.rank).collect(),
             waited: stuck.iter().filter_map(|stuck| stuck.nanos).max(),
             stuck_in: kernel_places(&stuck, &missing),

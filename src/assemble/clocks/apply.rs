@@ -50,6 +50,7 @@ fn correct_entry(correction: &Correction, entry: Entry<LocalTime>) -> Entry {
 fn correct_info(correction: &Correction, info: RankInfo) -> RankInfo<Time> {
     RankInfo {
         host: info.host,
+        pid: info.pid,
         device: info.device,
         has_gpu: info.has_gpu,
         is_emulated: info.is_emulated,

@@ -9,6 +9,7 @@ mod svg;
 
 use super::cells;
 use super::worded::Worded;
+use super::wording::Finding;
 use crate::analysis::table::{Column, Table};
 use escape::escape;
 
@@ -27,7 +28,7 @@ const HEAD: &str = concat!(
 
 pub fn page(report: &Worded) -> String {
     let mut page = format!("{HEAD}<body>\n<h1>cclscope report</h1>\n");
-    page += &paragraphs("finding", report.findings.iter().map(|finding| &finding.text));
+    page += &paragraphs("finding", Vec::from_iter(report.findings.iter().map(finding)).iter());
     page += &paragraphs("summary", report.summary.iter());
     page += &paragraphs("warning", report.losses().iter());
     page += &paragraphs("warning", report.warnings.iter());
@@ -37,6 +38,15 @@ pub fn page(report: &Worded) -> String {
         page += &table(each);
     }
     page + "</body></html>\n"
+}
+
+/// A finding's text, with its evidence and its advice on lines of their own.
+fn finding(finding: &Finding) -> String {
+    let mut text = finding.text.clone();
+    for (label, sentences) in finding.details() {
+        text += &format!("\n{label}: {sentences}");
+    }
+    text
 }
 
 /// A plot whose data the input lacks is left out.

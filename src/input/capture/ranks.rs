@@ -217,6 +217,9 @@ impl Ranks {
                 info.last_alive = (!process.was_paused()).then(|| process.time(process.last_alive()));
                 info.exited = process.exited;
             }
+            if !process.comms.is_empty() || info.pid.is_none() {
+                info.pid = Some(process.info.pid);
+            }
             if info.device.is_none()
                 && let Some(device) = process.devices.values().find(|device| ordinal(device) == unit.gpu)
             {
