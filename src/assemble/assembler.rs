@@ -123,7 +123,13 @@ impl Sink for Assembler {
         match (span.activity, kind) {
             (Some(activity), _) => {
                 let lane_id = if let LaneKind::Foreign { id, .. } = kind { id } else { None };
-                let task = Task { name: self.task_name(span.name), activity, interval: span.interval(), lane_id };
+                let task = Task {
+                    name: self.task_name(span.name),
+                    activity,
+                    interval: span.interval(),
+                    lane_id,
+                    launched_at: span.launched_at,
+                };
                 self.rank_data(rank).tasks.push(task);
             }
             (None, LaneKind::Thread) if is_whole_user_span => self.add_user_span(rank, false, span),

@@ -34,6 +34,11 @@ impl fmt::Display for CommId {
 }
 
 impl Op {
+    /// Only other tools' files have these, so they are numbered far from the recorder's.
+    pub const DISPATCH: Op = Op(240);
+    pub const COMBINE: Op = Op(241);
+    pub const BARRIER: Op = Op(242);
+
     pub fn name(self) -> &'static str {
         match self.0.into() {
             abi::CCLSCOPE_OP_BROADCAST => "broadcast",
@@ -46,6 +51,9 @@ impl Op {
             abi::CCLSCOPE_OP_ALL_TO_ALL => "all_to_all",
             abi::CCLSCOPE_OP_SCATTER => "scatter",
             abi::CCLSCOPE_OP_GATHER => "gather",
+            _ if self == Op::DISPATCH => "dispatch",
+            _ if self == Op::COMBINE => "combine",
+            _ if self == Op::BARRIER => "barrier",
             _ => "unknown",
         }
     }

@@ -102,6 +102,7 @@ fn add_span(call: &Call, rank: Rank, wanted: Wanted, parsed: &mut Parsed) {
             name: call.name.into(),
             interval: Interval::new(time, time),
             activity: None,
+            launched_at: None,
             arguments: Some(arguments.to_string().into()),
         };
         parsed.spans.add(LooseLane::Host(format!("calls of group {}", call.group)), span);

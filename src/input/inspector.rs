@@ -162,6 +162,7 @@ fn add_record(record: Logged, ranks: &FxHashMap<Membership, Rank>, parsed: &mut 
         name: record.op.name().into(),
         interval: Interval::new(record.start, record.start + record.duration),
         activity: None,
+        launched_at: None,
         arguments: Some(json!({"seq": record.seq, "bytes": record.bytes}).to_string().into()),
     };
     parsed.rank(rank).spans.add(lane, span);

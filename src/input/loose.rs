@@ -13,6 +13,8 @@ pub struct LooseSpan {
     pub interval: Interval<LocalTime>,
     /// For a kernel or a copy, in an input that has them all.
     pub activity: Option<Activity>,
+    /// When the host made the call that launched that kernel or copy.
+    pub launched_at: Option<LocalTime>,
     /// A JSON object.
     pub arguments: Option<Box<str>>,
 }
@@ -99,6 +101,7 @@ fn stream_lane(first_row: &Lane, category: Category, spans: &[LooseSpan], sink: 
                 start: loose.interval.start,
                 end: loose.interval.end,
                 activity: loose.activity,
+                launched_at: loose.launched_at,
                 arguments: loose.arguments.as_deref(),
                 ..Span::default()
             };

@@ -11,6 +11,7 @@ mod format;
 mod guarded;
 mod inspector;
 mod json;
+mod kernels;
 mod kineto;
 mod loose;
 mod marked;

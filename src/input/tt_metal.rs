@@ -101,10 +101,17 @@ impl OpProfiles {
         // Signposts and operations on the host have no time on a device.
         let Some(duration @ 0..) = row.number(DURATION)? else { return Ok(()) };
         let kernel = self.place(row, duration)?;
-        let communicates =
-            words::is_communication(&name) || name.contains("RingJoint") || name.contains("AllBroadcast");
+        let communicates = super::kernels::collective_in(&name).is_some()
+            || name.contains("RingJoint")
+            || name.contains("AllBroadcast");
         let activity = Some(if communicates { Activity::Communication } else { Activity::Compute });
-        let span = LooseSpan { name: name.as_str().into(), interval: kernel.interval, activity, arguments: None };
+        let span = LooseSpan {
+            name: name.as_str().into(),
+            interval: kernel.interval,
+            activity,
+            launched_at: None,
+            arguments: None,
+        };
         let device = parsed.rank(kernel.rank);
         device.info.device.get_or_insert_with(|| format!("device {}", kernel.rank));
         device.spans.add(LooseLane::Gpu("device".to_owned()), span);

@@ -11,7 +11,8 @@ pub fn letters(name: &str) -> String {
 /// The operation in a collective's or a kernel's name.
 pub fn op(name: &str) -> Op {
     // A word comes before the shorter words that it contains.
-    const WORDS: [(&str, Op); 12] = [
+    const WORDS: [(&str, Op); 15] = [
+        ("devicebarrier", op::BARRIER),
         ("allreduce", op::ALL_REDUCE),
         ("barrier", op::ALL_REDUCE),
         ("allgather", op::ALL_GATHER),
@@ -25,45 +26,11 @@ pub fn op(name: &str) -> Op {
         ("sendrecv", op::UNKNOWN),
         ("send", op::SEND),
         ("recv", op::RECV),
+        ("dispatch", op::DISPATCH),
+        ("combine", op::COMBINE),
     ];
     let name = letters(name);
     WORDS.into_iter().find(|(word, _)| name.contains(word)).map_or(op::UNKNOWN, |(_, op)| op)
-}
-
-/// Whether a kernel is NCCL's, RCCL's or MSCCL's.
-pub fn is_library_kernel(name: &str) -> bool {
-    let name = name.trim_start_matches("void ");
-    ["ncclKernel", "ncclDevKernel", "ncclSym", "rccl", "mscclKernel"].iter().any(|start| name.starts_with(start))
-}
-
-/// Whether a kernel is a library's, or a fused or custom one of vLLM, SGLang, FlashInfer, DeepEP, MSCCL++, NVSHMEM or
-/// Transformer Engine.
-pub fn is_communication(name: &str) -> bool {
-    const WORDS: [&str; 13] = [
-        "allreduce",
-        "allgather",
-        "reducescatter",
-        "alltoall",
-        "crossdevicereduce",
-        "deepep",
-        "mscclpp",
-        "nvshmem",
-        "userbuffers",
-        "quickreduce",
-        "intranodedispatch",
-        "intranodecombine",
-        "internode",
-    ];
-    let function = letters(&function_name(name));
-    is_library_kernel(name) || name.contains("mscclpp::") || WORDS.iter().any(|word| function.contains(word))
-}
-
-/// A kernel's name without the types in its signature. Those say nothing: many compute kernels have an `AllReduce`
-/// within a warp among them.
-fn function_name(kernel: &str) -> String {
-    let mut name = kernel.split('<').next().unwrap_or(kernel).replace("(anonymous namespace)", "");
-    name.truncate(name.find('(').unwrap_or(name.len()));
-    name
 }
 
 /// Whether a kernel is a matrix product of cuBLAS, CUTLASS or hipBLASLt.
@@ -93,33 +60,5 @@ pub fn whole(value: &Value) -> Option<u64> {
     match value {
         Value::String(text) => text.parse().ok(),
         _ => value.as_u64().or_else(|| value.as_f64().filter(|number| *number >= 0.0).map(|number| number as u64)),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn communication_kernels_are_told_from_compute() {
-        for name in [
-            "ncclKernel_AllReduce_RING_LL_Sum_float(ncclDevComm*)",
-            "ncclDevKernel_SendRecv",
-            "void rcclGenericKernel<2, false>(ncclDevKernelArgsStorage<4096ul>)",
-            "void vllm::cross_device_reduce_1stage<__half, 8>(vllm::RankData*)",
-            "void flashinfer::trtllm_allreduce_fusion::allreduce_fusion_kernel_oneshot_lamport<1>()",
-            "void deep_ep::intranode::dispatch<8, 768>(int4*)",
-            "void (anonymous namespace)::two_shot_all_reduce_kernel<float>()",
-            "void executionKernel<float>(int, mscclpp::DeviceExecutionPlan*)",
-        ] {
-            assert!(is_communication(name), "{name}");
-        }
-        for name in [
-            "void at::native::reduce_kernel<512, 1>()",
-            "void flash_fwd_kernel<Allreduce<4>>()",
-            "void at::native::_scatter_gather_elementwise_kernel<128>()",
-        ] {
-            assert!(!is_communication(name), "{name}");
-        }
     }
 }

@@ -27,7 +27,7 @@ pub struct StreamWait<T = Time> {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Activity {
     Compute,
-    /// The kernel of a collective library, which the input also gives as an operation.
+    /// A kernel or a copy that communicates, which the input also gives as an operation.
     Operation,
     /// Any other kernel that communicates.
     Communication,
@@ -42,6 +42,8 @@ pub struct Task<T = Time> {
     pub interval: Interval<T>,
     /// The tool's own number of its stream, or of its thread in a job without GPUs.
     pub lane_id: Option<u64>,
+    /// When the host made the call that launched it, if the input says. All kernels of a graph have one launch.
+    pub launched_at: Option<T>,
 }
 
 /// A training step on one rank.

@@ -12,6 +12,11 @@ pub const RECV: Op = Op(abi::CCLSCOPE_OP_RECV as u8);
 pub const ALL_TO_ALL: Op = Op(abi::CCLSCOPE_OP_ALL_TO_ALL as u8);
 pub const SCATTER: Op = Op(abi::CCLSCOPE_OP_SCATTER as u8);
 pub const GATHER: Op = Op(abi::CCLSCOPE_OP_GATHER as u8);
+/// Expert parallelism's two exchanges: tokens go to their experts, and the results come back.
+pub const DISPATCH: Op = Op::DISPATCH;
+pub const COMBINE: Op = Op::COMBINE;
+/// A kernel in which ranks only meet. PyTorch's barrier is an all-reduce, and counts as one.
+pub const BARRIER: Op = Op::BARRIER;
 /// An operation that the input doesn't name.
 pub const UNKNOWN: Op = Op(u8::MAX);
 
@@ -46,7 +51,7 @@ struct Facts {
 }
 
 #[rustfmt::skip]
-const TABLE: [Facts; 11] = {
+const TABLE: [Facts; 14] = {
     use {BusLoad::*, Coupling::*};
     [
         Facts { op: ALL_REDUCE,     coupling: Synchronises, bus_load: OthersSharesTwice, has_one_size: true,  torch_name: "allreduce",            kernel_name: "AllReduce" },
@@ -59,6 +64,9 @@ const TABLE: [Facts; 11] = {
         Facts { op: GATHER,         coupling: Loose,        bus_load: OthersShares,      has_one_size: false, torch_name: "gather",               kernel_name: "SendRecv" },
         Facts { op: SEND,           coupling: Loose,        bus_load: Whole,             has_one_size: true,  torch_name: "send",                 kernel_name: "SendRecv" },
         Facts { op: RECV,           coupling: Loose,        bus_load: Whole,             has_one_size: true,  torch_name: "recv",                 kernel_name: "SendRecv" },
+        Facts { op: DISPATCH,       coupling: WaitsForAll,  bus_load: OthersShares,      has_one_size: false, torch_name: "dispatch",             kernel_name: "SendRecv" },
+        Facts { op: COMBINE,        coupling: WaitsForAll,  bus_load: OthersShares,      has_one_size: false, torch_name: "combine",              kernel_name: "SendRecv" },
+        Facts { op: BARRIER,        coupling: Synchronises, bus_load: Whole,             has_one_size: true,  torch_name: "device_barrier",       kernel_name: "SendRecv" },
         Facts { op: UNKNOWN,        coupling: Loose,        bus_load: OthersShares,      has_one_size: false, torch_name: "unknown",              kernel_name: "SendRecv" },
     ]
 };

@@ -77,6 +77,8 @@ pub struct Span<'a> {
     pub cut: Option<Cut>,
     /// For a kernel or a copy, in an input that has them all.
     pub activity: Option<Activity>,
+    /// When the host made the call that launched that kernel or copy.
+    pub launched_at: Option<LocalTime>,
     pub operation: Option<Operation>,
     pub method: Option<Method>,
     pub bytes: Option<u64>,

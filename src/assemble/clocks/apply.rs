@@ -71,8 +71,9 @@ fn correct_step(correction: &Correction, step: Step<LocalTime>) -> Step {
 }
 
 fn correct_task(correction: &Correction, task: Task<LocalTime>) -> Task {
-    let Task { name, activity, interval, lane_id } = task;
-    Task { name, activity, interval: correction.interval(interval), lane_id }
+    let Task { name, activity, interval, lane_id, launched_at } = task;
+    let launched_at = launched_at.map(|time| correction.time(time));
+    Task { name, activity, interval: correction.interval(interval), lane_id, launched_at }
 }
 
 fn correct_user_span(correction: &Correction, span: UserSpan<LocalTime>) -> UserSpan {

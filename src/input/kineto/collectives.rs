@@ -6,7 +6,7 @@ use super::parse::Trace;
 use crate::input::json::Raw;
 use crate::input::parsed::Parsed;
 use crate::input::ranks::{RankList, RankLists, global_rank};
-use crate::input::words;
+use crate::input::{kernels, words};
 use crate::model::{Entry, Kind, LocalTime, Op, Pair, Rank, Series, datatype, op};
 use rustc_hash::FxHashMap;
 use std::borrow::Cow;
@@ -93,7 +93,9 @@ pub fn operations(
     distributed: &Distributed,
     lists: &RankLists,
 ) -> Vec<TracedOperation> {
-    let kernels = spans.iter().filter(|span| span.class == Class::Kernel && words::is_library_kernel(&span.name));
+    let kernels = spans.iter().filter(|span| {
+        span.class == Class::Kernel && kernels::communication(&span.name).is_some_and(|kernel| kernel.is_nccl)
+    });
     kernels.map(|kernel| LibraryKernel::new(kernel, host).operation(distributed, lists)).collect()
 }
 

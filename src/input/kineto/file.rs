@@ -9,7 +9,7 @@ use crate::input::json::Raw;
 use crate::input::loose::{LooseLane, LooseSpan, LooseSpans};
 use crate::input::parsed::Wanted;
 use crate::input::ranks::{RankLists, rank_in_name};
-use crate::input::{text, words};
+use crate::input::{kernels, text};
 use crate::model::{Activity, Interval, LocalTime, Operators, Rank, Step, StreamWait};
 use anyhow::{Result, ensure};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -64,7 +64,7 @@ pub fn read(path: &Path, wanted: Wanted, lists: &RankLists) -> Result<TraceFile>
     let has_kernels = spans.iter().any(|span| span.class == Class::Kernel);
     let (operators, loose_spans) = rayon::join(
         || if wanted.operators { operators::gather(spans, &host) } else { Operators::default() },
-        || loose_spans(spans, has_kernels, wanted),
+        || loose_spans(spans, &host, has_kernels, wanted),
     );
     Ok(TraceFile {
         rank: distributed.rank.or_else(|| rank_in_name(path)),
@@ -113,9 +113,11 @@ fn device_model<'a>(trace: &Trace<'a>, id: i64) -> Option<Cow<'a, str>> {
 fn activity(span: &TraceSpan, has_kernels: bool) -> Option<Activity> {
     match span.class {
         Class::Kernel if span.is_own_kernel() => None,
-        Class::Kernel if words::is_library_kernel(&span.name) => Some(Activity::Operation),
-        Class::Kernel if words::is_communication(&span.name) => Some(Activity::Communication),
-        Class::Kernel => Some(Activity::Compute),
+        Class::Kernel => Some(match kernels::communication(&span.name) {
+            Some(kernel) if kernel.is_nccl => kernel.activity(),
+            Some(_) => Activity::Communication,
+            None => Activity::Compute,
+        }),
         Class::Memory => Some(Activity::Memory),
         _ => (!has_kernels && span.name.starts_with("aten::")).then_some(Activity::Compute),
     }
@@ -132,7 +134,7 @@ struct Label {
     activity: Option<Activity>,
 }
 
-fn loose_spans(spans: &[&TraceSpan], has_kernels: bool, wanted: Wanted) -> LooseSpans {
+fn loose_spans(spans: &[&TraceSpan], host: &HostSide, has_kernels: bool, wanted: Wanted) -> LooseSpans {
     let mut gloo_threads = FxHashSet::default();
     if !has_kernels {
         gloo_threads.extend(spans.iter().filter(|span| is_on_gloo_thread(span)).map(|span| span.thread));
@@ -153,6 +155,7 @@ fn loose_spans(spans: &[&TraceSpan], has_kernels: bool, wanted: Wanted) -> Loose
         lanes.entry(span.lane_name()).or_default().push(LooseSpan {
             name: name.clone(),
             interval: span.interval,
+            launched_at: host.launch_of(span).filter(|_| on_gpu).map(|launch| launch.interval.start),
             activity: activity.filter(|_| on_gpu || !gloo_threads.contains(span.thread)),
             arguments: has_arguments.then(|| span.arguments.0.into()),
         });

@@ -3,7 +3,7 @@
 use super::event::{Class, TraceSpan};
 use super::host::HostSide;
 use crate::input::json::Raw;
-use crate::input::words;
+use crate::input::{kernels, words};
 use crate::model::work::{self, Family};
 use crate::model::{Interval, Launcher, Launches, LocalTime, Nanos, Operators, Pass};
 use rustc_hash::FxHashMap;
@@ -223,7 +223,7 @@ fn attribute_kernels<'a>(spans: &[&'a TraceSpan<'a>], host: &HostSide, tree: &Op
         let Some(launch) = host.launch_of(span) else { continue };
         let Some(operator) = tree.innermost_at(launch.thread, launch.interval.start) else { continue };
         let name = &*span.name;
-        if !*is_compute.entry(name).or_insert_with(|| !words::is_communication(name) && !span.is_own_kernel()) {
+        if !*is_compute.entry(name).or_insert_with(|| kernels::communication(name).is_none() && !span.is_own_kernel()) {
             continue;
         }
         let kernel = KernelTime { name, nanos: span.interval.nanos() };
