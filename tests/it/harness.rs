@@ -12,6 +12,8 @@ use tempfile::TempDir;
 pub const CCLSCOPE: &str = env!("CARGO_BIN_EXE_cclscope");
 /// What a launcher around the tests may have set.
 const LAUNCHER_VARIABLES: [&str; 5] = ["RANK", "SLURM_PROCID", "SLURM_JOB_ID", "OMPI_COMM_WORLD_RANK", "PMI_RANK"];
+/// A command that takes longer has hung. Some tests get a core only when the others leave one idle: see `tests/run`.
+const LONGEST_COMMAND_SECONDS: &str = "600";
 
 fn existing(path: PathBuf) -> PathBuf {
     assert!(path.exists(), "{} is missing: tests/run sets up and builds all that the tests need", path.display());
@@ -206,7 +208,7 @@ impl Job {
 
     fn limited(&self) -> Command {
         let mut command = Command::new("timeout");
-        command.args(["--signal=KILL", "240"]).current_dir(self.folder.path());
+        command.args(["--signal=KILL", LONGEST_COMMAND_SECONDS]).current_dir(self.folder.path());
         LAUNCHER_VARIABLES.iter().for_each(|name| _ = command.env_remove(name));
         command.env("CCLSCOPE_DIR", self.capture()).env("CCLSCOPE_LIB", built("libcclscope.so"));
         command

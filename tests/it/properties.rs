@@ -4,10 +4,10 @@ use crate::harness::{Job, cclscope, succeed};
 use crate::import::dump;
 use crate::made_up::{Kernel, MS, MadeUp};
 use crate::npkit::records;
-use crate::synthetic::EPOCH;
+use crate::synthetic::{BLOCK, EPOCH, WORKS, device_with_rings};
 use crate::timeline::{Slice, Timeline};
-use cclscope_capture::{Backend, Call, ChunkWriter, Comm, CommId, CommRank, DataChunk, Detail, Device, EventMask};
-use cclscope_capture::{HostEvent, HostNanos, Meta, Op, Owner, Process, Record, Rings, Share, Ticks, Work, abi};
+use cclscope_capture::{Call, ChunkWriter, Comm, CommId, CommRank, DataChunk, Detail, EventMask};
+use cclscope_capture::{HostEvent, HostNanos, Meta, Op, Process, Record, Share, Ticks, Work, abi};
 use proptest::prelude::*;
 use proptest::sample::{select, subsequence};
 use proptest::test_runner::RngSeed;
@@ -329,28 +329,13 @@ struct Scribe {
 
 impl Scribe {
     const THREAD: u32 = 1;
-    const CHANNEL_RING: u32 = 0;
-    const BLOCK_RING: u32 = 1;
 
     fn new(started: i64) -> Scribe {
         let process =
             Process { host: "a".to_owned(), started: HostNanos(started), started_wall: EPOCH, ..Process::default() };
-        let device = Device {
-            id: 0,
-            backend: Backend::Host,
-            ordinal: 0,
-            name: String::new(),
-            pci: String::new(),
-            ticks_per_second: 1_000_000_000,
-        };
-        let mut meta = vec![
-            Meta::Process(process),
-            Meta::Device(device),
-            Meta::Comm(Comm { handle: 1, id: CommId(7), rank: CommRank(0), size: 1, ..Comm::default() }),
-            Meta::Rings(Rings { first: Scribe::CHANNEL_RING, count: 1, device: 0, owner: Owner::Channels { comm: 1 } }),
-            Meta::Rings(Rings { first: Scribe::BLOCK_RING, count: 1, device: 0, owner: Owner::Blocks { stream: 0 } }),
-            Meta::Exit,
-        ];
+        let comm = Comm { handle: 1, id: CommId(7), rank: CommRank(0), size: 1, ..Comm::default() };
+        let mut meta = vec![Meta::Process(process), Meta::Comm(comm), Meta::Exit];
+        meta.extend(device_with_rings());
         meta.extend((1..).zip(SPAN_NAMES).map(|(key, text)| Meta::Name { key, text: text.to_owned() }));
         let chunks = ChunkWriter::new(1, HostNanos(started));
         Scribe {
@@ -375,9 +360,9 @@ impl Scribe {
             ActionKind::KernelSpan { name } => {
                 // A record has room for 32 bits of a size.
                 let action = Action { bytes: action.bytes.min(u32::MAX.into()), ..*action };
-                self.record(Scribe::BLOCK_RING, abi::CCLSCOPE_CODE_SPAN_BEGIN, name as u32 + 1);
+                self.record(BLOCK, abi::CCLSCOPE_CODE_SPAN_BEGIN, name as u32 + 1);
                 self.elapse(&action, &["user"], SPAN_NAMES[name], None);
-                self.record(Scribe::BLOCK_RING, abi::CCLSCOPE_CODE_SPAN_END, action.bytes as u32);
+                self.record(BLOCK, abi::CCLSCOPE_CODE_SPAN_END, action.bytes as u32);
             }
         }
         if action.ends_chunk {
@@ -405,9 +390,9 @@ impl Scribe {
         self.elapse(action, &["call"], name, Some(call.seq));
         self.host(HostEvent::CallEnd);
         self.now += action.pause;
-        self.record(Scribe::CHANNEL_RING, abi::CCLSCOPE_CODE_WORK_BEGIN, tag);
+        self.record(WORKS, abi::CCLSCOPE_CODE_WORK_BEGIN, tag);
         self.elapse(action, &["collective", "channel"], name, Some(call.seq));
-        self.record(Scribe::CHANNEL_RING, abi::CCLSCOPE_CODE_WORK_END, tag);
+        self.record(WORKS, abi::CCLSCOPE_CODE_WORK_END, tag);
     }
 
     /// Lets the action's time pass, and expects a slice of each category for that time.

@@ -9,6 +9,23 @@ const BOOT: i64 = 5_000_000_000;
 pub const WORKS: u32 = 0;
 pub const BLOCK: u32 = 1;
 
+/// A device on the host back end, with a ring for one channel of communicator 1 and a ring for one block.
+pub fn device_with_rings() -> [Meta; 3] {
+    let device = Device {
+        id: 0,
+        backend: Backend::Host,
+        ordinal: 0,
+        name: String::new(),
+        pci: String::new(),
+        ticks_per_second: 1_000_000_000,
+    };
+    [
+        Meta::Device(device),
+        Meta::Rings(Rings { first: WORKS, count: 1, device: 0, owner: Owner::Channels { comm: 1 } }),
+        Meta::Rings(Rings { first: BLOCK, count: 1, device: 0, owner: Owner::Blocks { stream: 0 } }),
+    ]
+}
+
 /// One process on the host back end, with a channel's ring and a block's. Times count from its start.
 pub struct Writer {
     stream: u64,
@@ -33,22 +50,9 @@ impl Writer {
             attempt,
             ..Process::default()
         };
-        let device = Device {
-            id: 0,
-            backend: Backend::Host,
-            ordinal: 0,
-            name: String::new(),
-            pci: String::new(),
-            ticks_per_second: 1_000_000_000,
-        };
-        let mut meta = vec![
-            Meta::Process(process),
-            Meta::Device(device),
-            Meta::Rings(Rings { first: WORKS, count: 1, device: 0, owner: Owner::Channels { comm: 1 } }),
-            Meta::Rings(Rings { first: BLOCK, count: 1, device: 0, owner: Owner::Blocks { stream: 0 } }),
-            Meta::Name { key: 1, text: "span".to_owned() },
-            Meta::Exit,
-        ];
+        let mut meta = vec![Meta::Process(process)];
+        meta.extend(device_with_rings());
+        meta.extend([Meta::Name { key: 1, text: "span".to_owned() }, Meta::Exit]);
         meta.extend(comm.map(|(id, rank, size)| {
             Meta::Comm(Comm { handle: 1, id: CommId(id), rank: CommRank(rank), size, device: 0, ..Comm::default() })
         }));
