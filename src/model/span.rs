@@ -118,7 +118,7 @@ impl Span<'_> {
     }
 
     /// In 10^9 bytes a second, for a whole span that moves data. `nanos` is its duration on the job's clock.
-    #[inline]
+    #[inline(always)]
     pub fn bandwidth(&self, nanos: Nanos) -> Option<f64> {
         let bytes = self.bytes.filter(|&bytes| bytes > 0)?;
         let moves_data = !matches!(self.category, Category::Call | Category::Group | Category::Wait | Category::Proxy);

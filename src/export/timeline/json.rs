@@ -2,11 +2,13 @@
 
 use super::arguments::{self, Arguments};
 use super::encoder::{Encoder, Member, Share, Slice, Track};
-use crate::model::{Nanos, Operation, Peer};
+use crate::model::{Category, Nanos, Operation, Peer};
 use serde_json::{Value, json};
 
 /// With the first process's name, this makes `model::TIMELINE_START`.
 const FIRST_LINE: &str = "{\"displayTimeUnit\":\"ns\",\"traceEvents\":[\n";
+/// The names that come most often, those of primitives and phases, fit into an opening of this size.
+const OPENING_BYTES: usize = 80;
 
 #[derive(Default)]
 pub struct Json {
@@ -15,6 +17,15 @@ pub struct Json {
     /// For each track, its events' text from the comma before `pid` to the colon after `ts`.
     places: Vec<Padded<48>>,
     last_operation: Option<Described>,
+    /// For each category, that of its last slice.
+    openings: Vec<Opening>,
+}
+
+/// A slice's text up to the end of its name, which the next slice of its category is likely to have too.
+#[derive(Default)]
+struct Opening {
+    name: String,
+    text: Option<Padded<OPENING_BYTES>>,
 }
 
 /// An operation and the text of its arguments, which its next span is likely to have too.
@@ -39,15 +50,53 @@ impl<const SIZE: usize> Padded<SIZE> {
     #[inline(always)]
     fn append_to(&self, text: &mut Vec<u8>) {
         let end = text.len() + self.length;
-        text.extend_from_slice(&self.bytes);
+        append(text, [&self.bytes]);
         text.truncate(end);
     }
 }
 
+/// Like `extend_from_slice` for each part. That is not reliably inlined, and then calls `memcpy` even for a constant.
+#[inline(always)]
+fn append<const COUNT: usize>(text: &mut Vec<u8>, parts: [&[u8]; COUNT]) {
+    let mut added = 0;
+    for part in &parts {
+        added += part.len();
+    }
+    if text.capacity() - text.len() < added {
+        make_room(text, added);
+    }
+    let start = text.as_mut_ptr();
+    let mut length = text.len();
+    for part in &parts {
+        // SAFETY: the text has room for all the parts, and none of them lies in it.
+        unsafe { start.add(length).copy_from_nonoverlapping(part.as_ptr(), part.len()) };
+        length += part.len();
+    }
+    // SAFETY: all bytes up to there have been written.
+    unsafe { text.set_len(length) };
+}
+
+#[cold]
+fn make_room(text: &mut Vec<u8>, bytes: usize) {
+    text.reserve(bytes);
+}
+
+/// The three digits of each number below 1,000, after a point.
+static THOUSANDTHS: [[u8; 4]; 1000] = {
+    let mut table = [[0; 4]; 1000];
+    let mut number = 0;
+    while number < table.len() {
+        table[number] =
+            [b'.', b'0' + (number / 100) as u8, b'0' + (number / 10 % 10) as u8, b'0' + (number % 10) as u8];
+        number += 1;
+    }
+    table
+};
+
 impl Json {
     #[inline(always)]
     fn raw(&mut self, text: &str) -> &mut Json {
-        self.text.extend_from_slice(text.as_bytes());
+        append(&mut self.text, [text.as_bytes()]);
         self
     }
 
@@ -59,6 +108,12 @@ impl Json {
 
     #[inline(always)]
     fn whole(&mut self, number: u64) -> &mut Json {
+        if let Some(&digits) = THOUSANDTHS.get(number as usize) {
+            let length = 1 + usize::from(number >= 10) + usize::from(number >= 100);
+            let bytes = (u32::from_le_bytes(digits) >> (8 * (digits.len() - length))).to_le_bytes();
+            Padded { bytes, length }.append_to(&mut self.text);
+            return self;
+        }
         if number >= 100_000_000 {
             return self.raw(itoa::Buffer::new().format(number));
         }
@@ -78,7 +133,8 @@ impl Json {
     #[inline(always)]
     fn string(&mut self, text: &str) -> &mut Json {
         if text.bytes().fold(true, |plain, byte| plain & (byte >= b' ') & (byte != b'"') & (byte != b'\\')) {
-            return self.raw("\"").raw(text).raw("\"");
+            append(&mut self.text, [b"\"", text.as_bytes(), b"\""]);
+            return self;
         }
         serde_json::to_writer(&mut self.text, text).expect("a Vec has room");
         self
@@ -87,14 +143,28 @@ impl Json {
     /// Nanoseconds as microseconds, with every digit.
     #[inline(always)]
     fn thousandths(&mut self, value: u64) -> &mut Json {
-        let rest = (value % 1000) as u16;
-        self.whole(value / 1000).text.extend_from_slice(&[
-            b'.',
-            b'0' + (rest / 100) as u8,
-            b'0' + (rest / 10 % 10) as u8,
-            b'0' + (rest % 10) as u8,
-        ]);
+        self.whole(value / 1000);
+        append(&mut self.text, [&THOUSANDTHS[(value % 1000) as usize]]);
         self
+    }
+
+    #[inline(always)]
+    fn opening(&mut self, category: Category, name: &str) {
+        match self.openings.get(category as usize) {
+            Some(Opening { name: last_name, text: Some(text) }) if last_name == name => text.append_to(&mut self.text),
+            _ => self.new_opening(category, name),
+        }
+    }
+
+    fn new_opening(&mut self, category: Category, name: &str) {
+        let start = self.text.len();
+        self.raw(",\n{\"ph\":\"X\",\"cat\":\"").raw(category.name()).raw("\",\"name\":").string(name);
+        if self.text.len() - start <= OPENING_BYTES {
+            self.openings.resize_with(self.openings.len().max(category as usize + 1), Opening::default);
+            let opening = &mut self.openings[category as usize];
+            name.clone_into(&mut opening.name);
+            opening.text = Some(Padded::new(&self.text[start..]));
+        }
     }
 
     #[inline(always)]
@@ -111,7 +181,8 @@ impl Json {
     /// Every member has a comma before it, and `slice` makes the first one's a brace.
     #[inline(always)]
     fn key(&mut self, key: &str) -> &mut Json {
-        self.raw(",\"").raw(key).raw("\":")
+        append(&mut self.text, [b",\"", key.as_bytes(), b"\":"]);
+        self
     }
 }
 
@@ -163,7 +234,7 @@ impl Arguments for Json {
     fn peers(&mut self, key: &'static str, peers: &[Peer]) {
         self.key(key);
         for (index, peer) in peers.iter().enumerate() {
-            self.text.push(if index == 0 { b'[' } else { b',' });
+            append(&mut self.text, [&[if index == 0 { b'[' } else { b',' }]]);
             match peer {
                 Peer::Global(rank) => self.whole(rank.0.into()),
                 Peer::Absent(_) => self.string(&peer.to_string()),
@@ -199,8 +270,7 @@ impl Encoder for Json {
     #[inline(always)]
     fn slice(&mut self, slice: Slice) {
         let Slice { track, start, end, span } = slice;
-        self.raw(",\n{\"ph\":\"X\",\"cat\":\"").raw(span.category.name());
-        self.raw("\",\"name\":").string(&arguments::name(span));
+        self.opening(span.category, &arguments::name(span));
         self.place(track, start).key("dur").thousandths((end - start) as u64).key("args");
         if let Some(arguments) = span.arguments {
             self.raw(arguments).raw("}");
