@@ -140,6 +140,8 @@ impl Sink for Assembler {
 
     fn operation(&mut self, mut entry: Entry<LocalTime>) {
         match self.kinds.get(&entry.kind) {
+            // Other cores count references to the same kind, so that count is slow to change.
+            Some(known) if Arc::ptr_eq(known, &entry.kind) => {}
             Some(known) => entry.kind = known.clone(),
             None => _ = self.kinds.insert(entry.kind.clone()),
         }

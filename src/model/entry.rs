@@ -9,6 +9,7 @@ use super::rank::Rank;
 use super::time::{Interval, Nanos, Time};
 use cclscope_capture::Op;
 use serde::{Deserialize, Serialize};
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 /// The operations of a job that are numbered together.
@@ -64,7 +65,7 @@ pub struct Entry<T = Time> {
     pub kind: Arc<Kind>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Kind {
     pub series: Series,
     pub op: Op,
@@ -83,6 +84,15 @@ pub struct Kind {
     /// The time since the rank's previous kernel ended, if the input says.
     pub gap: Option<Nanos>,
     pub stuck_in: Option<Box<StuckIn>>,
+}
+
+/// Every entry's kind is hashed, so this leaves out the fields that have few values or follow from the series.
+impl Hash for Kind {
+    #[inline]
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        (self.series, self.op, self.bytes, self.links, self.duration, self.gap).hash(hasher);
+        (self.within, &self.stuck_in).hash(hasher);
+    }
 }
 
 /// Where the kernel of an unfinished operation stands.

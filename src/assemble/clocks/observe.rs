@@ -33,7 +33,7 @@ impl Clocks {
 }
 
 /// The observations of a pair say what its `other` clock must add to read as its `reference`, which has the lower number.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ClockPair {
     pub reference: usize,
     pub other: usize,
@@ -91,16 +91,28 @@ fn is_coupled(entry: &Entry<LocalTime>, first: &Entry<LocalTime>) -> bool {
     (entry.op.is_p2p() || is_same_collective) && entry.state == State::Done && entry.bytes != Some(0)
 }
 
-fn sides(job: &Job<LocalTime>, instance: &Instance, witnesses: &FxHashMap<Rank, Witness>) -> BTreeMap<usize, Side> {
+/// Each clock's number and side, in order of the clocks.
+fn sides(job: &Job<LocalTime>, instance: &Instance, witnesses: &FxHashMap<Rank, Witness>) -> Vec<(usize, Side)> {
     let entries = job.entries_of(instance);
-    let mut sides: BTreeMap<usize, Side> = BTreeMap::new();
+    let mut sides: Vec<(usize, Side)> = Vec::new();
     for entry in entries.iter().filter(|entry| is_coupled(entry, &entries[0])) {
         if let Some(witness) = witnesses.get(&entry.rank)
             && let Some(side) = Side::of(entry, witness.gpu_error)
         {
-            sides.entry(witness.clock).or_insert(side).add(side);
+            // Neighbouring ranks mostly share a clock.
+            match sides.last_mut() {
+                Some((clock, known)) if *clock == witness.clock => known.add(side),
+                _ => sides.push((witness.clock, side)),
+            }
         }
     }
+    sides.sort_unstable_by_key(|&(clock, _)| clock);
+    sides.dedup_by(|(clock, side), (known_clock, known)| {
+        if clock == known_clock {
+            known.add(*side);
+        }
+        clock == known_clock
+    });
     sides
 }
 
@@ -119,22 +131,22 @@ fn observation(reference: &Side, other: &Side) -> Option<Observation> {
 }
 
 pub fn observe(job: &Job<LocalTime>, clocks: &Clocks) -> Observations {
-    let mut observations = Observations::new();
     if clocks.count < 2 {
-        return observations;
+        return Observations::new();
     }
     let mut witnesses = FxHashMap::default();
     // An abort ends an operation without its other ranks.
     for (&rank, data) in job.ranks.iter().filter(|(_, data)| !data.info.aborted) {
         witnesses.insert(rank, Witness { clock: clocks.of_rank[&rank], gpu_error: data.info.gpu_error });
     }
+    let mut observations: FxHashMap<ClockPair, Vec<Observation>> = FxHashMap::default();
     for batch in job.instances.chunks(INSTANCES_PER_BATCH) {
         let found: Vec<_> = batch.par_iter().map(|instance| observe_one(job, instance, &witnesses)).collect();
         for (pair, observation) in found.into_iter().flatten() {
             observations.entry(pair).or_default().push(observation);
         }
     }
-    observations
+    observations.into_iter().collect()
 }
 
 /// Against the operation's first clock alone, so that the work grows with the ranks and not with their pairs.
@@ -143,9 +155,9 @@ fn observe_one(
     instance: &Instance,
     witnesses: &FxHashMap<Rank, Witness>,
 ) -> Vec<(ClockPair, Observation)> {
-    let mut sides = sides(job, instance, witnesses);
-    let Some((reference, reference_side)) = sides.pop_first() else { return Vec::new() };
-    let mut found = Vec::new();
+    let mut sides = sides(job, instance, witnesses).into_iter();
+    let Some((reference, reference_side)) = sides.next() else { return Vec::new() };
+    let mut found = Vec::with_capacity(sides.len());
     for (other, side) in sides {
         if let Some(observation) = observation(&reference_side, &side) {
             found.push((ClockPair { reference, other }, observation));

@@ -2,84 +2,85 @@
 
 mod by_order;
 mod pairing;
+mod sorting;
 
 use crate::model::{Entry, Instance, LocalTime};
 use rayon::prelude::*;
-use std::cmp::Ordering;
-use std::sync::Arc;
 
-/// One operation of a series.
+/// One operation of a series, whose entries are side by side.
 struct Matched {
     seq: u64,
-    /// Indices among the entries of the series.
-    members: Vec<usize>,
+    size: usize,
 }
 
 /// Returns the operations in order of series and `seq`, and puts the entries in that order too.
 pub fn match_entries(entries: &mut [Entry<LocalTime>]) -> Vec<Instance> {
-    entries.par_sort_unstable_by(compare);
-    let of_each_series: Vec<Vec<Instance>> =
-        entries.par_chunk_by_mut(|a, b| compare_series(a, b).is_eq()).map(match_series).collect();
+    sorting::sort(entries);
+    let of_each_series: Vec<Vec<Matched>> = split_into_series(entries).into_par_iter().map(match_series).collect();
     let mut instances = Vec::with_capacity(of_each_series.iter().map(Vec::len).sum());
-    let mut next_entry = 0;
-    for instance in of_each_series.into_iter().flatten() {
-        let entries = next_entry..next_entry + instance.entries.len();
-        next_entry = entries.end;
-        instances.push(Instance { entries, ..instance });
+    let mut start = 0;
+    for Matched { seq, size } in of_each_series.into_iter().flatten() {
+        instances.push(Instance { series: entries[start].series, seq, entries: start..start + size });
+        start += size;
     }
     instances
 }
 
-fn compare_series(a: &Entry<LocalTime>, b: &Entry<LocalTime>) -> Ordering {
-    if Arc::ptr_eq(&a.kind, &b.kind) { Ordering::Equal } else { a.series.cmp(&b.series) }
+fn split_into_series(mut entries: &mut [Entry<LocalTime>]) -> Vec<&mut [Entry<LocalTime>]> {
+    let mut all = Vec::new();
+    while let Some(first) = entries.first() {
+        let size = entries.partition_point(|entry| entry.series == first.series);
+        all.extend(entries.split_off_mut(..size));
+    }
+    all
 }
 
-fn compare(a: &Entry<LocalTime>, b: &Entry<LocalTime>) -> Ordering {
-    compare_series(a, b)
-        .then(a.seq.cmp(&b.seq))
-        .then(a.rank.cmp(&b.rank))
-        .then_with(|| a.sends().cmp(&b.sends()))
-        .then_with(|| a.gpu.cmp(&b.gpu))
-        .then_with(|| a.call.cmp(&b.call))
+/// Puts each operation's entries side by side.
+fn match_series(entries: &mut [Entry<LocalTime>]) -> Vec<Matched> {
+    // Entries without a number are sorted first.
+    if entries[0].seq.is_none() {
+        let operations = by_order::match_ranks(entries);
+        let sizes = arrange(entries, operations);
+        return sizes.into_iter().zip(0..).map(|(size, seq)| Matched { seq, size }).collect();
+    }
+    let mut operations = Vec::new();
+    for with_number in entries.chunk_by_mut(|a, b| a.seq == b.seq) {
+        let seq = with_number[0].seq.unwrap_or(0);
+        let has_each_rank_once = with_number.is_sorted_by(|a, b| a.rank < b.rank);
+        if has_each_rank_once {
+            operations.push(Matched { seq, size: with_number.len() });
+        } else {
+            let coalesced = nth_of_each_rank(with_number);
+            let sizes = arrange(with_number, coalesced);
+            operations.extend(sizes.into_iter().map(|size| Matched { seq, size }));
+        }
+    }
+    operations
 }
 
-/// Puts each operation's entries side by side. The instances' ranges count from the start of the series.
-fn match_series(entries: &mut [Entry<LocalTime>]) -> Vec<Instance> {
-    let is_numbered = entries.iter().all(|entry| entry.seq.is_some());
-    let operations = if is_numbered { by_number(entries) } else { numbered_from_zero(by_order::match_ranks(entries)) };
-    let mut instances = Vec::with_capacity(operations.len());
-    let mut order = Vec::with_capacity(entries.len());
-    for Matched { seq, mut members } in operations {
+/// `operations` has the indices of each operation's entries. Puts the entries in that order, and then in order of rank.
+/// Returns how many each operation has.
+fn arrange(entries: &mut [Entry<LocalTime>], operations: Vec<Vec<usize>>) -> Vec<usize> {
+    let sizes = operations.iter().map(Vec::len).collect();
+    let mut arranged = Vec::with_capacity(entries.len());
+    for mut members in operations {
         members.sort_by_key(|&index| entries[index].rank);
-        instances.push(Instance { series: entries[0].series, seq, entries: order.len()..order.len() + members.len() });
-        order.extend(members);
+        arranged.extend(members.into_iter().map(|index| entries[index].clone()));
     }
-    if !order.is_sorted() {
-        let reordered = Vec::from_iter(order.into_iter().map(|index| entries[index].clone()));
-        entries.clone_from_slice(&reordered);
-    }
-    instances
-}
-
-fn numbered_from_zero(operations: Vec<Vec<usize>>) -> Vec<Matched> {
-    operations.into_iter().zip(0..).map(|(members, seq)| Matched { seq, members }).collect()
+    entries.swap_with_slice(&mut arranged);
+    sizes
 }
 
 /// PyTorch gives one number to all the kernels of a coalesced call. So each rank's nth entry with a number belongs to
 /// the nth operation with that number. A rank that sends to itself is in one operation twice.
-fn by_number(entries: &[Entry<LocalTime>]) -> Vec<Matched> {
-    let mut operations: Vec<Matched> = Vec::new();
+fn nth_of_each_rank(with_number: &[Entry<LocalTime>]) -> Vec<Vec<usize>> {
+    let mut operations: Vec<Vec<usize>> = Vec::new();
     let mut index = 0;
-    for with_number in entries.chunk_by(|a, b| a.seq == b.seq) {
-        let first = operations.len();
-        for of_rank in with_number.chunk_by(|a, b| a.rank == b.rank && a.sends() == b.sends()) {
-            for (place, entry) in (first..).zip(of_rank) {
-                if place == operations.len() {
-                    operations.push(Matched { seq: entry.seq.unwrap_or(0), members: Vec::new() });
-                }
-                operations[place].members.push(index);
-                index += 1;
-            }
+    for of_rank in with_number.chunk_by(|a, b| a.rank == b.rank && a.sends() == b.sends()) {
+        operations.resize_with(operations.len().max(of_rank.len()), Vec::new);
+        for members in &mut operations[..of_rank.len()] {
+            members.push(index);
+            index += 1;
         }
     }
     operations
@@ -89,6 +90,7 @@ fn by_number(entries: &[Entry<LocalTime>]) -> Vec<Matched> {
 mod tests {
     use super::*;
     use crate::model::{CommIndex, Interval, Kind, Rank, Series, op};
+    use std::sync::Arc;
 
     const MS: i64 = 1_000_000;
 

@@ -21,7 +21,7 @@ pub(super) struct CaptureFile {
     /// As it was when the file was opened. A running job appends to it.
     pub size: usize,
     /// A mapping outlives the file's deletion by a running job's size cap. Without one, the file is opened for each block.
-    mapping: Option<Mmap>,
+    pub mapping: Option<Mmap>,
 }
 
 impl CaptureFile {
@@ -33,6 +33,10 @@ impl CaptureFile {
 
     pub fn unmapped(path: &Path) -> io::Result<CaptureFile> {
         Ok(CaptureFile { path: path.to_owned(), size: path.metadata()?.len() as usize, mapping: None })
+    }
+
+    pub fn is_one_block(&self) -> bool {
+        self.size <= BLOCK_BYTES
     }
 
     /// These pages no longer count as this process's memory, until they are read again. `range` must be within the file.

@@ -20,6 +20,8 @@ use std::sync::Arc;
 
 /// Linux allows a process 65,530 mappings by default, and its memory needs some of them.
 const MOST_MAPPED: usize = 40_000;
+/// Of a job with more files than this, the small ones are not mapped, since a mapping costs more than reading one twice.
+const ALWAYS_MAPPED: usize = 1024;
 /// After damage, the next header is looked for in so many bytes at a time.
 const SEARCH_BYTES: usize = 1 << 20;
 
@@ -76,7 +78,7 @@ impl Reader {
     /// The same, but it leaves out what is before the horizon.
     pub fn add_since(&mut self, path: &Path, horizon: &Horizon) -> io::Result<bool> {
         self.files += 1;
-        let file = if self.files <= MOST_MAPPED { CaptureFile::mapped(path) } else { CaptureFile::unmapped(path) }?;
+        let file = self.open(path)?;
         let mut scan = Scan {
             file: Arc::new(file),
             cursor: Cursor::default(),
@@ -93,6 +95,16 @@ impl Reader {
             self.add_stream(found.into_stream(id, path));
         }
         Ok(true)
+    }
+
+    fn open(&self, path: &Path) -> io::Result<CaptureFile> {
+        if self.files > ALWAYS_MAPPED {
+            let file = CaptureFile::unmapped(path)?;
+            if file.is_one_block() || self.files > MOST_MAPPED {
+                return Ok(file);
+            }
+        }
+        CaptureFile::mapped(path)
     }
 
     fn add_stream(&mut self, mut stream: Stream) {
@@ -282,6 +294,19 @@ mod tests {
             assert!(!stream.is_trimmed);
             assert!(matches!(&damage[..], [only] if only.ends_with("bytes 0 to 1048566 are damaged")), "{damage:?}");
         }
+    }
+
+    #[test]
+    fn of_many_files_only_the_large_ones_are_mapped_and_only_so_many() {
+        let is_mapped = |files, size| {
+            let file = tempfile::NamedTempFile::new().unwrap();
+            file.as_file().set_len(size).unwrap();
+            Reader::after(files).open(file.path()).unwrap().mapping.is_some()
+        };
+        assert!(is_mapped(ALWAYS_MAPPED, 100));
+        assert!(!is_mapped(ALWAYS_MAPPED + 1, 100));
+        assert!(is_mapped(MOST_MAPPED, 100_000));
+        assert!(!is_mapped(MOST_MAPPED + 1, 100_000));
     }
 
     #[test]

@@ -7,6 +7,7 @@ mod attempt;
 mod clock;
 mod family;
 mod files;
+mod kinds;
 mod method;
 mod numbering;
 mod operations;

@@ -1,16 +1,15 @@
 //! Folds a replay's spans into entries: each rank's part in each operation.
 
+use super::kinds::Kinds;
 use super::ranks::Ranks;
 use crate::model::{
     Category, CommIndex, Cut, Ending, Entry, Interval, JoinKey, Kind, LocalTime, Operation, Peer, Rank, Series, Sink,
     Span, State, Step, StreamId, StreamWait, StuckIn, ThreadId, intern, op,
 };
 use cclscope_capture::{CommId, CommRank, Op};
-use rustc_hash::{FxHashMap, FxHashSet};
-use std::sync::Arc;
+use rustc_hash::FxHashMap;
+use std::cmp::Ordering;
 
-/// A span nearly always belongs to one of so many latest entries of its series, so those are searched first.
-const RECENT_ENTRIES: usize = 8;
 /// Sampling stops at one operation in 2 to this power, so that an input whose numbers all collide can't make it loop.
 const MOST_HALVINGS: u32 = 32;
 /// 2 to the 64 over the golden ratio. Multiplying by it spreads the numbers of any regular pattern evenly.
@@ -47,6 +46,8 @@ pub struct Operations {
     stream_waits: Vec<(Rank, StreamWait<LocalTime>)>,
     /// How often the entries were halved.
     halvings: u32,
+    /// Those of its kinds that were not known before.
+    pub new_kinds: Kinds,
 }
 
 /// Which operations are kept. The choice depends on their numbers alone, so all ranks make the same one.
@@ -71,25 +72,6 @@ impl Sampling {
     }
 }
 
-/// Keeps one copy of each kind of entry.
-#[derive(Default)]
-struct Kinds(FxHashSet<Arc<Kind>>);
-
-impl Kinds {
-    fn share(&mut self, kind: impl Into<Arc<Kind>> + std::borrow::Borrow<Kind>) -> Arc<Kind> {
-        if let Some(known) = self.0.get(kind.borrow()) {
-            return known.clone();
-        }
-        let new = kind.into();
-        self.0.insert(new.clone());
-        new
-    }
-
-    fn forget_unused(&mut self) {
-        self.0.retain(|kind| Arc::strong_count(kind) > 1);
-    }
-}
-
 /// One rank's entries of one series.
 #[derive(PartialEq, Eq, Hash)]
 struct Track {
@@ -109,11 +91,12 @@ pub struct Folder<'a> {
     tracks: FxHashMap<Track, Vec<u32>>,
     /// For the calls whose spans are yet to come.
     call_sites: FxHashMap<Participation, CallSite>,
-    kinds: Kinds,
+    /// Those of earlier replays. Most ranks have the same kinds, so this saves an allocation for nearly every entry.
+    known_kinds: &'a Kinds,
 }
 
 impl<'a> Folder<'a> {
-    pub fn new(ranks: &'a Ranks, comms: &'a CommIndices, sampling: Sampling) -> Folder<'a> {
+    pub fn new(ranks: &'a Ranks, comms: &'a CommIndices, known_kinds: &'a Kinds, sampling: Sampling) -> Folder<'a> {
         Folder {
             ranks,
             comms,
@@ -121,7 +104,7 @@ impl<'a> Folder<'a> {
             operations: Operations::default(),
             tracks: FxHashMap::default(),
             call_sites: FxHashMap::default(),
-            kinds: Kinds::default(),
+            known_kinds,
         }
     }
 
@@ -209,14 +192,15 @@ impl<'a> Folder<'a> {
         let rank = self.ranks.peer(counter.comm, member).global()?;
         let series = Series { comm: *self.comms.get(&counter.comm)?, pair: counter.pair, op: None };
         let track = self.tracks.entry(Track { series, rank, sends: op == op::SEND }).or_default();
-        let entries = &mut self.operations.entries;
+        let Operations { entries, new_kinds, .. } = &mut self.operations;
+        let mut share = |kind: Kind| self.known_kinds.get(&kind).unwrap_or_else(|| new_kinds.share(kind));
         match search(track, entries, seq) {
             Ok(place) => {
                 let entry = &mut entries[track[place] as usize];
                 let mut kind = Kind::clone(&entry.kind);
                 change(&mut kind);
                 if kind != *entry.kind {
-                    entry.kind = self.kinds.share(kind);
+                    entry.kind = share(kind);
                 }
                 Some(entry)
             }
@@ -224,7 +208,7 @@ impl<'a> Folder<'a> {
                 let mut kind = Kind { series, op, ..Kind::default() };
                 change(&mut kind);
                 track.insert(place, entries.len() as u32);
-                entries.push(Entry { state: State::Called, ..Entry::new(rank, Some(seq), self.kinds.share(kind)) });
+                entries.push(Entry { state: State::Called, ..Entry::new(rank, Some(seq), share(kind)) });
                 entries.last_mut()
             }
         }
@@ -240,18 +224,18 @@ impl<'a> Folder<'a> {
             let track = Track { series: entry.series, rank: entry.rank, sends: entry.sends() };
             self.tracks.entry(track).or_default().push(index);
         }
-        self.kinds.forget_unused();
+        self.operations.new_kinds.forget_unused();
     }
 }
 
 /// The place of `seq` in a track, or the place where it belongs.
 fn search(track: &[u32], entries: &[Entry<LocalTime>], seq: u64) -> Result<usize, usize> {
-    let recent = track.len().saturating_sub(RECENT_ENTRIES);
-    let is_recent = track.get(recent).is_some_and(|&index| entries[index as usize].seq <= Some(seq));
-    let from = if is_recent { recent } else { 0 };
-    match track[from..].binary_search_by_key(&Some(seq), |&index| entries[index as usize].seq) {
-        Ok(place) => Ok(from + place),
-        Err(place) => Err(from + place),
+    let compare = |&index: &u32| entries[index as usize].seq.cmp(&Some(seq));
+    // A span nearly always belongs to the track's latest entry, or begins the next one.
+    match track.last().map(compare) {
+        None | Some(Ordering::Less) => Err(track.len()),
+        Some(Ordering::Equal) => Ok(track.len() - 1),
+        Some(Ordering::Greater) => track.binary_search_by(compare),
     }
 }
 

@@ -1,5 +1,6 @@
 //! Deals a recording's processes out to the sinks, and replays them on all cores.
 
+use super::kinds::Kinds;
 use super::numbering::{Numbering, Survey};
 use super::operations::{CommIndices, Folder, Handover, Sampling};
 use super::process::Process;
@@ -29,7 +30,8 @@ pub fn run(recording: &Recording, sinks: &mut [&mut dyn Sink], progress: Progres
     if !ALL_CONTENT.iter().any(|&content| sinks[0].wants(content)) {
         return Ok(Summary { start: Some(recording.origin), ..Summary::default() });
     }
-    let streaming = Streaming { recording, numbering: &number_replays(recording, progress)?, comms: &comms, progress };
+    let numbering = &number_replays(recording, progress)?;
+    let mut streaming = Streaming { recording, numbering, comms: &comms, kinds: Kinds::default(), progress };
     let mut handover = Handover::new(sinks[0].most_entries());
     let tally = if sinks[0].writes_in_order() {
         streaming.in_order_of_time(sinks, &mut handover)?
@@ -109,19 +111,21 @@ struct Streaming<'a> {
     recording: &'a Recording,
     numbering: &'a Numbering,
     comms: &'a CommIndices,
+    /// Those that earlier turns have met.
+    kinds: Kinds,
     progress: Progress<'a>,
 }
 
 impl<'a> Streaming<'a> {
     fn start<'s>(&'s self, excerpts: &[Excerpt<'s>], sink: &'s mut dyn Sink, sampling: Sampling) -> Interleaving<'s> {
         let wants_operations = sink.wants(Content::Operations);
-        let folder = wants_operations.then(|| Folder::new(&self.recording.ranks, self.comms, sampling));
+        let folder = wants_operations.then(|| Folder::new(&self.recording.ranks, self.comms, &self.kinds, sampling));
         Interleaving::new(self.recording, self.numbering, excerpts, Output::new(sink, folder))
     }
 
     /// In each turn, each sink gets one process. Only the first sink takes operations, so if there are others it takes
     /// those of the last turn while they work.
-    fn process_by_process(&self, sinks: &mut [&mut dyn Sink], handover: &mut Handover) -> io::Result<Tally> {
+    fn process_by_process(&mut self, sinks: &mut [&mut dyn Sink], handover: &mut Handover) -> io::Result<Tally> {
         let mut tally = Tally::default();
         let mut last_turn = Vec::new();
         let (first, others) = sinks.split_first_mut().expect("there is at least one sink");
@@ -136,6 +140,9 @@ impl<'a> Streaming<'a> {
                 rayon::join(|| pass_on(*first), || self.one_turn(turn, others, sampling)).1
             };
             last_turn = results?;
+            for replayed in &mut last_turn {
+                self.kinds.learn(std::mem::take(&mut replayed.operations.new_kinds));
+            }
         }
         pass_on_turn(last_turn, handover, *first, &mut tally);
         Ok(tally)
