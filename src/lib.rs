@@ -39,6 +39,9 @@ mod serve;
 mod spark;
 
 pub use analysis::table::{Cell, Column, ColumnType, Row, Table};
+/// The command's allocator. It is public only for `main.rs`, and is no part of the API.
+#[doc(hidden)]
+pub use cli::Allocator;
 /// The whole `cclscope` command. It is public only for `main.rs`, and is no part of the API.
 #[doc(hidden)]
 pub use cli::main as run_command;

@@ -103,6 +103,9 @@ class Server:
         self._is_closed = True
         self._process.kill()
         self._process.wait()
+        # What it has unpacked is removed by a child of its own, which holds the pipe open until that is done.
+        with contextlib.suppress(OSError, RuntimeError, ValueError):
+            self._answers.read()
         for file in (self._requests, self._answers, self._stderr):
             with contextlib.suppress(OSError, RuntimeError):
                 file.close()

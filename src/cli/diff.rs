@@ -43,9 +43,7 @@ fn read(path: &Path, warmup: usize) -> Result<SavedReport> {
     }
     let job = Inputs::open(&[path.to_owned()], &Default::default())?.job()?;
     let report = analyse(&job, Options { warmup, ..Options::default() });
-    for warning in &report.warnings {
-        super::warn(&format!("{}: {warning}", path.display()));
-    }
+    super::warn_all(&Vec::from_iter(report.warnings.iter().map(|warning| format!("{}: {warning}", path.display()))));
     // It goes through JSON too, so that an input and its saved report have the very same numbers.
     let mut saved = Vec::new();
     json::write(&report, &mut saved)?;

@@ -4,6 +4,7 @@ mod control;
 mod demo;
 mod diff;
 mod doctor;
+mod emergency;
 mod export;
 mod inputs;
 mod install;
@@ -18,12 +19,20 @@ mod trace;
 mod values;
 mod watch;
 
+pub use emergency::Allocator;
+
 use crate::export::file::make_folder;
+use crate::model::one_line;
 use anyhow::Result;
 use clap::{CommandFactory, Parser};
 use std::io::{self, BufWriter, StdoutLock, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
+
+/// Of more warnings than these, the terminal gets the first ones, which are about files, and the last.
+const FIRST_WARNINGS: usize = 20;
+const LAST_WARNINGS: usize = 10;
+const MOST_WARNING_CHARACTERS: usize = 1500;
 
 /// A profiler for GPU collective libraries
 #[derive(Parser)]
@@ -82,7 +91,7 @@ pub fn main() -> ExitCode {
     match execute(Command::parse_from(arguments), output_folder) {
         Ok(status) => ExitCode::from(status),
         Err(error) => {
-            print(io::stderr(), &format!("cclscope: error: {error:#}"));
+            print(io::stderr(), &one_line(&format!("cclscope: error: {error:#}")));
             ExitCode::FAILURE
         }
     }
@@ -90,6 +99,9 @@ pub fn main() -> ExitCode {
 
 /// Returns the exit status. `npkit_folder` is the one that NPKit's converter would make.
 fn execute(command: Command, npkit_folder: Option<PathBuf>) -> Result<u8> {
+    if !matches!(command, Command::Run(_)) {
+        emergency::prepare();
+    }
     match command {
         Command::Run(args) => return run::run(args),
         Command::Diff(args) => return diff::run(args),
@@ -137,20 +149,27 @@ fn say(text: &str) {
 }
 
 fn warn(text: &str) {
-    print(io::stderr(), &format!("cclscope: warning: {text}"));
+    let mut line = one_line(text);
+    if let Some((end, _)) = line.char_indices().nth(MOST_WARNING_CHARACTERS) {
+        line.replace_range(end.., "... (`cclscope report --json` has the rest)");
+    }
+    print(io::stderr(), &format!("cclscope: warning: {line}"));
 }
 
 fn warn_all(warnings: &[String]) {
-    for warning in warnings {
-        warn(warning);
+    let hidden = FIRST_WARNINGS..warnings.len().saturating_sub(LAST_WARNINGS);
+    for (index, warning) in warnings.iter().enumerate() {
+        if hidden.len() < 2 || !hidden.contains(&index) {
+            warn(warning);
+        } else if index == hidden.start {
+            warn(&format!("{} more warnings are left out here, and `cclscope report --json` has them", hidden.len()));
+        }
     }
 }
 
-/// Names from a capture must not steer the terminal.
+/// Names from an input must not steer the terminal.
 fn printable(text: &str) -> String {
-    text.chars()
-        .map(|c| if c.is_control() && c != '\n' { c.escape_default().to_string() } else { c.to_string() })
-        .collect()
+    Vec::from_iter(text.split('\n').map(one_line)).join("\n")
 }
 
 /// A closed pipe is no failure of the work.

@@ -4,7 +4,7 @@ use crate::host::folder::Creations;
 use crate::host::program;
 use crate::input::capture::{Capture, Library};
 use crate::input::{self, Input};
-use crate::model::{Category, Content, Lane, LaneId, Sink, Span};
+use crate::model::{Category, Content, Lane, LaneId, Sink, Span, one_line};
 use anyhow::{Context, Result};
 use cclscope_capture::{CommId, CommRank, EXTENSION};
 use indicatif::HumanBytes;
@@ -52,7 +52,7 @@ fn counted(count: u64, one: &str, many: &str) -> String {
 
 /// The job's own output may be piped somewhere, so this goes to stderr.
 fn say(text: &str) {
-    super::print(io::stderr(), &format!("cclscope: {text}"));
+    super::print(io::stderr(), &format!("cclscope: {}", one_line(text)));
 }
 
 /// One run of a job, and what is known about its folder.

@@ -116,7 +116,7 @@ pub fn run(Args { inputs, output, selection }: Args) -> Result<()> {
         summary.lost_events
     ));
     for note in &summary.notes {
-        super::say(note);
+        super::say(&crate::model::one_line(note));
     }
     if let Some(advice) = too_big(slices, format).filter(|_| early_advice.is_none()) {
         super::print(io::stderr(), &format!("cclscope: {advice}."));

@@ -4,7 +4,7 @@ use super::{report, values};
 use crate::analysis;
 use crate::export::{Worded, file, prometheus, terminal};
 use crate::input::{Options, Recent, RecentWindow};
-use crate::model::Nanos;
+use crate::model::{Nanos, one_line};
 use crate::profile::Inputs;
 use anyhow::Result;
 use std::io::{self, IsTerminal, Write};
@@ -92,7 +92,7 @@ pub fn run(args: Args) -> Result<()> {
                 look.screen(&args)
             }
             Err(error) if args.once => return Err(error),
-            Err(error) => format!("Waiting for the job: {error:#}"),
+            Err(error) => one_line(&format!("Waiting for the job: {error:#}")),
         };
         let has_reader =
             screen == last_screen || writeln!(io::stdout(), "{clear}{}\n", super::printable(&screen)).is_ok();

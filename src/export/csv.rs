@@ -2,16 +2,20 @@
 
 use super::cells;
 use crate::analysis::table::{Cell, Table};
+use crate::model::one_line;
 use std::io::{self, Write};
 
 /// A spreadsheet would run text that starts with one of these as a formula.
-const FORMULA_STARTS: [char; 6] = ['=', '+', '-', '@', '\t', '\r'];
+const FORMULA_STARTS: [char; 4] = ['=', '+', '-', '@'];
 
+/// Text is kept on one line, since a tool that splits the file into lines would take the rest for a row.
 fn field(cell: Cell) -> String {
-    match cell {
-        Cell::Text(text) if text.trim_start_matches(' ').starts_with(FORMULA_STARTS) => format!("'{text}"),
-        _ => cells::in_full(cell),
+    let text = cells::in_full(cell);
+    if !matches!(cell, Cell::Text(_) | Cell::Texts(_)) {
+        return text;
     }
+    let guard = if text.trim_start().starts_with(FORMULA_STARTS) { "'" } else { "" };
+    format!("{guard}{}", one_line(&text))
 }
 
 pub fn write(table: &Table, out: impl Write) -> io::Result<()> {

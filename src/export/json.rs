@@ -2,11 +2,12 @@
 
 use super::worded::Worded;
 use crate::analysis::table::Table;
+use crate::model::REPORT_START;
 use serde::Serialize;
 use std::io::{self, Write};
 
 pub fn write(report: &Worded, out: &mut impl Write) -> io::Result<()> {
-    write!(out, "{{\"cclscope\": \"{}\"", env!("CARGO_PKG_VERSION"))?;
+    write!(out, "{REPORT_START}\"{}\"", env!("CARGO_PKG_VERSION"))?;
     member("findings", &report.findings, out)?;
     member("summary", &report.summary, out)?;
     member("stalled_ranks", &report.stalled_ranks, out)?;

@@ -3,6 +3,7 @@
 use super::cells;
 use super::worded::Worded;
 use crate::analysis::table::{Cell, Row};
+use crate::model::one_line;
 use std::io::{self, Write};
 
 /// Each metric has only the worst rows of its table, since a job may have a size for every token count.
@@ -116,6 +117,6 @@ fn cell<'a>(row: Row<'a>, column: &str) -> Cell<'a> {
 }
 
 fn label(row: Row, column: &str) -> String {
-    let escaped = cells::in_full(cell(row, column)).replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n");
+    let escaped = one_line(&cells::in_full(cell(row, column))).replace('\\', "\\\\").replace('"', "\\\"");
     format!("{column}=\"{escaped}\"")
 }

@@ -4,6 +4,7 @@ use super::cells;
 use super::worded::Worded;
 use super::wording::Finding;
 use crate::analysis::table::Table;
+use crate::model::one_line;
 
 /// These keep the default text to a few screens.
 const MOST_ROWS: usize = 16;
@@ -22,7 +23,7 @@ pub fn text(report: &Worded) -> String {
     for each in report.tables.iter().filter(|each| !each.is_empty() && !LEFT_OUT.contains(&each.key())) {
         paragraphs.push(layout(each, MOST_ROWS, MOST_CELL_CHARACTERS));
     }
-    paragraphs.push(report.notes.join("\n"));
+    paragraphs.push(as_lines(&report.notes));
     paragraphs.retain(|paragraph| !paragraph.is_empty());
     paragraphs.join("\n\n")
 }
@@ -35,7 +36,12 @@ pub fn headline(report: &Worded) -> String {
     }
     lines.extend(report.summary.iter().cloned());
     lines.extend(report.losses());
-    lines.join("\n")
+    as_lines(&lines)
+}
+
+/// The names in a sentence come from the input, and must not start a line of their own.
+fn as_lines(sentences: &[String]) -> String {
+    Vec::from_iter(sentences.iter().map(|sentence| one_line(sentence))).join("\n")
 }
 
 /// A finding's text, with its evidence and its advice below it.
@@ -63,7 +69,7 @@ impl PaddedColumn {
         let column = table.columns()[index];
         let mut texts = vec![column.name.to_owned()];
         for row in table.rows().take(rows) {
-            texts.push(shortened(cells::short(row.cell(index)).replace('\n', "\\n"), most_characters));
+            texts.push(shortened(one_line(&cells::short(row.cell(index))), most_characters));
         }
         let width = texts.iter().map(|text| text.chars().count()).max().unwrap_or(0);
         let mut lines = Vec::new();

@@ -228,6 +228,8 @@ pub struct Description {
     /// For an input that tells a job's attempts apart: a name that is the same whenever one host's part of this attempt
     /// is read.
     pub attempt: Option<String>,
+    /// For such an input: the folders that hold only other attempts, as absolute paths.
+    pub folders_of_other_runs: Vec<PathBuf>,
     /// The time of the selected steps, if it knows its steps already.
     pub selected_steps: Option<Interval<LocalTime>>,
     /// Where it begins, if it has left out what is older than `Options::recent` asks for.

@@ -17,9 +17,11 @@ mod loose;
 mod marked;
 mod ndtimeline;
 mod npkit;
+mod open;
 mod parsed;
 mod pickle;
 mod ranks;
+mod runs;
 mod scratch;
 pub mod text;
 mod tt_metal;
@@ -68,21 +70,13 @@ pub fn open(paths: &[PathBuf], options: &Options) -> Result<Opened> {
 }
 
 fn open_unguarded(paths: &[PathBuf], options: &Options, scratch: &Arc<Scratch>) -> Result<Opened> {
-    let found = find::find(paths, &FORMATS, scratch)?;
-    let mut inputs: Vec<Box<dyn Input>> = Vec::new();
-    for (format, files) in FORMATS.iter().zip(found.files) {
-        if !files.is_empty() {
-            let earlier = Vec::from_iter(inputs.iter().map(|input| input.describe()));
-            let input = (format.open)(files.into_iter().map(|file| file.path).collect(), options, &earlier)?;
-            inputs.push(input);
-        }
+    let find::Found { files, mut warnings } = find::find(paths, options.npkit_header.as_deref(), &FORMATS, scratch)?;
+    let mut opener = open::Opener::new(options);
+    for (format, files) in FORMATS.iter().zip(files) {
+        opener.add(format, files)?;
     }
-    let has_attempts = inputs.iter().any(|input| input.describe().attempt.is_some());
-    anyhow::ensure!(
-        has_attempts || options.attempt.is_none_or(|attempt| attempt == 1),
-        "there is no such attempt: only captures have several"
-    );
-    Ok(Opened { inputs, warnings: found.warnings, scratch: scratch.clone() })
+    let inputs = opener.finish(&mut warnings)?;
+    Ok(Opened { inputs, warnings, scratch: scratch.clone() })
 }
 
 /// Whether a file has one of the formats.

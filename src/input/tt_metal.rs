@@ -1,16 +1,18 @@
 //! The op profiles of Tenstorrent's tt-metal: a CSV row for each operation on each device.
 
-use super::format::{Candidate, Description, Format, Input, Options, Runs};
+use super::format::{Candidate, Description, Format, Input, Options, Origin, Runs};
 use super::loose::{LooseLane, LooseSpan};
 use super::parsed::{self, Parsed};
-use super::pickle;
 use super::words::{self, letters};
+use super::{kernels, pickle, text};
 use crate::model::{Activity, CommIndex, Entry, Interval, Kind, LocalTime, Nanos, Op, Rank, Series, Shows, intern, op};
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow};
 use rustc_hash::FxHashMap;
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-pub const FORMAT: Format = Format { name: "a tt-metal profile", recognises, open, runs: Runs::ByReader };
+pub const FORMAT: Format =
+    Format { name: "a tt-metal profile", recognises, open, runs: Runs::ByFile { place: |_| None, origin } };
 
 const DURATION: &str = "DEVICE KERNEL DURATION [ns]";
 /// A spreadsheet may have put lines above the header, which is looked for in so many lines.
@@ -35,6 +37,36 @@ fn open(files: Vec<PathBuf>, _: &Options, earlier: &[&Description]) -> Result<Bo
     }))
 }
 
+/// A run numbers its operations on each device, so the parts of one profile have no row in common.
+fn origin(path: &Path) -> Result<Origin> {
+    let bytes = text::read(path, None)?.bytes;
+    let CsvFile { columns, records } = CsvFile::new(&bytes)?;
+    let mut places = BTreeSet::new();
+    for record in records {
+        let row = CsvRow { columns: &columns, record: record? };
+        if let Ok(Some(numbers)) = row.numbers() {
+            places.insert(format!("{} {:?}", numbers.rank, row.number("GLOBAL CALL COUNT").unwrap_or(None)));
+        }
+    }
+    Ok(Origin { places: Vec::from_iter(places), ..Origin::default() })
+}
+
+struct CsvFile<'a> {
+    /// By the letters of their names.
+    columns: FxHashMap<String, usize>,
+    records: csv::ByteRecordsIntoIter<&'a [u8]>,
+}
+
+impl CsvFile<'_> {
+    fn new(bytes: &[u8]) -> Result<CsvFile<'_>> {
+        let CsvHeader { start, delimiter } = find_header(bytes).context("it has no header")?;
+        let mut reader = csv::ReaderBuilder::new().delimiter(delimiter).flexible(true).from_reader(&bytes[start..]);
+        let columns =
+            reader.byte_headers()?.iter().map(|name| letters(&String::from_utf8_lossy(name))).zip(0..).collect();
+        Ok(CsvFile { columns, records: reader.into_byte_records() })
+    }
+}
+
 struct CsvHeader {
     /// Where its line starts in the file.
     start: usize,
@@ -55,7 +87,7 @@ fn find_header(bytes: &[u8]) -> Option<CsvHeader> {
 }
 
 /// The devices' cycle counters start apart, and a spreadsheet rounds them, so times are added up from durations and
-/// gaps. A later file goes on where the earlier files ended.
+/// gaps. A later part of a profile goes on where the earlier parts ended.
 #[derive(Default)]
 struct OpProfiles {
     /// For each device, the latest end of a kernel in any file, and the end of its previous kernel in this file.
@@ -64,46 +96,69 @@ struct OpProfiles {
     operation_counts: FxHashMap<(Rank, CommIndex), u64>,
 }
 
-/// A row that ran on a device.
+/// The numbers of a row that ran on a device.
+struct RowNumbers {
+    rank: Rank,
+    duration: Nanos,
+    gap: Option<Nanos>,
+    host_duration: Option<Nanos>,
+}
+
+/// Such a row, on its device's time line.
 struct DeviceKernel {
     rank: Rank,
     interval: Interval<LocalTime>,
     /// Since the device's previous kernel.
     gap: Option<Nanos>,
+    host_duration: Option<Nanos>,
 }
 
 impl OpProfiles {
     fn add_file(&mut self, path: &Path, bytes: &[u8], parsed: &mut Parsed) -> Result<()> {
-        let CsvHeader { start, delimiter } = find_header(bytes).context("it has no header")?;
-        let mut reader = csv::ReaderBuilder::new().delimiter(delimiter).flexible(true).from_reader(&bytes[start..]);
-        let columns =
-            reader.byte_headers()?.iter().map(|name| letters(&String::from_utf8_lossy(name))).zip(0..).collect();
+        let CsvFile { columns, records } = CsvFile::new(bytes)?;
         self.previous_ends.clear();
-        let mut records = reader.into_byte_records().peekable();
+        let mut damage = Vec::new();
+        let mut records = records.flatten().peekable();
         while let Some(record) = records.next() {
-            let row = CsvRow { columns: &columns, record: record? };
+            let row = CsvRow { columns: &columns, record };
             if records.peek().is_none() && row.record.len() < columns.len() && !bytes.ends_with(b"\n") {
                 parsed.warnings.add(format!("{}: its last row is cut short, and is left out", path.display()));
                 break;
             }
-            self.add_row(&row, parsed)?;
+            match row.numbers() {
+                Ok(Some(numbers)) => self.add_row(&row, &numbers, parsed),
+                Ok(None) => {}
+                Err(cause) => {
+                    self.skip_number(&row, parsed);
+                    damage.push(cause);
+                }
+            }
         }
-        ensure!(!self.previous_ends.is_empty(), "no row has a {DURATION}");
+        if self.previous_ends.is_empty() {
+            return Err(damage.into_iter().next().unwrap_or_else(|| anyhow!("no row has a {DURATION}")));
+        }
+        if let Some((first, others)) = damage.split_first() {
+            let more = if others.is_empty() { String::new() } else { format!(", as are {} more", others.len()) };
+            parsed.warnings.add(format!("{}: {first:#}, so the row is left out{more}", path.display()));
+        }
         Ok(())
     }
 
-    fn add_row(&mut self, row: &CsvRow, parsed: &mut Parsed) -> Result<()> {
+    /// An operation that is left out keeps its number, so that the device's later ones still match those of the others.
+    fn skip_number(&mut self, row: &CsvRow, parsed: &mut Parsed) {
         let name = row.text("OP CODE");
-        let is_header_or_total = ["", "opcode", "total", "sum"].contains(&letters(&name).as_str());
-        if is_header_or_total {
-            return Ok(());
+        if let Ok(rank) = row.rank()
+            && communicates(&name)
+            && words::op(&name) != op::UNKNOWN
+        {
+            *self.operation_counts.entry((rank, parsed.comms.named(&row.comm_name()))).or_default() += 1;
         }
-        // Signposts and operations on the host have no time on a device.
-        let Some(duration @ 0..) = row.number(DURATION)? else { return Ok(()) };
-        let kernel = self.place(row, duration)?;
-        let communicates = super::kernels::collective_in(&name).is_some()
-            || name.contains("RingJoint")
-            || name.contains("AllBroadcast");
+    }
+
+    fn add_row(&mut self, row: &CsvRow, numbers: &RowNumbers, parsed: &mut Parsed) {
+        let name = row.text("OP CODE");
+        let kernel = self.place(numbers);
+        let communicates = communicates(&name);
         let activity = Some(if communicates { Activity::Communication } else { Activity::Compute });
         let span = LooseSpan {
             name: name.as_str().into(),
@@ -118,27 +173,25 @@ impl OpProfiles {
 
         let op = words::op(&name);
         if communicates && op != op::UNKNOWN {
-            self.add_operation(row, op, &kernel, parsed)?;
+            self.add_operation(row, op, &kernel, parsed);
         }
-        Ok(())
     }
 
     /// Puts a row's kernel after its device's previous kernel.
-    fn place(&mut self, row: &CsvRow, duration: Nanos) -> Result<DeviceKernel> {
-        let device = row.number("DEVICE ID")?.unwrap_or(0);
-        let rank = Rank(u32::try_from(device).context("a DEVICE ID is out of range")?);
+    fn place(&mut self, numbers: &RowNumbers) -> DeviceKernel {
+        let RowNumbers { rank, duration, host_duration, .. } = *numbers;
         let latest_end = self.latest_ends.entry(rank).or_default();
         let previous_end = self.previous_ends.get(&rank).copied();
-        let gap = row.number("OP TO OP LATENCY [ns]")?.filter(|_| previous_end.is_some());
+        let gap = numbers.gap.filter(|_| previous_end.is_some());
         let start = previous_end.unwrap_or(*latest_end) + gap.unwrap_or(0);
         let start = LocalTime(start.0.clamp(0, LATEST_START));
         let end = start + duration;
         *latest_end = end.max(*latest_end);
         self.previous_ends.insert(rank, end);
-        Ok(DeviceKernel { rank, interval: Interval::new(start, end), gap })
+        DeviceKernel { rank, interval: Interval::new(start, end), gap, host_duration }
     }
 
-    fn add_operation(&mut self, row: &CsvRow, op: Op, kernel: &DeviceKernel, parsed: &mut Parsed) -> Result<()> {
+    fn add_operation(&mut self, row: &CsvRow, op: Op, kernel: &DeviceKernel, parsed: &mut Parsed) {
         let comm = parsed.comms.named(&row.comm_name());
         let info = &mut parsed.comms[comm];
         info.size = row.attribute("ring_size").and_then(|size| size.parse().ok()).or(info.size);
@@ -158,12 +211,15 @@ impl OpProfiles {
             ..Kind::default()
         };
         let start = kernel.interval.start;
-        let call = row.number("HOST DURATION [ns]")?.map(|nanos| Interval::new(start, start + nanos.max(0)));
+        let call = kernel.host_duration.map(|nanos| Interval::new(start, start + nanos.max(0)));
         let count = self.operation_counts.entry((kernel.rank, comm)).or_default();
         parsed.entries.push(Entry { call, ..Entry::new(kernel.rank, Some(*count), kind) });
         *count += 1;
-        Ok(())
     }
+}
+
+fn communicates(name: &str) -> bool {
+    kernels::collective_in(name).is_some() || name.contains("RingJoint") || name.contains("AllBroadcast")
 }
 
 fn word(text: &str) -> Option<&'static str> {
@@ -180,6 +236,25 @@ impl CsvRow<'_> {
     fn text(&self, column: &str) -> String {
         let cell = self.columns.get(&letters(column)).and_then(|&index| self.record.get(index));
         String::from_utf8_lossy(cell.unwrap_or_default()).trim().to_owned()
+    }
+
+    /// None for a row that has no time on a device: a signpost, an operation on the host, a header or a total.
+    fn numbers(&self) -> Result<Option<RowNumbers>> {
+        if ["", "opcode", "total", "sum"].contains(&letters(&self.text("OP CODE")).as_str()) {
+            return Ok(None);
+        }
+        let Some(duration @ 0..) = self.number(DURATION)? else { return Ok(None) };
+        Ok(Some(RowNumbers {
+            rank: self.rank()?,
+            duration,
+            gap: self.number("OP TO OP LATENCY [ns]")?,
+            host_duration: self.number("HOST DURATION [ns]")?,
+        }))
+    }
+
+    fn rank(&self) -> Result<Rank> {
+        let device = self.number("DEVICE ID")?.unwrap_or(0);
+        Ok(Rank(u32::try_from(device).context("a DEVICE ID is out of range")?))
     }
 
     fn number(&self, column: &str) -> Result<Option<i64>> {

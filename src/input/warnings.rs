@@ -6,6 +6,7 @@ use std::path::Path;
 
 /// An error names so many files, and counts the others.
 const MOST_CAUSES: usize = 5;
+const LEFT_OUT: &str = ", so it is left out";
 
 pub fn cant_read(path: &Path) -> String {
     format!("can't read {}", path.display())
@@ -13,7 +14,12 @@ pub fn cant_read(path: &Path) -> String {
 
 /// The warning for a file that can't be read. `cause` names the file.
 pub fn left_out(cause: &str) -> String {
-    format!("{cause}, so it is left out")
+    format!("{cause}{LEFT_OUT}")
+}
+
+/// The inverse of `left_out`. Any other warning stays as it is.
+pub fn cause_in(warning: &str) -> String {
+    warning.strip_suffix(LEFT_OUT).unwrap_or(warning).to_owned()
 }
 
 /// The error of an input of which nothing can be read. Each cause names its file. It comes before the input has

@@ -36,5 +36,5 @@ pub use selection::{Depth, Selection};
 pub use shows::Shows;
 pub use sink::{Content, Progress, Sink, Summary};
 pub use span::{Category, Cut, Join, Span};
-pub use text::{TIMELINE_START, intern, rank_list};
+pub use text::{REPORT_START, TIMELINE_START, intern, one_line, rank_list};
 pub use time::{Correction, Interval, Knot, LocalTime, Nanos, Time, nearest};

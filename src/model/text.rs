@@ -7,6 +7,9 @@ use std::sync::{LazyLock, Mutex, PoisonError};
 /// How our own JSON timelines begin. That tells them from PyTorch's traces, so that they are not read as input.
 pub const TIMELINE_START: &str = "{\"displayTimeUnit\":\"ns\",\"traceEvents\":[\n{\"args\":{\"name\":\"rank ";
 
+/// How our own JSON reports begin.
+pub const REPORT_START: &str = "{\"cclscope\": ";
+
 /// A longer list of ranks is cut after so many runs of neighbours.
 const MOST_RUNS: usize = 12;
 
@@ -20,6 +23,20 @@ pub fn intern(text: &str) -> &'static str {
     let word = String::leak(text.to_owned());
     words.insert(word);
     word
+}
+
+/// The same text, with escapes such as `\n` for the characters that could start a line, steer a terminal or turn the
+/// text around them backwards. Names from an input may hold any of those.
+pub fn one_line(text: &str) -> String {
+    let mut line = String::with_capacity(text.len());
+    for character in text.chars() {
+        if character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
+            line.extend(character.escape_default());
+        } else {
+            line.push(character);
+        }
+    }
+    line
 }
 
 /// Such as `0-3, 7`.

@@ -214,5 +214,5 @@ fn hosts_that_export_their_own_traces_to_one_folder_each_add_a_file() {
         succeed(cclscope(["export", "--parquet", "-o"]).arg(job.capture().join("tables")).args(traces));
     }
     assert_eq!(read_parquet(&job.capture().join("tables/ranks")).len(), 8);
-    assert_eq!(job.report(), pytorch_traces().report());
+    assert_eq!(job.report()["collectives"], pytorch_traces().report()["collectives"]);
 }

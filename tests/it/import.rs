@@ -91,7 +91,9 @@ fn traces_as_users_save_them_give_the_same_result() {
         (0..2)
             .for_each(|rank| job.put(&format!("sub/job_rank-{rank}.dat"), form(&made_up.trace(rank, &|_, time| time))));
         let report = job.report();
-        ["collectives", "performance", "warnings"].iter().for_each(|key| assert_eq!(report[key], expected[key]));
+        ["collectives", "performance"].iter().for_each(|key| assert_eq!(report[key], expected[key]));
+        assert_eq!(report.rows("warnings").len(), 1);
+        report.assert_says("warnings", "4 files are skipped");
         assert_eq!(report.column("ranks", "idle_us"), expected.column("ranks", "idle_us"));
     }
 }

@@ -20,6 +20,7 @@ mod harness;
 mod hip;
 mod import;
 mod install;
+mod kept_files;
 mod large;
 mod launchers;
 mod layers;

@@ -88,7 +88,10 @@ fn the_csv_has_the_same_numbers_and_no_formula() {
         rows.iter().map(|row| row["busbw_gbps"].parse().unwrap()).collect::<Vec<f64>>(),
         job.report().numbers("collectives", "busbw_gbps")
     );
-    assert_eq!((rows[0]["comm"].clone(), rows[0]["algorithm"].as_str()), (format!("'{HOSTILE}"), ""));
+    assert_eq!(
+        (rows[0]["comm"].clone(), rows[0]["algorithm"].as_str()),
+        (format!("'{HOSTILE}").replace('\u{1b}', "\\u{1b}"), "")
+    );
     assert_eq!(read(&["--table", "ranks"]).len(), 4);
 }
 

@@ -200,7 +200,9 @@ fn folders_from_several_hosts_are_one_capture_whatever_else_is_in_them() {
     fs::write(other.join("job.log"), "text").unwrap();
     std::os::unix::fs::symlink(job.capture(), other.join("loop")).unwrap();
     let timeline = job.timeline();
-    timeline.assert_whole();
+    assert_eq!(timeline.warnings.len(), 2);
+    timeline.assert_warns("other host/job.log");
+    timeline.assert_warns("left out, since it is a copy of");
     assert_eq!(timeline.of("collective").len(), 2);
 }
 

@@ -1,11 +1,12 @@
 //! Makes an input's text safe to put on the page.
 
+use crate::model::one_line;
+
 pub fn escape(text: &str) -> String {
     let mut escaped = String::with_capacity(text.len());
-    for character in text.chars() {
+    for character in one_line(text).chars() {
         match character {
             '&' | '<' | '>' | '"' | '\'' => escaped += &format!("&#{};", character as u32),
-            _ if character.is_control() => escaped.extend(character.escape_default()),
             _ => escaped.push(character),
         }
     }

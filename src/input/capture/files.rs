@@ -2,7 +2,8 @@
 
 use crate::input::compression::plain_name;
 use crate::input::format::{Candidate, Unusable};
-use anyhow::{Context, Result};
+use crate::input::warnings::{cant_read, left_out};
+use anyhow::Result;
 use cclscope_capture::read::{self, Horizon, Reader, Stream};
 use cclscope_capture::{EXTENSION, Header};
 use rayon::prelude::*;
@@ -26,18 +27,18 @@ pub fn recognises(candidate: &Candidate) -> Result<bool> {
 }
 
 /// Returns the streams, and a sentence for each damaged place.
-pub fn read(files: &[PathBuf], horizon: &Horizon) -> Result<(Vec<Stream>, Vec<String>)> {
+pub fn read(files: &[PathBuf], horizon: &Horizon) -> (Vec<Stream>, Vec<String>) {
     let share = files.len().div_ceil(SHARES_PER_CORE * rayon::current_num_threads()).max(1);
     let shares = files.par_chunks(share).enumerate();
     let readers: Vec<_> = shares.map(|(index, files)| read_share(files, index * share, horizon)).collect();
     let mut all = Reader::default();
     for reader in readers {
-        all.append(reader?);
+        all.append(reader);
     }
-    Ok(all.finish())
+    all.finish()
 }
 
-fn read_share(files: &[PathBuf], files_before: usize, horizon: &Horizon) -> Result<Reader> {
+fn read_share(files: &[PathBuf], files_before: usize, horizon: &Horizon) -> Reader {
     let mut reader = Reader::after(files_before);
     for path in files {
         match reader.add_since(path, horizon) {
@@ -45,10 +46,10 @@ fn read_share(files: &[PathBuf], files_before: usize, horizon: &Horizon) -> Resu
             Ok(false) => reader.warn(format!("{}: left out, since {NO_CHUNK}", path.display())),
             // The size cap of a running job has deleted it.
             Err(_) if !path.exists() => {}
-            Err(error) => return Err(error).with_context(|| format!("can't read {}", path.display())),
+            Err(error) => reader.warn(left_out(&format!("{}: {error}", cant_read(path)))),
         }
     }
-    Ok(reader)
+    reader
 }
 
 /// Whether later segments of its process hold more than `length` of time without it. That is so if the segment after

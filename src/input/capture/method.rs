@@ -51,3 +51,9 @@ pub fn is_ring(engine: Engine) -> bool {
 pub fn engine_of(work: &Work) -> Engine {
     Engine::Kernel { algorithm: work.algorithm, protocol: work.protocol }
 }
+
+/// An algorithm or a protocol as captures spell it, from NCCL's spelling such as `NVLS_TREE`.
+pub fn method_named(name: &str) -> Option<&'static str> {
+    let name = name.replace('_', "");
+    ALGORITHMS.into_iter().chain(PROTOCOLS).find(|known| known.eq_ignore_ascii_case(&name))
+}

@@ -18,6 +18,8 @@ mod replay;
 mod stream;
 mod summary;
 
+pub use method::method_named;
+
 use super::format::{Description, Format, Input, Options, Recent, RecentWindow, Runs};
 use crate::model::{Interval, LocalTime, Nanos, Progress, Selection, Shows, Sink, Summary};
 use anyhow::{Result, anyhow};
@@ -67,7 +69,7 @@ impl Capture {
             files.retain(|file| !files::is_older_than(file, recent.length));
             horizon = find_horizon(&files, options.attempt, recent)?;
         }
-        let (streams, damage) = files::read(&files, &horizon)?;
+        let (streams, damage) = files::read(&files, &horizon);
         let mut recording = Recording::new(streams, options.attempt, damage)?;
 
         let selection = &options.selection;
@@ -85,6 +87,7 @@ impl Capture {
             ranks: recording.ranks.describe(&recording.processes),
             pids: recording.processes.iter().map(|process| process.info.pid).collect(),
             attempt: Some(recording.label()),
+            folders_of_other_runs: recording.folders_of_other_runs.clone(),
             selected_steps,
             recent_window,
             bytes: stream::bytes_to_read(&recording),
@@ -157,7 +160,7 @@ fn selected_time(
 /// Reads just enough to see where the recent window begins, so that the next reading need keep nothing older. That way
 /// the memory follows the window, and not the job's age.
 fn find_horizon(files: &[PathBuf], attempt: Option<usize>, recent: &Recent) -> Result<Horizon> {
-    let (streams, damage) = files::read(files, &Horizon::ONLY_LATEST)?;
+    let (streams, damage) = files::read(files, &Horizon::ONLY_LATEST);
     // No more is needed of other attempts. A process that starts in the meantime is read whole.
     let mut horizon = Horizon::EVERYTHING;
     horizon.by_stream.extend(streams.iter().map(|stream| (stream.id, Horizon::END_OF_TIME)));

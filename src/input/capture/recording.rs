@@ -3,6 +3,9 @@
 use super::attempt::attempts;
 use super::process::{Process, Timebase, infer_sizes};
 use super::ranks::Ranks;
+use crate::input::runs::RunList;
+use crate::input::scratch::shown;
+use crate::input::warnings::{Unreadable, cause_in};
 use crate::model::{Interval, LocalTime, Nanos, Selection};
 use anyhow::{Result, ensure};
 use cclscope_capture::HostNanos;
@@ -10,6 +13,7 @@ use cclscope_capture::read::{Chunk, Stream};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 use std::ops::Range;
+use std::path::PathBuf;
 
 /// So much is replayed on each side of a window, for the spans that reach into it and for clocks that are apart.
 const MARGIN: Nanos = 1_000_000_000;
@@ -24,6 +28,8 @@ pub struct Recording {
     pub origin: LocalTime,
     /// About the files and the attempts.
     pub warnings: Vec<String>,
+    /// The folders that hold only other attempts.
+    pub folders_of_other_runs: Vec<PathBuf>,
     /// The indices of the processes, in order of host and pid.
     by_pid: Vec<usize>,
     /// For each process, which of its chunks to replay. None if the process is left out.
@@ -47,6 +53,7 @@ impl Excerpt<'_> {
 impl Recording {
     /// Attempts count from 1, oldest first. The default is the newest.
     pub fn new(streams: Vec<Stream>, attempt: Option<usize>, mut warnings: Vec<String>) -> Result<Recording> {
+        let paths = FxHashMap::from_iter(streams.iter().map(|stream| (stream.id, shown(&stream.path))));
         let mut processes = Vec::with_capacity(streams.len());
         for process in streams.into_par_iter().map(Process::new).collect::<Vec<_>>() {
             match process {
@@ -54,14 +61,31 @@ impl Recording {
                 Err(warning) => warnings.push(warning),
             }
         }
-        let mut processes = choose_attempt(processes, attempt, &mut warnings)?;
+        ensure!(!processes.is_empty(), Unreadable(warnings.iter().map(|warning| cause_in(warning)).collect()));
+        processes.sort_by_cached_key(|process| process.info.started_wall);
+        let attempts = attempts(&processes);
+        let files_of =
+            |attempt: &Vec<usize>| attempt.iter().map(|&index| paths[&processes[index].stream].clone()).collect();
+        let choice =
+            RunList { runs: attempts.iter().map(files_of).collect(), is_in_order_of_time: true }.choose(attempt)?;
+        warnings.extend(choice.warning);
+        let mut processes = only(processes, &attempts[choice.run]);
         infer_sizes(&mut processes);
         let origin = LocalTime(processes[0].info.started_wall.clamp(0, LATEST_ORIGIN));
         set_timebases(&mut processes, origin);
         let chosen = processes.iter().map(|process| Some(0..process.chunks.len())).collect();
         let mut by_pid = Vec::from_iter(0..processes.len());
         by_pid.sort_by_key(|&index| host_and_pid(&processes[index]));
-        Ok(Recording { ranks: Ranks::new(&processes), origin, processes, by_pid, chosen, warnings })
+        let ranks = Ranks::new(&processes);
+        Ok(Recording {
+            ranks,
+            origin,
+            processes,
+            by_pid,
+            chosen,
+            warnings,
+            folders_of_other_runs: choice.other_folders,
+        })
     }
 
     /// A name that is the same whenever one host's part of this attempt is read.
@@ -150,28 +174,12 @@ fn host_and_pid(process: &Process) -> (&str, u32) {
     (&process.info.host, process.info.pid)
 }
 
-/// Returns at least one process.
-fn choose_attempt(
-    mut processes: Vec<Process>,
-    wanted: Option<usize>,
-    warnings: &mut Vec<String>,
-) -> Result<Vec<Process>> {
-    processes.sort_by_cached_key(|process| process.info.started_wall);
-    let attempts = attempts(&processes);
-    let count = attempts.len();
-    ensure!(count > 0, "nothing can be read: {}", warnings.join("; "));
-    let chosen = wanted.unwrap_or(count);
-    ensure!((1..=count).contains(&chosen), "there is no attempt {chosen}: the input has {count}");
-    if count > 1 && wanted.is_none() {
-        warnings.push(format!(
-            "the input has {count} attempts, and this is the newest: choose another with --attempt (1 is the oldest)"
-        ));
-    }
+fn only(processes: Vec<Process>, indices: &[usize]) -> Vec<Process> {
     let mut is_chosen = vec![false; processes.len()];
-    for &index in &attempts[chosen - 1] {
+    for &index in indices {
         is_chosen[index] = true;
     }
-    Ok(processes.into_iter().zip(is_chosen).filter_map(|(process, is_chosen)| is_chosen.then_some(process)).collect())
+    processes.into_iter().zip(is_chosen).filter_map(|(process, is_chosen)| is_chosen.then_some(process)).collect()
 }
 
 /// The processes that share a monotonic clock all get the timebase of the first of them, so that a step of their host's

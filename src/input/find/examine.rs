@@ -6,7 +6,7 @@ use crate::input::compression::{Compression, plain_name};
 use crate::input::format::{Candidate, Format, Runs, Unusable};
 use crate::input::scratch::{Scratch, shown};
 use crate::input::warnings::{cant_read, left_out};
-use crate::model::TIMELINE_START;
+use crate::model::{REPORT_START, TIMELINE_START};
 use anyhow::{Error, Result, ensure};
 use rayon::prelude::*;
 use rustc_hash::{FxBuildHasher, FxHashSet};
@@ -21,6 +21,7 @@ const MOST_ARCHIVE_LEVELS: usize = 4;
 const FINGERPRINT_BYTES: usize = 4 << 10;
 
 /// A file that has one of the formats.
+#[derive(Default)]
 pub struct InputFile {
     /// Where its reader finds it.
     pub path: PathBuf,
@@ -32,6 +33,8 @@ pub struct InputFile {
     pub place: Option<String>,
     /// A hash of its start, once that is decompressed.
     pub fingerprint: u64,
+    /// A hash of all its bytes, if another file may have the same.
+    pub digest: Option<u64>,
     pub is_compressed: bool,
 }
 
@@ -137,8 +140,9 @@ impl<'a> Examiner<'a> {
                 return self.input(candidate, index, route);
             }
         }
-        let is_our_timeline = candidate.start()?.starts_with(TIMELINE_START.as_bytes());
-        let skipped = if is_our_timeline { Vec::new() } else { vec![shown(path)] };
+        let start = candidate.start()?;
+        let is_our_output = [TIMELINE_START, REPORT_START].iter().any(|ours| start.starts_with(ours.as_bytes()));
+        let skipped = if is_our_output { Vec::new() } else { vec![shown(path)] };
         Ok(Examined { skipped, ..Examined::default() })
     }
 
@@ -153,6 +157,7 @@ impl<'a> Examiner<'a> {
                 Runs::ByReader => None,
             },
             fingerprint: FxBuildHasher.hash_one(&start[..start.len().min(FINGERPRINT_BYTES)]),
+            digest: None,
             is_compressed: candidate.is_compressed()?,
         };
         let mut warnings = Vec::new();

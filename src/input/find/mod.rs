@@ -1,8 +1,10 @@
 //! Finds the files of each format among the files, folders and archives that the user names.
 
 mod archive;
+pub mod copies;
 mod examine;
 mod listing;
+pub mod split;
 
 pub use examine::InputFile;
 
@@ -26,8 +28,9 @@ pub struct Found {
     pub warnings: Vec<String>,
 }
 
-/// The first of `formats` is our own capture. The order of `paths` doesn't matter.
-pub fn find(paths: &[PathBuf], formats: &[Format], scratch: &Scratch) -> Result<Found> {
+/// The first of `formats` is our own capture. The order of `paths` doesn't matter. `used` is a file that the user has
+/// named for another purpose, and that needs no mention.
+pub fn find(paths: &[PathBuf], used: Option<&Path>, formats: &[Format], scratch: &Scratch) -> Result<Found> {
     let mut paths = Vec::from_iter(paths);
     paths.sort();
     let examiner = Examiner::new(formats, scratch);
@@ -55,6 +58,9 @@ pub fn find(paths: &[PathBuf], formats: &[Format], scratch: &Scratch) -> Result<
     let mut found = Found { files: formats.iter().map(|_| Vec::new()).collect(), warnings: all.warnings };
     for file in all.inputs {
         found.files[file.format].push(file);
+    }
+    if let Some(used) = used.map(listing::canonical) {
+        all.skipped.retain(|file| listing::canonical(file) != used);
     }
     found.warnings.extend(skipped_warning(all.skipped));
     Ok(found)

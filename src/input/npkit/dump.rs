@@ -4,7 +4,7 @@ use super::names::{Dialect, EventNames, FIRST_OWN_ID, SYNC_CPU};
 use super::record::{RECORD_BYTES, Record, Tick};
 use crate::input::compression::plain_name;
 use crate::input::text::{self, FileBytes, LEAST_MAPPED_BYTES};
-use crate::input::warnings::Warnings;
+use crate::input::warnings::{Unreadable, Warnings, left_out};
 use crate::model::Rank;
 use anyhow::{Context, Result, ensure};
 use memmap2::Mmap;
@@ -110,6 +110,8 @@ pub struct RankDump {
     pub buffers: BTreeMap<BufferId, DumpFile>,
     pub gpu_tick: Tick,
     pub cpu_tick: Tick,
+    /// The dump says how fast the rank's clocks tick. Otherwise its times are a guess.
+    pub has_rates: bool,
     /// RCCL writes its clock's rate with a fraction.
     rate_has_fraction: bool,
 }
@@ -130,8 +132,16 @@ impl Dump {
     pub fn open(paths: &[PathBuf], header: Option<&Path>) -> Result<Dump> {
         let mut warnings = Warnings::default();
         let mut ranks = BTreeMap::new();
-        for (rank, files) in files_by_rank(paths, &mut warnings)? {
-            ranks.insert(rank, RankFiles { rank, files, warnings: &mut warnings }.into_dump()?);
+        let mut unreadable = Vec::new();
+        for (rank, files) in files_by_rank(paths, &mut unreadable) {
+            match (RankFiles { rank, files, warnings: &mut warnings }).into_dump() {
+                Ok(dump) => _ = ranks.insert(rank, dump),
+                Err(cause) => unreadable.push(format!("{cause:#}, and rank {rank} needs it")),
+            }
+        }
+        ensure!(!ranks.is_empty(), Unreadable(unreadable));
+        for cause in unreadable {
+            warnings.add(left_out(&cause));
         }
         let names = match header {
             Some(path) => read_header(path).with_context(|| format!("can't read {}", path.display()))?,
@@ -145,34 +155,30 @@ fn read_header(path: &Path) -> Result<EventNames> {
     EventNames::parse(&String::from_utf8_lossy(&text::read(path, None)?.bytes))
 }
 
-fn files_by_rank(paths: &[PathBuf], warnings: &mut Warnings) -> Result<BTreeMap<Rank, BTreeMap<FileRole, DumpFile>>> {
+fn files_by_rank(paths: &[PathBuf], unreadable: &mut Vec<String>) -> BTreeMap<Rank, BTreeMap<FileRole, DumpFile>> {
     let mut ranks: BTreeMap<Rank, BTreeMap<FileRole, DumpFile>> = BTreeMap::new();
     for path in paths {
         let Some((rank, role)) = parse_name(path) else { continue };
-        let file = DumpFile::open(path)?;
-        let known = ranks.entry(rank).or_default();
-        if let Some(first) = known.values().next().filter(|first| first.folder() != file.folder()) {
-            let folder = first.folder().display();
-            warnings.add(format!("several NPKit dumps have rank {rank}, and only that in {folder} is read"));
-        } else {
-            known.insert(role, file);
+        match DumpFile::open(path) {
+            Ok(file) => _ = ranks.entry(rank).or_default().insert(role, file),
+            Err(cause) => unreadable.push(format!("{cause:#}")),
         }
     }
-    Ok(ranks)
+    ranks
 }
 
 struct RankFiles<'a> {
     rank: Rank,
-    /// There is at least one, and all are in one folder.
+    /// There is at least one.
     files: BTreeMap<FileRole, DumpFile>,
     warnings: &'a mut Warnings,
 }
 
 impl RankFiles<'_> {
     fn into_dump(mut self) -> Result<RankDump> {
-        let kilohertz = self.number(FileRole::GpuKilohertz, "gpu_clock_rate")?.unwrap_or(1e6);
-        let numerator = self.number(FileRole::CpuPeriodNumerator, "cpu_clock_period_num")?.unwrap_or(1.0);
-        let denominator = self.number(FileRole::CpuPeriodDenominator, "cpu_clock_period_den")?.unwrap_or(1e9);
+        let kilohertz = self.number(FileRole::GpuKilohertz, "gpu_clock_rate")?;
+        let numerator = self.number(FileRole::CpuPeriodNumerator, "cpu_clock_period_num")?;
+        let denominator = self.number(FileRole::CpuPeriodDenominator, "cpu_clock_period_den")?;
         let rate_has_fraction =
             self.files.get(&FileRole::GpuKilohertz).is_some_and(|rate| rate.bytes().contains(&b'.'));
         let mut buffers = BTreeMap::new();
@@ -183,8 +189,9 @@ impl RankFiles<'_> {
         }
         Ok(RankDump {
             buffers,
-            gpu_tick: Tick::from_nanos(1e6 / kilohertz),
-            cpu_tick: Tick::from_nanos(1e9 * numerator / denominator),
+            gpu_tick: Tick::from_nanos(1e6 / kilohertz.unwrap_or(1e6)),
+            cpu_tick: Tick::from_nanos(1e9 * numerator.unwrap_or(1.0) / denominator.unwrap_or(1e9)),
+            has_rates: kilohertz.is_some() && numerator.is_some() && denominator.is_some(),
             rate_has_fraction,
         })
     }
@@ -197,8 +204,10 @@ impl RankFiles<'_> {
             self.files.insert(role, DumpFile::open(&path)?);
         }
         let Some(file) = self.files.get(&role) else {
-            self.warnings
-                .add(format!("{} is missing, so a tick of that clock is taken as a nanosecond", path.display()));
+            self.warnings.add(format!(
+                "{} is missing, so the rank's durations are unknown, and a tick is drawn as a nanosecond",
+                path.display()
+            ));
             return Ok(None);
         };
         file.positive_number().map(Some)
@@ -248,8 +257,7 @@ fn has_foreign_ids(buffer: BufferId, file: &DumpFile) -> bool {
         return LOW_IDS.contains(&first.id);
     }
     // A GPU's buffer starts with the host's time and then its own, whose id is one less.
-    let is_time_since_1970 = first.ticks >> 60 == 1;
     let starts_with_syncs =
-        is_time_since_1970 && records.next().is_some_and(|next| next.id == first.id.wrapping_sub(1));
+        first.has_time_since_1970() && records.next().is_some_and(|next| next.id == first.id.wrapping_sub(1));
     first.id != SYNC_CPU && (first.id == MSCCLPP_SYNC_CPU || starts_with_syncs)
 }

@@ -38,8 +38,8 @@ fn unknown_ids(buffer: &ReplayedBuffer) -> Option<String> {
 }
 
 fn missing_sync(buffer: &ReplayedBuffer) -> Option<String> {
-    let text =
-        "it has events before any time-sync record, so their durations are right and their place in time is a guess";
+    let text = "it has events before any time-sync record, so skew is unknown, a collective lasts as long as its longest \
+         channel, and the place of spans in time is a guess";
     buffer.faults.lacks_sync.then(|| text.to_owned())
 }
 

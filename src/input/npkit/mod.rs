@@ -9,21 +9,25 @@ mod replay;
 
 pub use dump::has_name_of_dump_file;
 
-use super::format::{Candidate, Description, Format, Input, Options, Runs};
+use super::compression::plain_name;
+use super::format::{Candidate, Description, Format, Input, Options, Origin, Runs};
 use crate::model::{
-    CommIndex, CommInfo, Ending, Entry, Kind, LocalTime, Nanos, Progress, Rank, RankInfo, Series, Shows, Sink, Summary,
+    CommIndex, CommInfo, Ending, Entry, Interval, Kind, LocalTime, Nanos, Op, Progress, Rank, RankInfo, Series, Shows,
+    Sink, Summary,
 };
 use anyhow::Result;
 use dump::{BufferId, Dump, RankDump};
 use names::EventNames;
 use rank::{RankCollective, RankReplay, WantedSpans};
 use rayon::prelude::*;
-use record::Record;
+use record::{RECORD_BYTES, Record};
 use replay::TimeSync;
-use std::io;
-use std::path::PathBuf;
+use rustc_hash::FxHashMap;
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
 
-pub const FORMAT: Format = Format { name: "an NPKit dump", recognises, open, runs: Runs::ByReader };
+pub const FORMAT: Format = Format { name: "an NPKit dump", recognises, open, runs: Runs::ByFile { place, origin } };
 
 /// NPKit takes the host's time from a thread that spins, and counts an NVIDIA GPU's cycles at their nominal rate.
 const CLOCK_ERROR_NANOS: Nanos = 20_000;
@@ -38,6 +42,19 @@ fn recognises(file: &Candidate) -> Result<bool> {
     }
     file.on_disk()?;
     Ok(true)
+}
+
+fn place(file: &Candidate) -> Option<String> {
+    Some(plain_name(file.path).to_string_lossy().into_owned())
+}
+
+/// A buffer starts with the host's time, if it has one. Two runs' dumps count that in the same unit.
+fn origin(path: &Path) -> Result<Origin> {
+    let mut first = [0; RECORD_BYTES];
+    File::open(path)?.read_exact(&mut first)?;
+    let record = Record::new(&first);
+    let time = record.has_time_since_1970().then_some(LocalTime(record.ticks as i64));
+    Ok(Origin { time: time.map(|time| Interval::new(time, time)), ..Origin::default() })
 }
 
 fn open(files: Vec<PathBuf>, options: &Options, _: &[&Description]) -> Result<Box<dyn Input>> {
@@ -70,9 +87,14 @@ impl Input for NpkitInput {
             // On a thread of the pool, a round starts without waking another thread first.
             rayon::scope(|_| replay_in_rounds(&mut replays, sinks))?;
         }
+        // Times that are guessed for one rank can't be compared with any other's.
+        let mut collectives = replays.iter().flat_map(|replay| &replay.replayed.collectives.all);
+        let is_placed = collectives.all(|found| found.is_placed) && self.dump.ranks.values().all(|rank| rank.has_rates);
+        let mut numbers = SharedNumbers::default();
         for replay in &replays {
-            for collective in &replay.replayed.collectives.all {
-                sinks[0].operation(self.entry(replay.rank, comm, collective));
+            for found in &replay.replayed.collectives.all {
+                let entry = self.entry(replay.rank, comm, found);
+                sinks[0].operation(if is_placed { entry } else { self.unplaced(entry, found, &mut numbers) });
             }
         }
         Ok(self.summary(&replays))
@@ -124,6 +146,19 @@ impl NpkitInput {
         Entry { gpu: Some(found.interval), ending, ..Entry::new(rank, None, kind) }
     }
 
+    /// The same entry without a start: it is matched by its number, and keeps the duration that is known.
+    fn unplaced(
+        &self,
+        entry: Entry<LocalTime>,
+        found: &RankCollective,
+        numbers: &mut SharedNumbers,
+    ) -> Entry<LocalTime> {
+        let duration = if found.is_placed { found.interval.nanos() } else { found.longest_channel };
+        let has_rates = self.dump.ranks[&entry.rank].has_rates;
+        let kind = Kind { duration: has_rates.then_some(duration), ..Kind::clone(&entry.kind) };
+        Entry { ending: entry.ending, ..Entry::new(entry.rank, Some(numbers.of(found)), kind) }
+    }
+
     fn summary(&self, replays: &[RankReplay]) -> Summary {
         let start = replays.iter().filter_map(|replay| replay.replayed.first_start).min();
         let mut warnings = self.dump.warnings.clone();
@@ -134,6 +169,17 @@ impl NpkitInput {
             warnings.add("the NPKit dump is empty: the library was built with none of the events that the job has");
         }
         Summary { start, warnings: warnings.into_vec(), ..Summary::default() }
+    }
+}
+
+/// Gives the nth collective of a kind and size the same number on every rank.
+#[derive(Default)]
+struct SharedNumbers(FxHashMap<(Op, u32, usize), u64>);
+
+impl SharedNumbers {
+    fn of(&mut self, found: &RankCollective) -> u64 {
+        let next = self.0.len() as u64;
+        *self.0.entry((found.collective.op, found.bytes, found.ordinal)).or_insert(next)
     }
 }
 

@@ -5,7 +5,7 @@ use super::names::{Collective, EventNames, NameIndex};
 use super::record::RECORD_BYTES;
 use super::replay::{BufferSpan, CpuReplay, Faults, GpuReplay, SpanName, TakesSpans, TimeSync};
 use crate::input::loose::row_name;
-use crate::model::{Category, Content, Cut, Interval, Lane, LaneId, LaneKind, LocalTime, Rank, Sink, Span};
+use crate::model::{Category, Content, Cut, Interval, Lane, LaneId, LaneKind, LocalTime, Nanos, Rank, Sink, Span};
 use rustc_hash::FxHashMap;
 use std::collections::btree_map;
 
@@ -14,7 +14,12 @@ pub struct RankCollective {
     pub collective: Collective,
     /// As its events give it.
     pub bytes: u32,
+    /// How many of its kind and size came before it.
+    pub ordinal: usize,
     pub interval: Interval<LocalTime>,
+    /// Each of its channels came after a time sync. Otherwise `interval` is a guess.
+    pub is_placed: bool,
+    pub longest_channel: Nanos,
     pub is_cut: bool,
 }
 
@@ -41,13 +46,18 @@ impl RankCollectives {
         if let Some(&place) = places.get(*count) {
             let known = &mut self.all[place];
             known.interval = known.interval.hull(span.interval);
+            known.is_placed &= span.is_placed;
+            known.longest_channel = known.longest_channel.max(span.interval.nanos());
             known.is_cut |= span.is_cut;
         } else {
             places.push(self.all.len());
             self.all.push(RankCollective {
                 collective,
                 bytes: span.bytes,
+                ordinal: *count,
                 interval: span.interval,
+                is_placed: span.is_placed,
+                longest_channel: span.interval.nanos(),
                 is_cut: span.is_cut,
             });
         }

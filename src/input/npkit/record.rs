@@ -14,6 +14,11 @@ pub struct Record {
 }
 
 impl Record {
+    /// Whether its ticks are nanoseconds from between 2006 and 2043, as a host's clock gives them.
+    pub fn has_time_since_1970(self) -> bool {
+        self.ticks >> 60 == 1
+    }
+
     #[inline(always)]
     pub fn new(bytes: &[u8; RECORD_BYTES]) -> Record {
         let word = u128::from_le_bytes(*bytes);

@@ -24,6 +24,8 @@ pub struct BufferSpan {
     pub reserved: u32,
     /// Its exit is missing.
     pub is_cut: bool,
+    /// Its place in time is known, and no guess.
+    pub is_placed: bool,
     pub starts_with_outer: bool,
     /// A time sync may set a buffer's time back, over spans that are drawn already. Later spans then go to another row,
     /// so that those in one row nest.
@@ -88,6 +90,7 @@ impl BufferSpan {
             bytes: if exit.bytes > 0 { exit.bytes } else { entry.bytes },
             reserved: exit.reserved.max(entry.reserved),
             is_cut: false,
+            is_placed: true,
             starts_with_outer: false,
             row: 0,
         }
@@ -215,7 +218,12 @@ impl<'a> GpuReplay<'a> {
     #[inline(always)]
     fn span(&self, name: SpanName, entry: Stamped, exit: Stamped) -> BufferSpan {
         let starts_with_outer = self.open.last().is_some_and(|outer| outer.entry.time == entry.time);
-        BufferSpan { starts_with_outer, row: self.row, ..BufferSpan::between(name, entry, exit) }
+        BufferSpan {
+            starts_with_outer,
+            is_placed: self.has_own_sync,
+            row: self.row,
+            ..BufferSpan::between(name, entry, exit)
+        }
     }
 }
 

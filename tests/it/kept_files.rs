@@ -1,0 +1,419 @@
+//! Files as users keep them: packed, copied, damaged, and with several runs in one tree.
+
+use crate::harness::{CCLSCOPE, Job, Ran, cclscope, run, succeed};
+use crate::import::{dump, gzip, inspector_logs, tt_metal_profile};
+use crate::made_up::{MS, data_parallel};
+use crate::npkit::records;
+use crate::report::Report;
+use serde_json::{Value, json};
+use std::fs;
+use std::io::{Cursor, Write};
+use std::path::Path;
+use std::process::Command;
+
+const HOUR: i64 = 3_600_000 * MS;
+
+#[derive(Clone)]
+struct NamedFile {
+    name: String,
+    bytes: Vec<u8>,
+}
+
+fn file(name: &str, bytes: impl AsRef<[u8]>) -> NamedFile {
+    NamedFile { name: name.to_owned(), bytes: bytes.as_ref().to_vec() }
+}
+
+fn files_below(folder: &Path) -> Vec<NamedFile> {
+    let mut files = Vec::new();
+    for entry in fs::read_dir(folder).unwrap() {
+        let path = entry.unwrap().path();
+        let name = path.file_name().unwrap().to_str().unwrap();
+        if path.is_dir() {
+            files.extend(within(name, &files_below(&path)));
+        } else {
+            files.push(file(name, fs::read(&path).unwrap()));
+        }
+    }
+    files.sort_by(|a, b| a.name.cmp(&b.name));
+    files
+}
+
+fn within(folder: &str, files: &[NamedFile]) -> Vec<NamedFile> {
+    files.iter().map(|each| file(&format!("{folder}/{}", each.name), &each.bytes)).collect()
+}
+
+fn tree(files: &[NamedFile]) -> Job {
+    let job = Job::new();
+    for each in files {
+        job.put(&each.name, &each.bytes);
+    }
+    job
+}
+
+/// The names are written as they are, however bad.
+fn tar(files: &[NamedFile]) -> Vec<u8> {
+    let mut archive = tar::Builder::new(Vec::new());
+    for each in files {
+        let mut header = tar::Header::new_gnu();
+        header.as_old_mut().name[..each.name.len()].copy_from_slice(each.name.as_bytes());
+        header.set_size(each.bytes.len() as u64);
+        header.set_cksum();
+        archive.append(&header, &each.bytes[..]).unwrap();
+    }
+    archive.into_inner().unwrap()
+}
+
+fn zip(files: &[NamedFile]) -> Vec<u8> {
+    let mut archive = zip::ZipWriter::new(Cursor::new(Vec::new()));
+    for each in files {
+        archive.start_file(&each.name, zip::write::SimpleFileOptions::default()).unwrap();
+        archive.write_all(&each.bytes).unwrap();
+    }
+    archive.finish().unwrap().into_inner()
+}
+
+fn zstd(bytes: &[u8]) -> Vec<u8> {
+    zstd::encode_all(bytes, 1).unwrap()
+}
+
+/// Runs a command in the job's folder, and checks that it neither leaves nor names its scratch folder.
+fn run_in(job: &Job, command: &mut Command) -> Ran {
+    let scratch = job.path("scratch");
+    fs::create_dir_all(&scratch).unwrap();
+    let ran = run(command.current_dir(job.capture()).env("TMPDIR", &scratch));
+    assert_eq!(fs::read_dir(&scratch).unwrap().count(), 0);
+    assert!(!ran.stdout.contains("/scratch") && !ran.stderr.contains("/scratch"), "{}", ran.stderr);
+    ran
+}
+
+#[track_caller]
+fn report(files: &[NamedFile], arguments: &[&str]) -> Report {
+    let ran = run_in(&tree(files), cclscope(["report", "--json"]).args(arguments));
+    assert_eq!(ran.code, Some(0), "{}", ran.stderr);
+    Report(serde_json::from_str(&ran.stdout).unwrap())
+}
+
+#[track_caller]
+fn assert_refused(only: NamedFile, cause: &str) {
+    let ran = run_in(&tree(std::slice::from_ref(&only)), &mut cclscope(["report", &only.name]));
+    assert!(ran.code == Some(1) && ran.stderr.contains(&only.name) && ran.stderr.contains(cause), "{}", ran.stderr);
+}
+
+fn without_warnings(mut report: Report) -> Value {
+    report.0["warnings"].take();
+    report.0
+}
+
+/// Each of these makes the files of a run of four ranks, or of two. Run 1 is an hour after run 0, and differs from it.
+const FORMATS: [fn(i64) -> Vec<NamedFile>; 6] = [captures, traces, npkit, flight_recorder, inspector, tt_metal];
+
+fn captures(run: i64) -> Vec<NamedFile> {
+    let job = data_parallel(4, 2, 3 + run as usize, |_, _| MS).captures_with(&|_, time| time + run * HOUR);
+    files_below(&job.capture())
+}
+
+fn traces(run: i64) -> Vec<NamedFile> {
+    let job = data_parallel(4, 2, 3 + run as usize, |_, _| MS).traces_with(&|_, time| time + run * HOUR);
+    files_below(&job.capture())
+}
+
+fn npkit(run: i64) -> Vec<NamedFile> {
+    let start = 1_790_000_000_000_000_000 + (run * HOUR) as u64;
+    let buffer = records(&[(0x34, 0, 0, start), (0x33, 0, 0, 0), (1, 4000, 0, 10), (2, 4000, 0, 5000 + run as u64)]);
+    npkit_ranks(&[buffer.clone(), buffer])
+}
+
+fn npkit_ranks(buffers: &[Vec<u8>]) -> Vec<NamedFile> {
+    let mut files = Vec::new();
+    for (rank, buffer) in buffers.iter().enumerate() {
+        files.push(file(&format!("gpu_events_rank_{rank}_buf_0"), buffer));
+        files.push(file(&format!("gpu_clock_rate_rank_{rank}"), "1000000"));
+        files.push(file(&format!("cpu_clock_period_num_rank_{rank}"), "1"));
+        files.push(file(&format!("cpu_clock_period_den_rank_{rank}"), "1000000000"));
+    }
+    files
+}
+
+/// The two ranks' files are the same, and are no copies.
+fn flight_recorder(run: i64) -> Vec<NamedFile> {
+    let calls = Vec::from_iter((1..=2 + run as u64).map(|seq| ("01", seq, true)));
+    let text = dump(&calls).to_string().replace("17000000", &format!("1700000{run}"));
+    vec![file("trace_0", &text), file("trace_1", &text)]
+}
+
+fn inspector(run: i64) -> Vec<NamedFile> {
+    let mut files = files_below(&inspector_logs().capture());
+    for each in &mut files {
+        let text = String::from_utf8_lossy(&each.bytes).replace("0xab", &format!("0xa{run}"));
+        each.bytes = text.replace("17000000", &format!("1700000{run}")).into_bytes();
+    }
+    files
+}
+
+fn tt_metal(run: i64) -> Vec<NamedFile> {
+    vec![file("ops.csv", tt_metal_profile().replace("20000", &format!("2{run}000")))]
+}
+
+#[test]
+fn packed_files_give_the_same_report_as_their_folder() {
+    for format in FORMATS {
+        let files = format(0);
+        let expected = report(&files, &["."]);
+        let from_macos =
+            [within("job", &files), vec![file("__MACOSX/job/._a", "x"), file("job/._b.ccls", "x")]].concat();
+        let each_compressed = |extension: &str, compress: fn(&[u8]) -> Vec<u8>| {
+            Vec::from_iter(files.iter().map(|each| file(&format!("{}.{extension}", each.name), compress(&each.bytes))))
+        };
+        for archive in [
+            file("a.tar", tar(&files)),
+            file("a.tgz", gzip(&tar(&from_macos))),
+            file("a.tar.zst", zstd(&tar(&each_compressed("gz", gzip)))),
+            file("download", zip(&from_macos)),
+            file("a.zip.gz", gzip(&zip(&[file("inner/b.tgz", gzip(&tar(&files)))]))),
+        ] {
+            assert_eq!(report(std::slice::from_ref(&archive), &[&archive.name]), expected, "{}", archive.name);
+        }
+        assert_eq!(report(&each_compressed("zst", zstd), &["."]), expected);
+    }
+}
+
+#[test]
+fn every_command_reads_an_archive_and_cleans_up() {
+    let job = tree(&[file("a.zip", zip(&captures(0)))]);
+    for command in [
+        "trace a.zip -o ../t.json",
+        "export a.zip -o ../traces",
+        "export --parquet a.zip -o ../tables",
+        "diff a.zip a.zip",
+        "watch --once a.zip",
+    ] {
+        let ran = run_in(&job, &mut cclscope(command.split(' ')));
+        assert_eq!((ran.code, ran.stderr.as_str()), (Some(0), ""), "{command}");
+    }
+    assert_eq!(run_in(&job, &mut cclscope(["report", "a.zip", "--attempt", "2"])).code, Some(1));
+}
+
+#[test]
+fn no_member_leads_out_of_its_archive() {
+    let outside = tree(&traces(1));
+    let mut links = tar::Builder::new(Vec::new());
+    for entry_type in [tar::EntryType::Symlink, tar::EntryType::Link] {
+        let mut header = tar::Header::new_gnu();
+        header.set_entry_type(entry_type);
+        header.set_size(0);
+        links.append_link(&mut header, "link", outside.capture()).unwrap();
+    }
+    let absolute = outside.capture().join("absolute");
+    let bad = [file("../../../up", "x"), file("link/through", "x"), file(absolute.to_str().unwrap(), "x")];
+    let archive = [links.into_inner().unwrap(), tar(&bad), tar(&traces(0))].concat();
+    let found = report(&[file("a.tar", archive)], &["a.tar"]);
+    found.assert_says("warnings", "a.tar/../../../up: left out, since its name leads out of the archive");
+    found.assert_says("warnings", "a.tar/link: left out, since it is a link");
+    assert_eq!(without_warnings(found), without_warnings(report(&traces(0), &["."])));
+    assert_eq!(outside.files().len(), 4);
+}
+
+#[test]
+fn an_archive_that_is_cut_short_gives_its_whole_members() {
+    for (name, bytes) in [("a.tgz", gzip(&tar(&inspector(0)))), ("a.zip", zip(&inspector(0)))] {
+        let found = report(&[file(name, &bytes[..bytes.len() * 6 / 10])], &[name]);
+        found.assert_says("warnings", &format!("{name}: it is cut short or damaged"));
+        assert!((1..4).contains(&found.rows("ranks").len()));
+    }
+}
+
+#[test]
+fn what_grows_or_nests_past_the_limits_is_refused() {
+    let spaces = vec![b' '; 80 << 20];
+    assert_refused(file("a.zst", zstd(&[b"{\"traceEvents\": [", &spaces[..]].concat())), "grows by over 200 times");
+    assert_refused(file("a.tar.zst", zstd(&tar(&[file("spaces", spaces)]))), "grows by over 200 times");
+    let nested = (0..5).fold(traces(0), |files, _| vec![file("a.zip", zip(&files))]);
+    assert_refused(nested[0].clone(), "packed over 4 levels deep");
+}
+
+#[test]
+fn a_copy_counts_once() {
+    for format in FORMATS {
+        let files = format(0);
+        let expected = without_warnings(report(&files, &["."]));
+        let first = &files[0];
+        for copies in [
+            within("backup", &files),
+            vec![file("all.tgz", gzip(&tar(&files)))],
+            vec![file(&format!("{}.gz", first.name), gzip(&first.bytes))],
+        ] {
+            let found = report(&[files.clone(), copies].concat(), &["."]);
+            found.assert_says("warnings", "a copy of");
+            assert_eq!(without_warnings(found), expected, "{}", first.name);
+        }
+    }
+    let files = flight_recorder(0);
+    let found = report(&[&files[..], &[file("trace_1 (copy)", &files[1].bytes)]].concat(), &["."]);
+    assert_eq!(found["warnings"], json!(["./trace_1 (copy): left out, since it is a copy of ./trace_0"]));
+}
+
+#[test]
+fn two_runs_are_never_merged() {
+    for format in FORMATS {
+        let both = [within("first", &format(0)), within("second", &format(1))].concat();
+        let newest = report(&both, &["."]);
+        for words in ["2 attempts", "1 is ./first/", "2 is ./second/", "--attempt"] {
+            newest.assert_says("warnings", words);
+        }
+        assert_eq!(without_warnings(newest), without_warnings(report(&format(1), &["."])));
+        assert_eq!(report(&both, &[".", "--attempt", "1"]), report(&format(0), &["."]));
+    }
+}
+
+#[test]
+fn the_newest_run_goes_by_time_and_takes_only_its_own_folders_files() {
+    for format in [captures, npkit, inspector] {
+        let files = [within("a", &format(1)), within("b", &format(0)), within("b", &tt_metal(0))].concat();
+        let found = report(&files, &["."]);
+        found.assert_says("warnings", "other runs' folders: ./b/ops.csv");
+        assert_eq!(without_warnings(found), without_warnings(report(&format(1), &["."])));
+    }
+}
+
+#[test]
+fn hosts_folders_are_one_run() {
+    for format in [traces, npkit, flight_recorder, inspector] {
+        let files = format(0);
+        let (first_host, second_host) = files.split_at(files.len() / 2);
+        assert_eq!(
+            report(&[within("a", first_host), within("b", second_host)].concat(), &["."]),
+            report(&files, &["."])
+        );
+    }
+}
+
+#[test]
+fn a_damaged_file_is_named_and_the_others_are_read() {
+    let damaged = [
+        file("stray.json", "[{\"ph\":7}"),
+        file("deep.json", format!("{{\"traceEvents\": [{{\"ph\": \"X\", \"args\": {}", "[".repeat(100_000))),
+        file("dump_9", b"\x80\x02}q\x00(X\x09\x00\x00\x00pg_configq\x01}X\x07\x00\x00\x00entries"),
+        file("other.log", "{\"coll_perf\": {}}"),
+        file("other.csv", "OP CODE,DEVICE KERNEL DURATION [ns]\nMatmul,soon\n"),
+        file("empty.ccls", ""),
+        file("broken.gz", b"\x1f\x8b\x08\x00\x00\x00\x00\x00\x00\x03\xff\xff\xff\xff"),
+        file("gpu_clock_rate_rank_7", "fast"),
+        file("notes.txt", "hello"),
+    ];
+    for format in FORMATS {
+        let found = report(&[file("a.zip", zip(&[&format(0)[..], &damaged].concat()))], &["a.zip"]);
+        for each in &damaged {
+            found.assert_says("warnings", &format!("a.zip/{}", each.name));
+        }
+        assert_eq!(found["performance"], report(&format(0), &["."])["performance"]);
+    }
+    assert_eq!(run_in(&tree(&damaged[2..]), &mut cclscope(["report", "."])).code, Some(1));
+}
+
+#[test]
+fn the_terminal_gets_a_few_lines_about_many_files_and_the_json_names_them_all() {
+    let mut files = inspector(0);
+    files.extend((0..500).map(|number| file(&format!("notes-{number}.txt"), "hello")));
+    files.extend((0..100).map(|number| file(&format!("{number}.ccls"), "")));
+    files.push(file("cclscope.control", "stop 1\n"));
+    let ran = run_in(&tree(&files), &mut cclscope(["report", ".", "--json"]));
+    assert!(ran.stderr.lines().count() < 40 && ran.stderr.len() < 5000, "{}", ran.stderr);
+    assert!(ran.stderr.contains("500 files are skipped"));
+    assert_eq!(ran.stdout.matches("notes-").count() + ran.stdout.matches(".ccls").count(), 600);
+}
+
+#[test]
+fn running_out_of_memory_is_an_error_and_leaves_no_scratch_folder() {
+    let entries = "[],".repeat(10 << 20);
+    let log = format!("{{\"coll_perf\": [{entries}[]]}}");
+    let job = tree(&[file("a.tar", tar(&[file("a.log", log)]))]);
+    let mut command = Command::new("prlimit");
+    command.args(["--data=200000000", CCLSCOPE, "report", "a.tar"]).env("RAYON_NUM_THREADS", "2");
+    let ran = run_in(&job, &mut command);
+    assert!(ran.code == Some(1) && ran.stderr.contains("doesn't fit into memory"), "{}", ran.stderr);
+}
+
+#[test]
+fn a_name_starts_no_line_and_steers_no_terminal() {
+    let mut files = inspector(0);
+    for each in &mut files {
+        let text = String::from_utf8_lossy(&each.bytes);
+        each.bytes = text.replace("node", "\\n=EVIL\\u001b[2J\\r").replace("0xa0", "x\\n=EVIL\\u009b").into_bytes();
+    }
+    files.push(file("a\n=EVIL\x1b.ccls", ""));
+    let job = tree(&files);
+    let mut outputs = Vec::new();
+    for command in ["report .", "watch --once . --prometheus ../m.prom", "diff . .", "report a\n=EVIL\x1b.ccls"] {
+        let ran = run_in(&job, &mut cclscope(command.split(' ')));
+        outputs.extend([ran.stdout, ran.stderr]);
+    }
+    for (name, table) in [("ranks.csv", "ranks"), ("collectives.csv", "collectives"), ("r.html", "ranks")] {
+        succeed(cclscope(["report", "--table", table]).arg(job.capture()).arg("-o").arg(job.path(name)));
+        outputs.push(fs::read_to_string(job.path(name)).unwrap());
+    }
+    outputs.push(fs::read_to_string(job.path("m.prom")).unwrap());
+    assert!(outputs[0].contains("\\n=EVIL"));
+    for output in outputs {
+        assert!(!output.contains("\n=EVIL") && output.chars().all(|c| c == '\n' || !c.is_control()), "{output}");
+    }
+}
+
+#[test]
+fn an_npkit_dump_without_time_syncs_has_durations_and_no_skew() {
+    let buffer = |starts: [u64; 3]| {
+        records(&starts.map(|start| [(1, 4000, 0, start), (2, 4000, 0, start + 1_000_000)]).concat())
+    };
+    let found = report(&npkit_ranks(&[buffer([0, 9 << 20, 50 << 20]), buffer([0, 40 << 20, 90 << 20])]), &["."]);
+    assert_eq!(found.column("collectives", "ranks_seen"), json!([2, 2, 2]));
+    assert_eq!(found.column("collectives", "start_skew_us"), json!([null, null, null]));
+    assert_eq!(found.numbers("collectives", "latency_us"), [1000.0; 3]);
+    found.assert_finds(&[]);
+    found.assert_says("warnings", "before any time-sync record");
+}
+
+/// A dump of the Inspector from version 4.3 of its format on, with two all-reduces.
+fn inspector_dump(comm: &str, rank: u32, dropped: u64) -> Vec<String> {
+    let start = json!({
+        "header": {"id": comm, "rank": rank, "n_ranks": 2},
+        "metadata": {"hostname": "box", "pid": 100 + rank, "dump_timestamp_us": 1_750_000_000_000_000u64},
+        "dump_stats": {"coll_records": 2, "coll_dropped_total": dropped, "p2p_records": 0, "proxy_records": 1},
+    });
+    let record = |seq: u64, source: &str| {
+        json!({"coll_perf": {
+            "coll": "AllReduce", "coll_algo": "NVLS_TREE", "coll_proto": "SIMPLE", "coll_sn": seq,
+            "coll_msg_size_bytes": 1_000_000, "coll_exec_time_us": 100, "coll_timing_source": source,
+        }})
+    };
+    let proxy = json!({"proxy_trace": {"record_type": "proxy_op"}});
+    [start, record(5, "kernel_gpu"), record(6, "collective_cpu"), proxy].map(|line| format!("{line}\n")).to_vec()
+}
+
+#[test]
+fn an_inspectors_records_take_their_dumps_header_and_its_losses_are_told() {
+    let log = |rank| {
+        file(&format!("{rank}.log"), [inspector_dump("0xa", rank, 5), inspector_dump("0xb", rank, 0)].concat().concat())
+    };
+    let found = report(&[log(0), log(1)], &["."]);
+    assert_eq!(found.column("collectives", "comm"), json!(["0xa", "0xa", "0xb", "0xb"]));
+    assert_eq!(found.column("collectives", "algbw_gbps"), json!([10.0, null, 10.0, null]));
+    assert_eq!(found["collectives"][0]["algorithm"], "NVLSTree");
+    found.assert_says("warnings", "dropped 10 records");
+    found.assert_says("warnings", "no kernel's time in 4 records");
+}
+
+#[test]
+fn an_inspectors_records_are_left_out_with_their_torn_header() {
+    let mut lines = ["0xa", "0xb", "0xc"].map(|comm| inspector_dump(comm, 0, 0)).concat();
+    lines[4].replace_range(30.., "\n");
+    let found = report(&[file("0.log", lines.concat() + "\0\0\0")], &["."]);
+    assert_eq!(found.column("collectives", "comm"), json!(["0xa", "0xa", "0xc", "0xc"]));
+    found.assert_says("warnings", "0.log: line 5 is no whole record, and is left out, as are 2 more");
+}
+
+#[test]
+fn a_bad_row_of_a_tt_metal_profile_shifts_no_later_operation() {
+    let rows = "AllGather,0,1000\nAllGather,1,soon\nAllGather,0,2000\nAllGather,1,2000\n";
+    let found = report(&[file("ops.csv", format!("OP CODE,DEVICE ID,DEVICE KERNEL DURATION [ns]\n{rows}"))], &["."]);
+    assert_eq!(found.column("collectives", "ranks_seen"), json!([1, 2]));
+    found.assert_says("warnings", "ops.csv: row 3");
+}
