@@ -124,7 +124,16 @@ impl<'a> Candidate<'a> {
         Ok(&self.decompressed.get_or_init(|| Decompressed { path, is_cut }).path)
     }
 
-    /// What `on_disk` has made, if anything.
+    /// For a file that another program must convert: `write` makes a file at the path that it is given, and
+    /// `Format::open` gets that file in place of this one.
+    pub fn convert(&self, write: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
+        let path = self.scratch.place_for(self.path)?;
+        write(&path)?;
+        self.decompressed.get_or_init(|| Decompressed { path, is_cut: false });
+        Ok(())
+    }
+
+    /// What `on_disk` or `convert` has made, if anything.
     pub fn into_decompressed(self) -> Option<Decompressed> {
         self.decompressed.into_inner()
     }

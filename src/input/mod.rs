@@ -18,11 +18,15 @@ mod marked;
 mod ndtimeline;
 mod npkit;
 mod open;
+mod nsight;
 mod parsed;
 mod pickle;
+mod profiled;
 mod ranks;
 mod runs;
+mod rocprof;
 mod scratch;
+mod sqlite;
 pub mod text;
 mod tt_metal;
 mod warnings;
@@ -37,9 +41,11 @@ use std::sync::Arc;
 
 /// From the format that says most about an operation to the one that says least. Where several inputs have a rank's
 /// operations, the job takes those of the first.
-const FORMATS: [Format; 7] = [
+const FORMATS: [Format; 9] = [
     capture::FORMAT,
     kineto::FORMAT,
+    nsight::FORMAT,
+    rocprof::FORMAT,
     npkit::FORMAT,
     inspector::FORMAT,
     tt_metal::FORMAT,
