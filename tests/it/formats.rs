@@ -186,6 +186,21 @@ fn pytorch_traces_go_through_every_command() {
 }
 
 #[test]
+fn an_nsight_export_goes_through_every_command() {
+    Case::check_all(crate::nsight::export(), Times::StartsAndEnds);
+}
+
+#[test]
+fn rocprofs_databases_go_through_every_command() {
+    Case::check_all(crate::rocprof::databases(), Times::StartsAndEnds);
+}
+
+#[test]
+fn an_ndtimeline_trace_goes_through_every_command() {
+    Case::check_all(crate::ndtimeline::trace(), Times::StartsAndEnds);
+}
+
+#[test]
 fn an_npkit_dump_goes_through_every_command() {
     Case::check_all(npkit_dump(), Times::StartsAndEnds);
 }

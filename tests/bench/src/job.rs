@@ -75,6 +75,9 @@ pub enum Collective {
     ReduceScatter,
 }
 
+/// In the order of `Collective`.
+pub const NCCL_FUNCTIONS: [&str; 3] = ["ncclAllReduce", "ncclAllGather", "ncclReduceScatter"];
+
 /// A rank's part in a collective. Times are true ones, in nanoseconds since the job's start.
 #[derive(Clone, Copy)]
 pub struct Operation {

@@ -28,6 +28,8 @@ enum Case {
     Pytorch,
     /// The report on the real traces in CCLSCOPE_TEST_DATA, against Python's json.load
     JsonLoad,
+    /// The report on a large export of Nsight Systems, against the sqlite3 program's reading of its tables
+    Nsight,
     /// The report on 1,024 and 10,240 ranks with 1,000 collectives each
     Ranks,
     /// The report on 102,400 ranks with 100 collectives each
@@ -60,6 +62,7 @@ fn main() -> Result<()> {
             Case::Growth => timelines::growth(&bench),
             Case::Pytorch => reports::pytorch(&bench),
             Case::JsonLoad => reports::json_load(&bench),
+            Case::Nsight => reports::nsight(&bench),
             Case::Ranks => reports::ranks(&bench),
             Case::MostRanks => reports::most_ranks(&bench),
             Case::Watch => reports::watch(&bench),

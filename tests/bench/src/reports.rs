@@ -2,7 +2,7 @@
 
 use crate::bench::{Bench, size};
 use crate::inputs::capture::Planted;
-use crate::inputs::{BUSY_PYTORCH, CAPTURE, HUNG_CAPTURE};
+use crate::inputs::{BUSY_PYTORCH, CAPTURE, HUNG_CAPTURE, NSIGHT, nsight};
 use crate::job::Shape;
 use crate::measure::{Measured, Repeats, best};
 use anyhow::{Context, Result, ensure};
@@ -33,6 +33,21 @@ pub fn pytorch(bench: &Bench) -> Result<()> {
     }
     println!("The report on {:.0} MB of PyTorch traces: {ours}", size(&input)? / 1e6);
     bench.compare_peers(&input, &ours)
+}
+
+pub fn nsight(bench: &Bench) -> Result<()> {
+    let shape = Shape::new(8, bench.shrunk(10_000), 2);
+    let input = bench.input(NSIGHT, shape)?;
+    let ours = bench.report(&input)?;
+    let report = bench.last_report()?;
+    let collectives = report["collectives"].as_array().context("the report has no collectives")?;
+    let found = collectives.iter().filter(|row| row["ranks_seen"] == shape.ranks && row["bytes"].is_u64()).count();
+    ensure!(found == shape.rounds as usize, "the report has {found} whole collectives, not {}", shape.rounds);
+    println!("The report on {:.0} MB of an Nsight export: {ours}", size(&input)? / 1e6);
+    let mut sqlite = Command::new("sqlite3");
+    sqlite.arg("-readonly").args(entries(&input)?).arg(".output /dev/null");
+    sqlite.args(nsight::TABLES.map(|table| format!("SELECT * FROM {table}")));
+    bench.compare("sqlite3, reading the same tables", &mut sqlite, &ours)
 }
 
 /// Each folder of real traces is a job, and gets a report of its own.

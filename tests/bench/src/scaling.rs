@@ -2,6 +2,7 @@
 
 use crate::bench::{Bench, size};
 use crate::inputs::{CAPTURE, FLIGHT_RECORDER, Format, INSPECTOR, NPKIT, PROBES, PYTORCH, TT_METAL};
+use crate::inputs::{NDTIMELINE, NSIGHT, ROCPD, ROCPROF_CSV, ROCPROF_JSON};
 use crate::job::Shape;
 use crate::measure::Repeats;
 use anyhow::Result;
@@ -49,7 +50,7 @@ struct Series {
     small: Shape,
 }
 
-const SERIES: [Series; 19] = [
+const SERIES: [Series; 30] = [
     Series { format: CAPTURE, axis: Axis::Ranks, small: Shape::new(128, 75, 3) },
     Series { format: CAPTURE, axis: Axis::Events, small: Shape::new(16, 1000, 3) },
     Series { format: CAPTURE, axis: Axis::Communicators, small: Shape::new(16, 1200, 300) },
@@ -59,6 +60,17 @@ const SERIES: [Series; 19] = [
     Series { format: PYTORCH, axis: Axis::Ranks, small: Shape::new(128, 24, 3) },
     Series { format: PYTORCH, axis: Axis::Events, small: Shape::new(16, 200, 3) },
     Series { format: PYTORCH, axis: Axis::Communicators, small: Shape::new(16, 200, 100) },
+    Series { format: NSIGHT, axis: Axis::Ranks, small: Shape::new(128, 24, 3) },
+    Series { format: NSIGHT, axis: Axis::Events, small: Shape::new(16, 200, 3) },
+    Series { format: NSIGHT, axis: Axis::Communicators, small: Shape::new(16, 200, 100) },
+    Series { format: ROCPD, axis: Axis::Ranks, small: Shape::new(128, 60, 1) },
+    Series { format: ROCPD, axis: Axis::Events, small: Shape::new(16, 500, 1) },
+    Series { format: ROCPROF_CSV, axis: Axis::Ranks, small: Shape::new(128, 60, 1) },
+    Series { format: ROCPROF_CSV, axis: Axis::Events, small: Shape::new(16, 500, 1) },
+    Series { format: ROCPROF_JSON, axis: Axis::Ranks, small: Shape::new(128, 60, 1) },
+    Series { format: ROCPROF_JSON, axis: Axis::Events, small: Shape::new(16, 500, 1) },
+    Series { format: NDTIMELINE, axis: Axis::Ranks, small: Shape::new(128, 40, 1) },
+    Series { format: NDTIMELINE, axis: Axis::Events, small: Shape::new(16, 300, 1) },
     Series { format: NPKIT, axis: Axis::Ranks, small: Shape::new(64, 15, 1) },
     Series { format: NPKIT, axis: Axis::Events, small: Shape::new(16, 100, 1) },
     Series { format: FLIGHT_RECORDER, axis: Axis::Ranks, small: Shape::new(128, 60, 3) },

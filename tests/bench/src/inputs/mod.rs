@@ -3,9 +3,12 @@
 pub mod capture;
 mod flight_recorder;
 mod inspector;
+mod ndtimeline;
 pub mod npkit;
+pub mod nsight;
 pub mod probes;
 mod pytorch;
+mod rocprof;
 mod tt_metal;
 
 use crate::job::Job;
@@ -25,6 +28,11 @@ pub const HUNG_CAPTURE: Format = Format { name: "hung-capture", write: capture::
 pub const PROBES: Format = Format { name: "probes", write: probes::write };
 pub const PYTORCH: Format = Format { name: "pytorch", write: pytorch::write };
 pub const BUSY_PYTORCH: Format = Format { name: "busy-pytorch", write: pytorch::write_with_many_operators };
+pub const NSIGHT: Format = Format { name: "nsight", write: nsight::write };
+pub const ROCPD: Format = Format { name: "rocpd", write: rocprof::write_database };
+pub const ROCPROF_CSV: Format = Format { name: "rocprof-csv", write: rocprof::write_csv };
+pub const ROCPROF_JSON: Format = Format { name: "rocprof-json", write: rocprof::write_json };
+pub const NDTIMELINE: Format = Format { name: "ndtimeline", write: ndtimeline::write };
 pub const NPKIT: Format = Format { name: "npkit", write: npkit::write };
 pub const FLIGHT_RECORDER: Format = Format { name: "flight-recorder", write: flight_recorder::write };
 pub const INSPECTOR: Format = Format { name: "inspector", write: inspector::write };
