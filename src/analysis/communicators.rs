@@ -1,7 +1,9 @@
 //! The job's communicators, which the other tables name.
 
 use super::table::{RankList, table};
-use crate::model::Job;
+use crate::model::{Comm, Job, Rank};
+use rustc_hash::{FxHashMap, FxHashSet};
+use std::collections::BTreeSet;
 
 table! {
     /// A row is a communicator, or a process group.
@@ -17,9 +19,11 @@ table! {
         pub ranks: RankList,
         /// The library that made it, with its version.
         pub library: Option<String>,
-        /// The most channels or links that one of its operations used.
+        /// Its channels, if the input says how many the library gave it. Otherwise the most channels or links that one of
+        /// its operations used.
         pub channels: Option<u32>,
-        /// The transports that it uses. No input records them yet, so this is null.
+        /// The transports that it has connected, such as `P2P`, `SHM`, `NVLS`, `NET/IB` or `NET/Socket`. Only
+        /// [NCCL's log](inputs.md#nccls-log) has them.
         pub transports: Option<Vec<&'static str>>,
     }
 }
@@ -38,23 +42,49 @@ pub fn rows(job: &Job) -> Vec<CommunicatorRow> {
         usage.has_operations = true;
         usage.most_channels = usage.most_channels.max(entry.links);
     }
+    // An input that follows its processes saw each communicator being made. In any other, a communicator without
+    // operations has lost them to an input that says more, and that input has the communicator too.
+    let is_own = |comm: &Comm, usage: &Usage| usage.has_operations || comm.shows.lifetimes;
+    let mut setups: FxHashMap<&BTreeSet<Rank>, Vec<&Comm>> = FxHashMap::default();
+    let mut members_elsewhere = FxHashSet::default();
+    for (comm, usage) in job.comms.iter().zip(&usages) {
+        if comm.shows.comm_setup {
+            setups.entry(&comm.members).or_default().push(comm);
+        } else if is_own(comm, usage) {
+            members_elsewhere.insert(&comm.members);
+        }
+    }
+
     let mut rows = Vec::new();
-    for (comm, usage) in job.comms.iter().zip(usages) {
-        // An input that follows its processes saw each communicator being made. In any other, a communicator without
-        // operations has lost them to an input that says more, and that input has the communicator too.
-        if usage.has_operations || comm.shows.lifetimes {
-            rows.push(CommunicatorRow {
-                comm: comm.name.clone(),
-                name: comm.description.clone().or_else(|| comm.lane_name.clone()),
-                role: comm.role.clone(),
-                ranks: RankList::of(&comm.members),
-                library: comm.library.clone(),
-                channels: usage.most_channels,
-                transports: None,
-            });
+    for (comm, usage) in job.comms.iter().zip(&usages) {
+        if comm.shows.comm_setup && !members_elsewhere.contains(&comm.members) {
+            rows.push(row(comm, usage, &[comm]));
+        } else if is_own(comm, usage) {
+            rows.push(row(comm, usage, setups.get(&comm.members).map_or(&[], Vec::as_slice)));
         }
     }
     rows
+}
+
+/// `setups` are the communicators that it may be in an input that knows their setup. Inputs name communicators
+/// differently, so those are all that have its members.
+fn row(comm: &Comm, usage: &Usage, setups: &[&Comm]) -> CommunicatorRow {
+    CommunicatorRow {
+        comm: comm.name.clone(),
+        name: comm.description.clone().or_else(|| comm.lane_name.clone()),
+        role: comm.role.clone(),
+        ranks: RankList::of(&comm.members),
+        library: comm.library.clone().or_else(|| agreed(setups, |setup| &setup.library)),
+        channels: agreed(setups, |setup| &setup.channels).or(usage.most_channels),
+        transports: agreed(setups, |setup| &setup.transports),
+    }
+}
+
+/// A field's value, if all that know it agree.
+fn agreed<T: Clone + PartialEq>(setups: &[&Comm], field: fn(&Comm) -> &Option<T>) -> Option<T> {
+    let mut known = setups.iter().filter_map(|setup| field(setup).as_ref());
+    let first = known.next()?;
+    known.all(|other| other == first).then(|| first.clone())
 }
 
 #[cfg(test)]

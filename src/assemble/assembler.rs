@@ -195,6 +195,8 @@ fn add_comm_info(known: &mut CommInfo, more: CommInfo) {
     fill(&mut known.role, more.role);
     fill(&mut known.size, more.size);
     fill(&mut known.library, more.library);
+    fill(&mut known.channels, more.channels);
+    fill(&mut known.transports, more.transports);
     known.members.extend(more.members);
     known.is_mixed |= more.is_mixed;
 }

@@ -170,7 +170,6 @@ impl<'a> Candidate<'a> {
 
     /// Whether it is text that contains one of these texts, however far from its start. This may read all of the file, so
     /// a format that asks belongs at the end of the list.
-    #[allow(dead_code)]
     pub fn has_anywhere(&self, texts: &[&str]) -> Result<bool> {
         let head = self.head()?;
         if contains_any(head, texts) {

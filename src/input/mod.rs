@@ -13,6 +13,7 @@ mod inspector;
 mod json;
 mod kernels;
 mod kineto;
+mod logs;
 mod loose;
 mod marked;
 mod ndtimeline;
@@ -41,7 +42,7 @@ use std::sync::Arc;
 
 /// From the format that says most about an operation to the one that says least. Where several inputs have a rank's
 /// operations, the job takes those of the first.
-const FORMATS: [Format; 9] = [
+const FORMATS: [Format; 10] = [
     capture::FORMAT,
     kineto::FORMAT,
     nsight::FORMAT,
@@ -51,6 +52,7 @@ const FORMATS: [Format; 9] = [
     tt_metal::FORMAT,
     ndtimeline::FORMAT,
     flight_recorder::FORMAT,
+    logs::FORMAT,
 ];
 
 /// The inputs that were found, one for each format.

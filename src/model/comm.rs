@@ -27,6 +27,10 @@ pub struct CommInfo {
     pub is_mixed: bool,
     /// The library's name and version.
     pub library: Option<String>,
+    /// How many channels the library gave it for collectives.
+    pub channels: Option<u32>,
+    /// Those that it has connected, such as `P2P` or `NET/IB`, in alphabetical order. None unless all are known.
+    pub transports: Option<Vec<&'static str>>,
 }
 
 /// A communicator of a job. The fields of its `info` read as its own.

@@ -18,6 +18,8 @@ pub struct Shows {
     /// Its communicators are whole axes of a mesh, each of which stands for several groups of devices. Their times
     /// can't be compared as those of two communicators.
     pub mesh_axes: bool,
+    /// It says how each communicator was set up, and may have none of their operations.
+    pub comm_setup: bool,
 }
 
 impl Shows {
@@ -29,5 +31,6 @@ impl Shows {
         untimed_calls: false,
         operation_spans: false,
         mesh_axes: false,
+        comm_setup: false,
     };
 }

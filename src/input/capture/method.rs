@@ -4,8 +4,9 @@ use crate::model::{Method, datatype};
 use cclscope_capture::stock::Engine;
 use cclscope_capture::{Work, abi};
 
-const ALGORITHMS: [&str; 7] = ["Tree", "Ring", "CollNetDirect", "CollNetChain", "NVLS", "NVLSTree", "PAT"];
-const PROTOCOLS: [&str; 3] = ["LL", "LL128", "Simple"];
+/// In the order of NCCL's numbers.
+pub const ALGORITHMS: [&str; 7] = ["Tree", "Ring", "CollNetDirect", "CollNetChain", "NVLS", "NVLSTree", "PAT"];
+pub const PROTOCOLS: [&str; 3] = ["LL", "LL128", "Simple"];
 
 /// How a call ran on a communicator of so many ranks.
 pub fn describe(ranks: u32, datatype: u8, engine: Option<Engine>) -> Method {
