@@ -30,6 +30,7 @@ mod analysis;
 mod assemble;
 mod cli;
 mod export;
+mod graph;
 mod host;
 mod input;
 mod model;
@@ -45,7 +46,7 @@ pub use cli::Allocator;
 /// The whole `cclscope` command. It is public only for `main.rs`, and is no part of the API.
 #[doc(hidden)]
 pub use cli::main as run_command;
-pub use export::Finding;
+pub use export::{Finding, Unchecked, Verdict, WhatIf};
 pub use profile::{Error, Options, Profile};
 
 /// Runs the manual's example as a test.

@@ -6,12 +6,12 @@ use crate::model::{Nanos, Rank};
 /// One statement of the summary: where the time goes, or why that is unknown.
 #[derive(Debug, PartialEq)]
 pub enum Fact {
-    NoFinding,
-    /// There is no finding, but most calls could not be looked at.
-    MostlyUntimed {
-        untimed: usize,
-        calls: usize,
+    /// There is no finding. `is_all_clear` if every check could run.
+    NoFinding {
+        is_all_clear: bool,
     },
+    /// The critical path's shares, in the order of `PathKind::ALL`.
+    CriticalPath([f64; 4]),
     /// Each time is the sum over the `ranks` that have compute kernels.
     GpuTime {
         ranks: usize,
@@ -73,8 +73,6 @@ pub struct Waiting {
     pub in_operations: Nanos,
     /// Polled times show only a part of each wait.
     pub is_lower_bound: bool,
-    /// A rank that causes most of it, but is not a straggler by the rules.
-    pub suspect: Option<Rank>,
 }
 
 /// Something that the input lacks, and that a reader of the tables must know.

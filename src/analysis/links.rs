@@ -1,13 +1,14 @@
 //! The rate from each rank to each other, and the links that are much slower than their like.
 
-use super::diagnosis::{SlowLink, Straggler};
 use super::figures::{median, micros, rounded, total};
 use super::latencies::Latencies;
 use super::operations::Measured;
 use super::rules::Rules;
+use super::slowness::Slowness;
+use super::slowness::problems::{Problem, Route, SlowChannels};
 use super::table::table;
 use crate::model::{Job, LinkId, LinkKind, Rank, Transferred};
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 /// A cost is in picoseconds for a KiB, so that it is a whole number. This is the cost of a nanosecond for a byte.
 const COST_UNIT: f64 = 1_024_000.0;
@@ -42,7 +43,7 @@ table! {
 
 pub struct Links {
     pub rows: Vec<LinkRow>,
-    pub slow: Vec<SlowLink>,
+    pub slow: Vec<SlowChannels>,
 }
 
 /// Transfers are compared only with those of the same class.
@@ -172,24 +173,33 @@ fn usual_costs(links: &[Link], rules: &Rules) -> BTreeMap<TransferClass, i64> {
     costs.into_iter().filter_map(|(class, all)| Some((class, median(all)?))).collect()
 }
 
-pub fn compare<'a>(job: &Job, operations: &'a [Measured<'a>], stragglers: &[Straggler], rules: &Rules) -> Links {
+pub fn compare<'a>(job: &Job, operations: &'a [Measured<'a>], slowness: &Slowness, rules: &Rules) -> Links {
     let sends = of_transfers(operations, rules);
     let between_ranks = job.in_kernels.links.iter().chain(&sends).filter(|(id, _)| id.from != id.to);
     let links: Vec<Link> = between_ranks.map(|(&id, transfers)| Link::new(job, id, transfers)).collect();
     let usual_costs = usual_costs(&links, rules);
-    let late_ranks: BTreeSet<Rank> = stragglers.iter().map(|straggler| straggler.rank).collect();
+    let late_ranks = slowness.blamed(job);
+    let has_finding = |from: Rank, to: Rank| {
+        let route = Route::Link(from.min(to), from.max(to));
+        slowness.findings.iter().any(|slow| matches!(&slow.problem, Problem::SlowRoute(slow) if slow.route == route))
+    };
 
     let mut rows = Vec::new();
-    let mut slow: BTreeMap<(Rank, Rank), SlowLink> = BTreeMap::new();
+    let mut slow: BTreeMap<(Rank, Rank), SlowChannels> = BTreeMap::new();
     for link in &links {
         let LinkId { kind, from, to, channel } = link.id;
         let comparison = link.compare(&usual_costs);
+        // The replay has judged whole transfers.
+        if kind == LinkKind::Transfer {
+            rows.push(link.row(&comparison, has_finding(from, to) && comparison.nanos > comparison.usual_nanos));
+            continue;
+        }
         // What a proxy sends to a rank that is late waits for that rank.
         let is_explained = kind == LinkKind::Network && late_ranks.contains(&to);
         let is_slow = !is_explained && link.is_slow(job, &comparison, rules);
         rows.push(link.row(&comparison, is_slow));
         if is_slow {
-            let sum = slow.entry((from, to)).or_insert(SlowLink { from, to, ..SlowLink::default() });
+            let sum = slow.entry((from, to)).or_insert(SlowChannels { from, to, ..SlowChannels::default() });
             sum.channels.extend(channel);
             sum.bytes += link.bytes() as f64;
             sum.nanos += comparison.nanos;

@@ -2,7 +2,6 @@
 //!
 //! Most analyses start from `operations::measure`. Each table's rows come from a function that can be called by itself.
 
-pub mod blame;
 pub mod collectives;
 mod communicators;
 pub mod diagnosis;
@@ -14,16 +13,14 @@ pub mod hangs;
 mod intervals;
 mod latencies;
 pub mod links;
-mod onset;
 pub mod operations;
 mod operators;
 pub mod performance;
-mod pipelines;
 mod primitives;
 pub mod ranks;
 mod rules;
 pub mod skews;
-mod slow_comms;
+pub mod slowness;
 mod spans;
 pub mod stages;
 mod steps;
@@ -31,16 +28,18 @@ mod summary;
 #[cfg(test)]
 mod synthetic;
 pub mod table;
-pub mod waits;
 
 pub use rules::Rules;
 pub use table::Table;
 
 use crate::model::{Job, Nanos, Rank};
-use diagnosis::Diagnosis;
 use dimensions::Dimensions;
 use facts::{Caveat, Fact};
+use hangs::HangDiagnosis;
 use skews::SkewMap;
+use slowness::problems::{Problem, Slow};
+use slowness::unjudged::Unjudged;
+use slowness::{Model, Replayed, waits};
 use stages::Stages;
 use std::collections::BTreeSet;
 use steps::Steps;
@@ -55,9 +54,11 @@ pub struct Options {
 }
 
 /// The keys of a report's tables, in order.
-pub const TABLES: [&str; 20] = [
+pub const TABLES: [&str; 22] = [
     "hangs",
     "mismatches",
+    "what_if",
+    "critical_path",
     "stages",
     "dimensions",
     "performance",
@@ -78,10 +79,21 @@ pub const TABLES: [&str; 20] = [
     "communicators",
 ];
 
+/// What can be wrong with a job, with the evidence. `export::wording` puts each into sentences.
+#[derive(Debug, PartialEq)]
+pub enum Diagnosis {
+    Hang(HangDiagnosis),
+    Slow(Slow),
+}
+
 /// All that the analyses say about a job.
 pub struct Report {
     /// What is wrong with it, the gravest kinds first.
     pub diagnoses: Vec<Diagnosis>,
+    /// The checks for slowness that couldn't run.
+    pub unjudged: Vec<Unjudged>,
+    /// None for a job without times.
+    pub replayed: Option<Replayed>,
     /// Where its time goes.
     pub facts: Vec<Fact>,
     pub caveats: Vec<Caveat>,
@@ -98,34 +110,44 @@ impl Report {
         let operations = operations::measure(job, options.warmup, rules);
         let groups = performance::groups(job, &operations, rules);
         // These four read every entry, and take most of the time.
-        let ((waits, gpu_times), (hangs, performance_rows)) = rayon::join(
-            || (waits::follow(job, &operations, rules), ranks::gpu_times(job)),
+        let ((model, gpu_times), (hangs, performance_rows)) = rayon::join(
+            || (Model::new(job, &operations), ranks::gpu_times(job)),
             || (hangs::find(job, options.hang_timeout, rules), performance::rows(job, &groups)),
         );
-        let blame = blame::judge(job, &operations, &waits, rules);
-        let links = links::compare(job, &operations, &blame.stragglers, rules);
+        let slowness = model.slowness(job, &operations, rules);
+        let straggler_rows = waits::rows(job, &model.graph, &operations, &slowness.blamed(job));
+        let links = links::compare(job, &operations, &slowness, rules);
         let steps = Steps::new(job);
         let stages = Stages::new(job, &steps.typical);
         let dimensions = Dimensions::new(job);
 
         let mut diagnoses = Vec::from_iter(hangs.diagnoses.into_iter().map(Diagnosis::Hang));
-        diagnoses.extend(stages.slow_stage(job, rules).map(Diagnosis::SlowStage));
-        diagnoses.extend(blame.stragglers.into_iter().map(Diagnosis::Straggler));
-        diagnoses.extend(links.slow.into_iter().map(Diagnosis::SlowLink));
-        diagnoses.extend(slow_comms::find(job, &groups, rules).into_iter().map(Diagnosis::SlowComm));
+        let slow_channels = links.slow.into_iter().map(|link| Slow::without_gain(Problem::SlowChannels(link)));
+        diagnoses.extend(slowness.findings.into_iter().chain(slow_channels).map(Diagnosis::Slow));
 
-        let has_findings = !diagnoses.is_empty();
-        let mut facts =
-            Measurements { job, groups: &groups, waits: &waits, gpu_times: &gpu_times, has_findings }.facts(rules);
+        let mut facts = Vec::new();
+        if diagnoses.is_empty() && !job.entries.is_empty() {
+            facts.push(Fact::NoFinding { is_all_clear: slowness.unjudged.is_empty() });
+        }
+        facts.extend(
+            slowness
+                .replayed
+                .map(|replayed| replayed.path_shares)
+                .filter(|&shares| shares != [0.0; 4])
+                .map(Fact::CriticalPath),
+        );
+        facts.extend(Measurements { job, groups: &groups, graph: &model.graph, gpu_times: &gpu_times }.facts(rules));
         facts.extend([steps.fact(), stages.fact(), dimensions.fact()].into_iter().flatten());
 
         let tables = vec![
             Table::new(hangs.rows),
             Table::new(hangs.mismatch_rows),
+            Table::new(slowness.what_if),
+            Table::new(slowness.critical_path),
             Table::new(stages.rows()),
             Table::new(dimensions.rows()),
             Table::new(performance_rows),
-            Table::new(blame.rows),
+            Table::new(straggler_rows),
             Table::new(ranks::rows(job, &gpu_times)),
             Table::new(primitives::rows(job)),
             Table::new(links.rows),
@@ -144,6 +166,8 @@ impl Report {
         debug_assert!(tables.iter().map(Table::key).eq(TABLES));
         Report {
             diagnoses,
+            unjudged: slowness.unjudged,
+            replayed: slowness.replayed,
             facts,
             caveats: [ranks::caveat(job, &gpu_times), operators::caveat(job)].into_iter().flatten().collect(),
             tables,

@@ -1,4 +1,4 @@
-//! Every threshold of the analyses, with its reason. docs/report.md states them for users.
+//! Every threshold of the analyses, with its reason. docs/slowness.md and docs/hangs.md state them for users.
 
 use crate::model::{Nanos, RankInfo};
 
@@ -29,46 +29,76 @@ pub struct Rules {
     /// count only if this percentage of them is known.
     pub polled_known_percent: usize,
 
-    /// A wait is put down to this many causes at most, which bounds the work of following it further.
-    pub most_causes: usize,
-    /// Ranks came together if they are less than this part of the lateness apart. All of a slow host's ranks are late
-    /// together, and none of them would stand out alone.
-    pub together_parts: i64,
+    /// With fewer steps, what a rank does in each may be chance.
+    pub least_steps: usize,
+    /// A finding's fix saves this share of the step. Less is not worth a user's attention, and is within the replay's
+    /// error. The scheduler holds an emulated rank up by much more.
+    pub least_gain: ByDevice<f64>,
+    /// Every job loses some time to the noise in its ranks' work. It is a finding from this share of the step.
+    pub least_noise_gain: f64,
+    /// Nearly every job has some exposed communication and some idle time. They are findings from this share of the step.
+    pub least_common_gain: f64,
+    /// A job is called healthy only if a fault that costs this share of the step would have been found.
+    pub unseen_cost: f64,
+    /// Nor is it if more than this share of its operations or work couldn't be checked.
+    pub unchecked_share: f64,
+    /// A replay that misses the measured step by more than this share gives no estimates.
+    pub replay_error: f64,
 
-    /// A straggler's own lateness takes this share of the time. Less is not worth a user's attention.
-    pub straggler_share: ByDevice<f64>,
-    /// It is also this many times the median of its peers, or else the whole job is jittery.
-    pub straggler_ratio: i64,
-    /// Lateness up to this doesn't count. An emulated rank loses whole time slices to the scheduler.
+    /// A rank's excess over its peers counts from this share of the step. A pipeline can multiply it on its way.
+    pub least_excess: f64,
+    /// A steady excess up to this doesn't count, nor does one in a single step up to `ignored_lapse`. An emulated rank
+    /// loses whole time slices to the scheduler.
     pub ignored_lateness: ByDevice<Nanos>,
-    /// By chance each rank is the last now and then. To be late this often is not chance.
-    pub late_times: usize,
-    /// Nor is it chance to be late in `most_late_percent` of the collectives, and at least this often.
-    pub least_late_times: usize,
-    pub most_late_percent: usize,
-    /// Lateness of this length is not noise, whether it comes at once or in all.
-    pub stall: Nanos,
-    /// Ranks are still setting up before their first operation, so a stall there must be longer.
-    pub first_stall: Nanos,
-    /// Where ranks differ in their work, a stall must be this many times the usual lateness.
-    pub stall_ratio: i64,
-    /// With fewer operations, a series has no usual lateness to compare with.
-    pub least_for_usual_lateness: usize,
-    /// A rank's delays have reached a communicator if they explain more than this share of a wait there.
-    pub reach_share: f64,
+    pub ignored_lapse: ByDevice<Nanos>,
+    /// A steady excess is so many standard errors. Among ten thousand healthy ranks, none reaches that.
+    pub steady_deviations: f64,
+    /// One that lasts for only a part of the input must be more, since there are many parts to choose from.
+    pub episode_deviations: f64,
+    /// In all but this share of its steps, it is at least `steady_parts` of its median.
+    pub steady_exceptions: f64,
+    pub steady_parts: f64,
+    /// In an input with too few steps, a rank must be late at so many places, and at this share of all.
+    pub late_places: usize,
+    pub late_places_share: f64,
 
-    /// A rank has turned slow only if it has been so for this long. A shorter stretch may be a checkpoint or an
-    /// evaluation.
-    pub onset_duration: Nanos,
-    /// Fewer delays since the onset may be chance.
-    pub onset_delays: usize,
-    /// Each half of the time since the onset has this many of them, so that a burst that has passed doesn't count.
-    pub onset_delays_per_half: usize,
-    /// The ranks must wait this many times as much as before. Otherwise a job in which another rank is late each time
-    /// has only had a run of the same one.
-    pub onset_rise: f64,
-    /// With fewer operations before the onset, nothing says how much the ranks waited then.
-    pub onset_operations_before: usize,
+    /// An excess in a single step is a lapse from so many standard deviations.
+    pub lapse_deviations: f64,
+    /// A rank is blamed for its lapses if the chance that any rank has so many is below this.
+    pub lapse_chance: f64,
+    /// Only the lapses that are at least this part of its own count for that chance.
+    pub alike_lapse_parts: f64,
+    /// A single lapse of this length is not noise.
+    pub stall: Nanos,
+    /// Lapses of changing ranks are jitter if this share of the steps has one.
+    pub frequent_steps: f64,
+
+    /// A step is long if it takes this many times the median.
+    pub long_step: f64,
+    /// Long steps may be checkpoints if they are less than this share of all, in an input of so many steps or more.
+    pub rare_steps: f64,
+    pub steps_for_checkpoint: usize,
+
+    /// A host is slow if this share of its ranks is late. Noise may hide the others.
+    pub late_on_host: f64,
+    /// A rank of a slow host has a fault of its own if it is this many times as late.
+    pub later_than_host: f64,
+    /// Ranks are equally late if the lesser excess is this share of the greater.
+    pub equally_late: f64,
+    /// A rank is given more work if its operations are this many times the size of its peers'.
+    pub more_load: f64,
+    /// Work is uneven, and not jittery, from this correlation with the sizes or between the passes.
+    pub work_correlation: f64,
+
+    /// A slow stage has this share more work than the median of the others. Stages are never quite even.
+    pub stage_excess: ByDevice<f64>,
+    /// With too few steps, it must have this share more.
+    pub evident_stage_excess: f64,
+
+    /// A slow communicator or link takes this many times as long as the median of those like it.
+    pub route_ratio: ByDevice<f64>,
+    /// With fewer transfers, its median time may be chance.
+    pub route_transfers: usize,
 
     /// A shorter wait is no hang.
     pub hang_wait: Nanos,
@@ -94,29 +124,9 @@ pub struct Rules {
     /// It also adds this much to each transfer, since small transfers take as long on any link.
     pub link_added: Nanos,
 
-    /// With fewer timed operations, a communicator's median latency may be chance.
-    pub comm_operations: usize,
-    /// The median of fewer communicators may be the slow one.
-    pub comm_peers: usize,
-    /// A slow communicator takes this many times as long as the median of its shape.
-    pub comm_ratio: i64,
-    /// The slow operations are at least this part of its time, or else they don't matter.
-    pub comm_time_parts: i64,
-
-    /// A slow stage takes this many times as long as the median of the others. Stages are never quite even.
-    pub stage_ratio: ByDevice<f64>,
-    /// The difference is this many times the error of polled spans, since both stages have that error.
-    pub stage_error_margin: i64,
-    /// One slow step may be chance.
-    pub stage_steps: usize,
-
     /// If more than this percentage of the operations could not be measured, the rest don't stand for the job, and the
     /// summary says so.
     pub unmeasured_percent: usize,
-    /// Without a finding, the summary still names a rank if waiting is more than this part of the time in operations,
-    /// and that rank causes more than `suspect_share` of it. The user would ask who it is.
-    pub suspect_wait_parts: i64,
-    pub suspect_share: f64,
 }
 
 impl Default for Rules {
@@ -125,26 +135,45 @@ impl Default for Rules {
             transfer_clock_margin: 10,
             polled_known_percent: 90,
 
-            most_causes: 4,
-            together_parts: 4,
+            least_steps: 3,
+            least_gain: ByDevice { real: 0.02, emulated: 0.15 },
+            least_noise_gain: 0.1,
+            least_common_gain: 0.2,
+            unseen_cost: 0.05,
+            unchecked_share: 0.2,
+            replay_error: 0.05,
 
-            straggler_share: ByDevice { real: 0.05, emulated: 0.2 },
-            straggler_ratio: 4,
+            least_excess: 0.01,
             ignored_lateness: ByDevice { real: 0, emulated: 12 * MILLISECOND },
-            late_times: 20,
-            least_late_times: 3,
-            most_late_percent: 50,
-            stall: 200 * MILLISECOND,
-            first_stall: SECOND,
-            stall_ratio: 10,
-            least_for_usual_lateness: 3,
-            reach_share: 0.2,
+            ignored_lapse: ByDevice { real: 0, emulated: 100 * MILLISECOND },
+            steady_deviations: 5.0,
+            episode_deviations: 7.0,
+            steady_exceptions: 0.25,
+            steady_parts: 3.0,
+            late_places: 20,
+            late_places_share: 0.8,
 
-            onset_duration: 10 * SECOND,
-            onset_delays: 5,
-            onset_delays_per_half: 2,
-            onset_rise: 2.0,
-            onset_operations_before: 5,
+            lapse_deviations: 5.0,
+            lapse_chance: 0.01,
+            alike_lapse_parts: 3.0,
+            stall: 200 * MILLISECOND,
+            frequent_steps: 0.3,
+
+            long_step: 1.2,
+            rare_steps: 0.15,
+            steps_for_checkpoint: 6,
+
+            late_on_host: 0.75,
+            later_than_host: 1.5,
+            equally_late: 0.85,
+            more_load: 1.2,
+            work_correlation: 0.8,
+
+            stage_excess: ByDevice { real: 0.025, emulated: 0.5 },
+            evident_stage_excess: 0.3,
+
+            route_ratio: ByDevice { real: 1.2, emulated: 20.0 },
+            route_transfers: 5,
 
             hang_wait: 500 * MILLISECOND,
             hang_percentile: 99,
@@ -159,18 +188,7 @@ impl Default for Rules {
             link_ratio: ByDevice { real: 2.0, emulated: 20.0 },
             link_added: 10 * MICROSECOND,
 
-            comm_operations: 5,
-            comm_peers: 3,
-            comm_ratio: 2,
-            comm_time_parts: 10,
-
-            stage_ratio: ByDevice { real: 1.3, emulated: 3.0 },
-            stage_error_margin: 2,
-            stage_steps: 2,
-
             unmeasured_percent: 50,
-            suspect_wait_parts: 2,
-            suspect_share: 0.7,
         }
     }
 }

@@ -1,17 +1,16 @@
 //! A pipeline's stages, from the spans that the Megatron hooks record.
 
-use super::diagnosis::{SlowStage, SlowestStage};
+use super::diagnosis::SlowestStage;
 use super::facts::Fact;
 use super::figures::{median, micros, rounded, total};
 use super::intervals::Cover;
-use super::rules::Rules;
 use super::table::{RankList, table};
 use crate::model::{Interval, Job, Nanos, Rank, RankData, UserSpan};
 use std::collections::{BTreeMap, BTreeSet};
 
 /// The names of the hooks' spans.
-const FORWARD: &str = "forward-compute";
-const BACKWARD: &str = "backward-compute";
+pub const FORWARD: &str = "forward-compute";
+pub const BACKWARD: &str = "backward-compute";
 const OPTIMIZER: &str = "optimizer";
 
 table! {
@@ -46,8 +45,6 @@ struct Spent {
     optimizer: Nanos,
     /// From its first forward pass to the end of its last backward one.
     extent: Nanos,
-    /// How far polling may have put the time of its passes off.
-    error: Nanos,
 }
 
 impl Spent {
@@ -64,8 +61,7 @@ impl Spent {
             forward: time_in(&spans, FORWARD),
             backward: time_in(&spans, BACKWARD),
             optimizer: time_in(&spans, OPTIMIZER),
-            extent: passes.clone().map(|span| span.interval).reduce(Interval::hull)?.nanos(),
-            error: total(passes.map(|span| span.error)),
+            extent: passes.map(|span| span.interval).reduce(Interval::hull)?.nanos(),
         })
     }
 
@@ -76,7 +72,6 @@ impl Spent {
             backward: mean_of(|spent| spent.backward),
             optimizer: mean_of(|spent| spent.optimizer),
             extent: mean_of(|spent| spent.extent),
-            error: mean_of(|spent| spent.error),
         }
     }
 
@@ -209,16 +204,5 @@ impl Stages {
         let slowest = self.against_others(self.slowest()?)?;
         let percents: Vec<f64> = self.stages.iter().filter_map(|stage| self.bubble_percent(stage)).collect();
         Some(Fact::Bubble { mean_percent: percents.iter().sum::<f64>() / percents.len() as f64, slowest })
-    }
-
-    pub fn slow_stage(&self, job: &Job, rules: &Rules) -> Option<SlowStage> {
-        let slowest = self.slowest()?;
-        let stage = self.against_others(slowest)?;
-        let ratio = rules.stage_ratio.of(&job.ranks[&slowest.ranks[0]].info);
-        let error = self.stages.iter().filter_map(|stage| stage.median(|spent| spent.error)).max().unwrap_or(0);
-        let is_slow = stage.busy as f64 >= stage.usual as f64 * ratio
-            && (stage.busy - stage.usual) / rules.stage_error_margin >= error
-            && slowest.steps.len() >= rules.stage_steps;
-        is_slow.then(|| SlowStage { stage, ranks: slowest.ranks.clone() })
     }
 }

@@ -5,32 +5,27 @@ use super::figures::total;
 use super::performance::Group;
 use super::ranks::GpuTimes;
 use super::rules::Rules;
-use super::waits::Wait;
-use crate::model::{Job, Nanos, Rank};
-use std::collections::BTreeMap;
+use crate::graph::{Graph, Standing, Timing};
+use crate::model::{Job, Nanos};
 
 /// What the summary is drawn from.
 pub struct Measurements<'a> {
     pub job: &'a Job,
     pub groups: &'a [Group<'a>],
-    pub waits: &'a [Wait<'a>],
+    pub graph: &'a Graph,
     pub gpu_times: &'a GpuTimes,
-    pub has_findings: bool,
 }
 
 impl Measurements<'_> {
     pub fn facts(&self, rules: &Rules) -> Vec<Fact> {
         let latencies = total(self.groups.iter().map(|group| group.latencies.sample.sum()));
         let mut facts = Vec::new();
-        if !self.has_findings && !self.job.entries.is_empty() {
-            facts.push(without_finding(self.job, rules));
-        }
         // An input that has only durations has latencies, and so is not without GPU events.
         if latencies == 0 || !self.gpu_times.is_empty() {
             facts.push(of_gpus(self.gpu_times));
         }
         facts.extend(self.of_operations(latencies, rules));
-        facts.extend(self.of_waits(rules));
+        facts.extend(self.of_waits());
         facts.extend(in_kernels(self.job));
         facts
     }
@@ -56,46 +51,22 @@ impl Measurements<'_> {
         })
     }
 
-    fn of_waits(&self, rules: &Rules) -> Option<Fact> {
-        if self.waits.is_empty() {
-            return None;
+    fn of_waits(&self) -> Option<Fact> {
+        let nodes = self.graph.ranks.iter().flat_map(|rank| &rank.nodes);
+        let mut waiting = Waiting { nanos: 0, in_operations: 0, is_lower_bound: false };
+        for node in nodes.filter(|node| node.timing != Timing::Calls && node.standing != Standing::Opaque) {
+            let error = if node.timing == Timing::Polled { self.graph.poll_error } else { 0 };
+            waiting.nanos = waiting.nanos.saturating_add((node.wait() as Nanos - error).max(0));
+            waiting.in_operations = waiting.in_operations.saturating_add(node.end - node.start);
+            waiting.is_lower_bound |= node.timing == Timing::Polled;
         }
-        let entries = &self.job.entries;
-        let in_operations =
-            total(entries.iter().filter_map(|entry| entry.gpu.map(|gpu| gpu.nanos()).or(entry.duration)));
-        let nanos = total(self.waits.iter().map(|wait| wait.nanos));
-        let needs_a_name = !self.has_findings && nanos > in_operations / rules.suspect_wait_parts;
-        Some(Fact::Waiting(Waiting {
-            nanos,
-            in_operations,
-            is_lower_bound: entries.iter().any(|entry| entry.errors.any()),
-            suspect: if needs_a_name { self.rank_that_causes(nanos as f64 * rules.suspect_share) } else { None },
-        }))
-    }
-
-    /// A rank that kept its equals waiting for more than `least` nanoseconds, unless the scheduler may be the cause.
-    fn rank_that_causes(&self, least: f64) -> Option<Rank> {
-        let mut caused: BTreeMap<Rank, f64> = BTreeMap::new();
-        for wait in self.waits {
-            for share in wait.causes.iter().filter(|share| share.cause.is_among_equals) {
-                *caused.entry(share.cause.rank).or_default() += wait.nanos as f64 * share.amount;
-            }
-        }
-        caused.retain(|rank, nanos| *nanos > least && !self.job.ranks[rank].info.is_emulated);
-        caused.into_keys().next()
+        let has_peers = self.graph.meetings.iter().any(|meeting| meeting.size > 1);
+        (has_peers && waiting.in_operations > 0).then_some(Fact::Waiting(waiting))
     }
 }
 
 fn is_mostly(unmeasured: usize, all: usize, rules: &Rules) -> bool {
     100 * unmeasured > rules.unmeasured_percent * all
-}
-
-/// The lack of a finding is no all-clear if most calls could not be looked at.
-fn without_finding(job: &Job, rules: &Rules) -> Fact {
-    let may_be_untimed = job.entries.iter().filter(|entry| job.comm(entry.series.comm).shows.untimed_calls);
-    let calls = may_be_untimed.clone().count();
-    let untimed = may_be_untimed.filter(|entry| entry.gpu.is_none()).count();
-    if is_mostly(untimed, calls, rules) { Fact::MostlyUntimed { untimed, calls } } else { Fact::NoFinding }
 }
 
 fn of_gpus(times: &GpuTimes) -> Fact {

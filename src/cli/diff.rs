@@ -9,9 +9,6 @@ use anyhow::{Result, ensure};
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-/// The exit status if B is worse. It differs from those of a failure and of bad usage.
-const WORSE: u8 = 3;
-
 #[derive(clap::Args)]
 #[command(
     after_help = "The exit status is 3 if B is worse: an operation is slower by more than the threshold, or only B hangs.\n\nExample:\n  cclscope diff before after --threshold 5"
@@ -76,5 +73,5 @@ pub fn run(args: Args) -> Result<u8> {
             terminal::table(&table, usize::MAX)
         ));
     }
-    Ok(if is_worse { WORSE } else { 0 })
+    Ok(if is_worse { super::values::WORSE } else { 0 })
 }

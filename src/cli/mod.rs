@@ -18,6 +18,7 @@ mod supervise;
 mod trace;
 mod values;
 mod watch;
+mod what_if;
 
 pub use emergency::Allocator;
 
@@ -60,8 +61,10 @@ enum Command {
     Patch(patch::Args),
     /// Put all ranks on one timeline, for Perfetto
     Trace(trace::Args),
-    /// Say what costs the time: bandwidth, stragglers, overlap and hangs
+    /// Say why a job is slow or stuck, what a fix would gain, and what to try
     Report(report::Args),
+    /// Replay a job with a change, and say how long its step would take
+    WhatIf(what_if::Args),
     /// Compare two runs' operations
     Diff(diff::Args),
     /// Follow a running job: bandwidth, stragglers and hangs
@@ -116,7 +119,8 @@ fn execute(command: Command, npkit_folder: Option<PathBuf>) -> Result<u8> {
             }
             trace::run(args)?;
         }
-        Command::Report(args) => report::run(args)?,
+        Command::Report(args) => return report::run(args),
+        Command::WhatIf(args) => what_if::run(args)?,
         Command::Watch(args) => watch::run(args)?,
         Command::Export(args) => export::run(args)?,
         Command::Paths(args) => paths::run(args)?,

@@ -29,6 +29,9 @@ pub struct Args {
     /// After how long a wait is a hang [default: 0.5, or twice the job's own long waits]
     #[arg(long, value_name = "SECONDS", value_parser = values::seconds)]
     pub hang_timeout: Option<Nanos>,
+    /// Exit with 3 if there is a finding
+    #[arg(long)]
+    pub fail_on_finding: bool,
 }
 
 fn output_path(text: &str) -> Result<PathBuf, &'static str> {
@@ -50,7 +53,7 @@ fn drop_in_background(value: impl Send + 'static) {
     rayon::spawn(move || drop(value));
 }
 
-pub fn run(args: Args) -> Result<()> {
+pub fn run(args: Args) -> Result<u8> {
     let inputs = args.inputs.open()?;
     if let Some(path) = &args.output {
         inputs.protect(path)?;
@@ -66,5 +69,5 @@ pub fn run(args: Args) -> Result<()> {
         (None, Some(table)) => super::say(&terminal::table(report.table(table), usize::MAX)),
         (None, None) => super::say(&terminal::text(&report)),
     }
-    Ok(())
+    Ok(if args.fail_on_finding && !report.findings.is_empty() { values::WORSE } else { 0 })
 }

@@ -15,3 +15,7 @@ pub fn seconds(text: &str) -> Result<Nanos, &'static str> {
 pub fn numbers(text: &str) -> Result<Numbers, &'static str> {
     Numbers::parse(text).ok_or("it must be a list such as 0,4-7")
 }
+
+/// The exit status for a regression, or for a finding where the user asked to fail on one. It differs from those of a
+/// failure and of bad usage.
+pub const WORSE: u8 = 3;

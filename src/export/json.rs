@@ -8,7 +8,10 @@ use std::io::{self, Write};
 
 pub fn write(report: &Worded, out: &mut impl Write) -> io::Result<()> {
     write!(out, "{REPORT_START}\"{}\"", env!("CARGO_PKG_VERSION"))?;
+    member("verdict", &report.verdict(), out)?;
     member("findings", &report.findings, out)?;
+    member("unjudged", &report.unjudged, out)?;
+    member("replay", &report.replay, out)?;
     member("summary", &report.summary, out)?;
     member("stalled_ranks", &report.stalled_ranks, out)?;
     member("lost_events", &report.lost_events, out)?;
@@ -21,7 +24,7 @@ pub fn write(report: &Worded, out: &mut impl Write) -> io::Result<()> {
     out.write_all(b"}\n")
 }
 
-fn member(key: &str, value: &impl Serialize, out: &mut impl Write) -> io::Result<()> {
+pub fn member(key: &str, value: &impl Serialize, out: &mut impl Write) -> io::Result<()> {
     write!(out, ",\n\"{key}\": ")?;
     Ok(serde_json::to_writer(out, value)?)
 }

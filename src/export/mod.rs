@@ -15,9 +15,11 @@ mod summary;
 pub mod terminal;
 pub mod timeline;
 mod units;
+pub mod what_if;
 mod worded;
 mod wording;
 pub mod xlsx;
 
-pub use worded::Worded;
-pub use wording::Finding;
+pub use what_if::WhatIf;
+pub use worded::{Verdict, Worded};
+pub use wording::{Finding, Unchecked};

@@ -1,20 +1,24 @@
 //! The words of a report's summary and notes. Those of its findings are in `wording/`.
 
 use super::units::{self, time};
-use super::wording::stage_evidence;
+use crate::analysis::diagnosis::SlowestStage;
 use crate::analysis::facts::{Caveat, Costliest, Fact, Waiting};
-use crate::model::{Job, Nanos, rank_list};
+use crate::analysis::slowness::critical_path::PathKind;
+use crate::model::{Nanos, rank_list};
 
 fn percent(part: Nanos, whole: Nanos) -> String {
     format!("{:.0}%", 100.0 * part as f64 / whole.max(1) as f64)
 }
 
-pub fn sentence(job: &Job, fact: &Fact) -> String {
+pub fn sentence(fact: &Fact) -> String {
     match *fact {
-        Fact::NoFinding => "No finding: no rank or link is to blame, and nothing hangs.".to_owned(),
-        Fact::MostlyUntimed { untimed, calls } => format!(
-            "No finding, but {untimed} of {calls} calls have no GPU time, so a slow rank or link may have gone unseen."
-        ),
+        Fact::NoFinding { is_all_clear: true } => {
+            "No finding: no rank or link is to blame, and nothing hangs.".to_owned()
+        }
+        Fact::NoFinding { is_all_clear: false } => {
+            "No finding, but that is no all-clear: not every check could run.".to_owned()
+        }
+        Fact::CriticalPath(shares) => critical_path(shares),
         Fact::GpuTime { ranks, span, compute, exposed, idle } => format!(
             "Of {} on the mean rank, {} is compute, {} exposed communication and {} idle.",
             time(span / ranks as Nanos),
@@ -35,7 +39,7 @@ pub fn sentence(job: &Job, fact: &Fact) -> String {
              CCLSCOPE_TIMING=stream measures them in windows."
         ),
         Fact::Costliest(ref found) => costliest(found),
-        Fact::Waiting(ref found) => waiting(job, found),
+        Fact::Waiting(ref found) => waiting(found),
         Fact::InKernels { wait, copy } => {
             let both = wait.saturating_add(copy);
             format!(
@@ -71,16 +75,29 @@ fn costliest(costliest: &Costliest) -> String {
     )
 }
 
-fn waiting(job: &Job, waiting: &Waiting) -> String {
-    let mut text = format!(
+fn waiting(waiting: &Waiting) -> String {
+    format!(
         "Waiting for the last rank to come is {}{} of the time in operations.",
         if waiting.is_lower_bound { "at least " } else { "" },
         percent(waiting.nanos, waiting.in_operations)
-    );
-    if let Some(rank) = waiting.suspect {
-        text += &format!(" Most of that is for {}, but too little speaks against it for blame.", job.describe(rank));
+    )
+}
+
+fn critical_path(shares: [f64; 4]) -> String {
+    let mut parts = Vec::new();
+    for (kind, share) in PathKind::ALL.into_iter().zip(shares).filter(|&(_, share)| share > 0.0) {
+        let name = if kind == PathKind::Waiting { "in operations with ranks outside the input" } else { kind.name() };
+        parts.push(format!("{} {name}", units::percent(share)));
     }
-    text
+    format!("The critical path is {}.", parts.join(", "))
+}
+
+fn stage_evidence(stage: SlowestStage) -> String {
+    format!(
+        "its forward and backward passes take {} a step, against {} on the others",
+        time(stage.busy),
+        time(stage.usual)
+    )
 }
 
 pub fn note(caveat: &Caveat) -> String {

@@ -30,11 +30,12 @@ pub fn text(report: &Worded) -> String {
 
 /// The findings and the summary.
 pub fn headline(report: &Worded) -> String {
-    let mut lines = Vec::from_iter(report.findings.iter().take(MOST_FINDINGS).map(finding));
+    let mut lines = Vec::from_iter(report.findings.iter().take(MOST_FINDINGS).flat_map(finding));
     if report.findings.len() > MOST_FINDINGS {
         lines.push(format!("There are {} more findings, which --json has.", report.findings.len() - MOST_FINDINGS));
     }
     lines.extend(report.summary.iter().cloned());
+    lines.extend(report.unchecked());
     lines.extend(report.losses());
     as_lines(&lines)
 }
@@ -45,12 +46,10 @@ fn as_lines(sentences: &[String]) -> String {
 }
 
 /// A finding's text, with its evidence and its advice below it.
-fn finding(finding: &Finding) -> String {
-    let mut text = finding.text.clone();
-    for (label, sentences) in finding.details() {
-        text += &format!("\n{GUTTER}{label:LABEL_WIDTH$}{GUTTER}{sentences}");
-    }
-    text
+fn finding(finding: &Finding) -> impl Iterator<Item = String> {
+    let details =
+        finding.details().map(|(label, sentences)| format!("{GUTTER}{label:LABEL_WIDTH$}{GUTTER}{sentences}"));
+    std::iter::once(finding.text.clone()).chain(details)
 }
 
 /// The first rows of a table, with their cells uncut.

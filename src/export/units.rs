@@ -11,6 +11,11 @@ pub fn time(nanos: Nanos) -> String {
     }
 }
 
+/// Of a share from 0 to 1. A small one keeps a decimal.
+pub fn percent(share: f64) -> String {
+    format!("{:.*}%", usize::from((0.0005..0.0995).contains(&share)), 100.0 * share)
+}
+
 pub fn size(bytes: u64) -> String {
     indicatif::HumanBytes(bytes).to_string().replace(".00 ", " ")
 }

@@ -1,14 +1,64 @@
 //! A report with its sentences. Every format of the report is written from this.
 
 use super::summary;
-use super::wording::{self, Finding};
+use super::wording::{self, Finding, Unchecked};
 use crate::analysis::Report;
 use crate::analysis::skews::SkewMap;
+use crate::analysis::slowness::Replayed;
 use crate::analysis::table::{Table, TypedRow};
+use crate::graph::StepSource;
 use crate::model::{Job, Rank};
+use serde::Serialize;
+
+/// What a report says of a job as a whole.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Verdict {
+    /// Something is wrong with it.
+    Findings,
+    /// Every check could run, and none found anything.
+    Healthy,
+    /// Nothing was found, but some check could not run.
+    Unknown,
+}
+
+/// The mean step, as measured and as replayed. All are None for a job without times.
+#[derive(Clone, Copy, Default, Serialize)]
+pub struct ReplayFigures {
+    pub measured_step_us: Option<f64>,
+    pub replayed_step_us: Option<f64>,
+    pub ideal_step_us: Option<f64>,
+    pub error_pct: Option<f64>,
+    pub steps: Option<usize>,
+    pub steps_from: Option<&'static str>,
+}
+
+impl ReplayFigures {
+    pub fn new(replayed: Option<Replayed>) -> ReplayFigures {
+        let Some(Replayed { measured, replayed, ideal, steps, source, .. }) = replayed else {
+            return Default::default();
+        };
+        let micros = |nanos: f64| nanos.round() / 1e3;
+        ReplayFigures {
+            measured_step_us: Some(micros(measured)),
+            replayed_step_us: Some(micros(replayed)),
+            ideal_step_us: ideal.map(micros),
+            error_pct: Some((1e5 * (replayed - measured).abs() / measured.max(1.0)).round() / 1e3),
+            steps: Some(steps),
+            steps_from: Some(match source {
+                StepSource::Marks => "marks",
+                StepSource::Repeats => "repeats",
+                StepSource::Slices => "slices",
+            }),
+        }
+    }
+}
 
 pub struct Worded {
     pub findings: Vec<Finding>,
+    pub unjudged: Vec<Unchecked>,
+    pub replay: ReplayFigures,
     /// Where the time goes.
     pub summary: Vec<String>,
     pub warnings: Vec<String>,
@@ -24,7 +74,9 @@ impl Worded {
     pub fn new(report: Report, job: &Job) -> Worded {
         Worded {
             findings: report.diagnoses.iter().map(|diagnosis| wording::finding(job, diagnosis)).collect(),
-            summary: report.facts.iter().map(|fact| summary::sentence(job, fact)).collect(),
+            unjudged: report.unjudged.iter().map(|each| wording::unjudged::slowness(job, each)).collect(),
+            replay: ReplayFigures::new(report.replayed),
+            summary: report.facts.iter().map(summary::sentence).collect(),
             warnings: job.warnings.clone(),
             notes: job.notes.iter().cloned().chain(report.caveats.iter().map(summary::note)).collect(),
             stalled_ranks: Vec::from_iter(report.stalled_ranks),
@@ -32,6 +84,19 @@ impl Worded {
             tables: report.tables,
             skews: report.skews,
         }
+    }
+
+    pub fn verdict(&self) -> Verdict {
+        match (self.findings.is_empty(), self.unjudged.is_empty()) {
+            (false, _) => Verdict::Findings,
+            (true, true) => Verdict::Healthy,
+            (true, false) => Verdict::Unknown,
+        }
+    }
+
+    /// A sentence or two for each check that could not run.
+    pub fn unchecked(&self) -> impl Iterator<Item = String> {
+        self.unjudged.iter().map(|each| format!("Not checked ({}): {}", each.check, each.reason))
     }
 
     /// `key` must be one of `analysis::TABLES`.

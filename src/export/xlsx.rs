@@ -34,6 +34,7 @@ fn write_sentences(sheet: &mut Worksheet, report: &Worded) -> Result<(), XlsxErr
         labelled.push((finding.kind, &finding.text));
         labelled.extend(finding.details());
     }
+    labelled.extend(report.unjudged.iter().map(|each| ("unjudged", &each.reason)));
     for (label, sentences) in [("summary", &report.summary), ("warning", &report.warnings), ("note", &report.notes)] {
         labelled.extend(sentences.iter().map(|sentence| (label, sentence)));
     }

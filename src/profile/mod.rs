@@ -8,9 +8,11 @@ pub use error::Error;
 pub use inputs::Inputs;
 pub use report_file::{ReportFormat, save_report};
 
+use crate::analysis::slowness::{Model, Question};
 use crate::analysis::table::Table;
-use crate::analysis::{self, Report, TABLES};
-use crate::export::{Finding, Worded, kineto};
+use crate::analysis::{self, Report, Rules, TABLES, operations};
+use crate::export::what_if::{self, WordedAnswer};
+use crate::export::{Finding, Unchecked, Verdict, WhatIf, Worded, kineto};
 use crate::input;
 use crate::model::{Job, Nanos};
 use anyhow::anyhow;
@@ -46,6 +48,7 @@ pub struct Options {
 pub struct Profile {
     inputs: Inputs,
     job: Job,
+    warmup: usize,
     report: Worded,
 }
 
@@ -67,10 +70,30 @@ impl Profile {
         let inputs = Inputs::open(&paths, &reading).map_err(Error::new)?;
         let job = inputs.job().map_err(Error::new)?;
         let report = analyse(&job, analysis::Options { warmup: options.warmup, hang_timeout });
-        Ok(Profile { inputs, job, report })
+        Ok(Profile { inputs, job, warmup: options.warmup, report })
     }
 
-    /// What is wrong with the job. [`Profile::summary`] says whether an empty list is an all-clear.
+    /// Whether the job has findings, is healthy, or could not be judged.
+    pub fn verdict(&self) -> Verdict {
+        self.report.verdict()
+    }
+
+    /// The checks that could not run on this input.
+    pub fn unjudged(&self) -> &[Unchecked] {
+        &self.report.unjudged
+    }
+
+    /// Replays the job with all these changes at once. They are the values of `cclscope what-if`'s `--fix`, such as
+    /// `rank=2`, and of its `--scale`, such as `all_reduce=0.5`. An error lists the choices for a name that doesn't exist.
+    pub fn what_if(&self, fixes: &[&str], scales: &[&str]) -> Result<WhatIf, Error> {
+        let owned = |texts: &[&str]| texts.iter().map(|&text| text.to_owned()).collect();
+        let answer = ask(&self.job, self.warmup, &Question { fixes: owned(fixes), scales: owned(scales) });
+        let best = answer.map_err(Error::new)?.best.filter(|_| !fixes.is_empty() || !scales.is_empty());
+        best.ok_or_else(|| Error::new(anyhow!("give something to fix or to scale")))
+    }
+
+    /// What is wrong with the job: hangs first, and then the largest gain. [`Profile::verdict`] says whether an empty
+    /// list is an all-clear.
     pub fn findings(&self) -> &[Finding] {
         &self.report.findings
     }
@@ -129,6 +152,14 @@ impl fmt::Debug for Profile {
         let mut fields = formatter.debug_struct("Profile");
         fields.field("ranks", &self.job.ranks.len()).field("findings", &self.findings().len()).finish_non_exhaustive()
     }
+}
+
+/// Replays a job with the changes that a user asks about.
+pub fn ask(job: &Job, warmup: usize, question: &Question) -> anyhow::Result<WordedAnswer> {
+    let rules = &Rules::default();
+    let model = Model::new(job, &operations::measure(job, warmup, rules));
+    let answer = model.what_if(job, question, rules).map_err(|refusal| anyhow!(what_if::refusal(&refusal)))?;
+    Ok(WordedAnswer::new(job, answer))
 }
 
 /// Runs every analysis, and words the results.

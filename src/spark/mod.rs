@@ -17,10 +17,11 @@ mod alignment;
 mod packed;
 mod restore;
 
-use crate::analysis::blame::{self, StragglerRow};
 use crate::analysis::collectives::{self, CollectiveRow};
+use crate::analysis::slowness::Model;
+use crate::analysis::slowness::waits::{self, StragglerRow};
 use crate::analysis::table::{ColumnType, TypedRow, table};
-use crate::analysis::{Rules, operations, ranks, waits};
+use crate::analysis::{Rules, operations, ranks};
 use crate::model::{Job, LocalTime, Rank};
 use crate::serve::PROTOCOL;
 use alignment::Alignment;
@@ -100,8 +101,8 @@ fn clock_rows(job: &Job) -> impl Iterator<Item = ClockRow> {
 fn straggler_rows(job: &Job) -> Vec<StragglerRow> {
     let rules = &Rules::default();
     let operations = operations::measure(job, 0, rules);
-    let waits = waits::follow(job, &operations, rules);
-    blame::judge(job, &operations, &waits, rules).rows
+    let model = Model::new(job, &operations);
+    waits::rows(job, &model.graph, &operations, &model.slowness(job, &operations, rules).blamed(job))
 }
 
 fn schemas() -> serde_json::Value {

@@ -30,6 +30,7 @@ pub fn page(report: &Worded) -> String {
     let mut page = format!("{HEAD}<body>\n<h1>cclscope report</h1>\n");
     page += &paragraphs("finding", Vec::from_iter(report.findings.iter().map(finding)).iter());
     page += &paragraphs("summary", report.summary.iter());
+    page += &paragraphs("warning", Vec::from_iter(report.unchecked()).iter());
     page += &paragraphs("warning", report.losses().iter());
     page += &paragraphs("warning", report.warnings.iter());
     page += &paragraphs("note", report.notes.iter());

@@ -2,10 +2,11 @@
 
 mod hangs;
 mod slowness;
+pub mod unjudged;
 
-pub use slowness::stage_evidence;
+pub use unjudged::Unchecked;
 
-use crate::analysis::diagnosis::Diagnosis;
+use crate::analysis::Diagnosis;
 use crate::model::{Job, Rank, rank_list};
 use serde::Serialize;
 use std::collections::BTreeSet;
@@ -17,7 +18,8 @@ const MOST_DESCRIBED_RANKS: usize = 8;
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Finding {
-    /// `stalled`, `mismatch`, `hang`, `slow_stage`, `straggler`, `slow_link` or `slow_comm`. More may be added.
+    /// `stalled`, `mismatch`, `hang`, `straggler`, `imbalance`, `slow_stage`, `jitter`, `slow_link`, `slow_comm`,
+    /// `exposed_comm` or `host_bound`. More may be added.
     pub kind: &'static str,
     /// The ranks to look at.
     pub ranks: Vec<u32>,
@@ -33,6 +35,10 @@ pub struct Finding {
     pub gain_pct: Option<f64>,
     /// The next step to take, in sentences.
     pub advice: String,
+    /// The step in which the fault begins, if that is in the middle of the input. The gain is that of its steps.
+    pub first_step: Option<u64>,
+    /// The last step with the fault, if it ends in the middle of the input.
+    pub last_step: Option<u64>,
 }
 
 impl Finding {
@@ -58,14 +64,7 @@ impl Finding {
 pub fn finding(job: &Job, diagnosis: &Diagnosis) -> Finding {
     match diagnosis {
         Diagnosis::Hang(found) => hangs::finding(job, found),
-        Diagnosis::SlowStage(found) => Finding::new(job, "slow_stage", &found.ranks, slowness::slow_stage(job, found)),
-        Diagnosis::Straggler(found) => Finding::new(job, "straggler", [&found.rank], slowness::straggler(job, found)),
-        Diagnosis::SlowLink(found) => {
-            Finding::new(job, "slow_link", [&found.from, &found.to], slowness::slow_link(job, found))
-        }
-        Diagnosis::SlowComm(found) => {
-            Finding::new(job, "slow_comm", &job.comm(found.comm).members, slowness::slow_comm(job, found))
-        }
+        Diagnosis::Slow(found) => slowness::finding(job, found),
     }
 }
 

@@ -1,0 +1,118 @@
+//! Finds the ranks whose own work takes longer than their peers', beyond what chance explains.
+
+use super::episode;
+use super::excess::Excess;
+use super::period::{Period, mean, median};
+use crate::analysis::rules::Rules;
+use crate::graph::Standing;
+use crate::model::Job;
+use std::ops::Range;
+
+#[derive(Clone, Debug)]
+pub struct LateRank {
+    /// An index into the graph's ranks.
+    pub rank: usize,
+    /// The positions among the period's steps in which the fault is at work, and how many of them are late.
+    pub steps: Range<usize>,
+    pub late_steps: usize,
+    /// In a late step, in nanoseconds.
+    pub excess: f64,
+}
+
+/// One rank in one step, in which its work stands out.
+#[derive(Clone, Copy, Debug)]
+pub struct Lapse {
+    pub rank: usize,
+    pub position: usize,
+    pub excess: f64,
+}
+
+pub struct Lateness {
+    pub ranks: Vec<LateRank>,
+    /// Those of all other ranks, in order of rank.
+    pub lapses: Vec<Lapse>,
+}
+
+pub fn find(job: &Job, period: &Period, excess: &Excess, rules: &Rules) -> Lateness {
+    let mut lateness = Lateness { ranks: Vec::new(), lapses: Vec::new() };
+    let least_excess = rules.least_excess * period.measured();
+    let mut with_peers = 0;
+    for (rank, graph) in period.graph.ranks.iter().enumerate().filter(|(_, rank)| excess.stages[rank.stage].len() > 1) {
+        with_peers += 1;
+        let info = &job.ranks[&graph.rank].info;
+        let noise = excess.noise[graph.stage];
+        let series = Vec::from_iter(excess.series(rank));
+        let least_steady = least_excess.max(rules.ignored_lateness.of(info) as f64);
+        let steady = if series.len() < rules.least_steps {
+            late_at_most_places(period, rank, &series, least_steady, rules)
+        } else {
+            let found = episode::find(&series, noise.overall, least_steady, rules);
+            found.map(|found| LateRank {
+                rank,
+                late_steps: found.steps.len(),
+                steps: found.steps,
+                excess: found.excess,
+            })
+        };
+        match steady {
+            Some(late) => lateness.ranks.push(late),
+            None => {
+                let least =
+                    least_excess.max(rules.lapse_deviations * noise.quiet).max(rules.ignored_lapse.of(info) as f64);
+                let lapses = series.into_iter().enumerate().filter(|&(_, excess)| excess > least);
+                lateness.lapses.extend(lapses.map(|(position, excess)| Lapse { rank, position, excess }));
+            }
+        }
+    }
+    lateness.add_repeaters(with_peers, period.steps.len(), rules);
+    lateness
+}
+
+/// A trace of a step or two still has many operations.
+fn late_at_most_places(period: &Period, rank: usize, series: &[f64], least: f64, rules: &Rules) -> Option<LateRank> {
+    let graph = period.graph;
+    let nodes =
+        graph.ranks[rank].nodes.iter().filter(|node| node.standing == Standing::Comparable && node.is_operation());
+    let counted = nodes.filter(|node| period.position_of(node).is_some() && node.share > 0.0);
+    let is_late = Vec::from_iter(counted.map(|node| node.work / node.share > graph.place_of(node).median));
+    let late = is_late.iter().filter(|&&is_late| is_late).count();
+    let excess = mean(series.iter().copied());
+    let is_steady = late >= rules.late_places && late as f64 >= rules.late_places_share * is_late.len() as f64;
+    (is_steady && excess >= least).then_some(LateRank {
+        rank,
+        steps: 0..series.len(),
+        late_steps: series.len(),
+        excess,
+    })
+}
+
+impl Lateness {
+    /// Moves the lapses of the ranks that have more than their share to `ranks`.
+    fn add_repeaters(&mut self, ranks: usize, steps: usize, rules: &Rules) {
+        let mut sizes = Vec::from_iter(self.lapses.iter().map(|lapse| lapse.excess));
+        sizes.sort_by(f64::total_cmp);
+        let mut others = Vec::new();
+        for own in self.lapses.chunk_by(|a, b| a.rank == b.rank) {
+            let excess = median(own.iter().map(|lapse| lapse.excess));
+            let least = excess / rules.alike_lapse_parts;
+            let count = own.iter().filter(|lapse| lapse.excess >= least).count();
+            let rivals = sizes.len() - sizes.partition_point(|&size| size < least) - count;
+            // Half a lapse stands for none, since no rate is known to be 0.
+            let rate = (rivals as f64 + 0.5) / ((ranks - 1) * steps) as f64;
+            let is_beyond_chance = ranks as f64 * chance_of_at_least(count, steps, rate) < rules.lapse_chance;
+            let is_lone_stall = rivals == 0 && (count > 1 || excess >= rules.stall as f64);
+            if count > 1 && is_beyond_chance || is_lone_stall {
+                self.ranks.push(LateRank { rank: own[0].rank, steps: 0..steps, late_steps: count, excess });
+            } else {
+                others.extend(own);
+            }
+        }
+        self.lapses = others;
+    }
+}
+
+/// An upper bound for the chance of `count` or more hits in so many trials: the number of choices times their chance.
+fn chance_of_at_least(count: usize, trials: usize, rate: f64) -> f64 {
+    let logarithm: f64 = (0..count).map(|hit| (rate * (trials - hit) as f64 / (hit + 1) as f64).ln()).sum();
+    logarithm.exp().min(1.0)
+}

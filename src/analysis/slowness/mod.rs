@@ -1,0 +1,209 @@
+//! Says what makes a job slow, and what fixing that would gain.
+//!
+//! Statistics over the steps find the suspects: ranks, stages and routes that take longer than their peers. The replay of
+//! the job's graph then says which of them matter.
+
+mod causes;
+mod checkpoints;
+pub mod critical_path;
+mod durations;
+mod episode;
+mod excess;
+mod exposure;
+mod judge;
+mod late;
+mod period;
+pub mod problems;
+mod routes;
+mod spread;
+mod stage_work;
+mod stragglers;
+mod suspect;
+pub mod unjudged;
+pub mod waits;
+pub mod what_if;
+
+use super::operations::Measured;
+use super::rules::Rules;
+use crate::graph::{Graph, Level, StepSource};
+use crate::model::{Job, Rank};
+use causes::{Examiner, Loads};
+use checkpoints::Chosen;
+use critical_path::{CriticalPath, PathKind, PathRow};
+use problems::{Gain, Problem, Slow};
+use rayon::prelude::*;
+use std::collections::BTreeSet;
+use unjudged::Unjudged;
+use what_if::{Changes, Refusal, Trial, WhatIfRow};
+
+/// The mean of the judged steps, in nanoseconds.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Replayed {
+    pub measured: f64,
+    pub replayed: f64,
+    /// None if the replay's error is too large.
+    pub ideal: Option<f64>,
+    pub steps: usize,
+    pub source: StepSource,
+    /// The critical path's shares, in the order of `PathKind::ALL`.
+    pub path_shares: [f64; 4],
+}
+
+#[derive(Default)]
+pub struct Slowness {
+    /// With the largest gain first.
+    pub findings: Vec<Slow>,
+    pub unjudged: Vec<Unjudged>,
+    pub replayed: Option<Replayed>,
+    pub what_if: Vec<WhatIfRow>,
+    pub critical_path: Vec<PathRow>,
+    /// The work of its ideal ranks.
+    ideal_level: Level,
+}
+
+/// A job's graph, and its replay without a change.
+pub struct Model {
+    pub graph: Graph,
+    unchanged: Vec<f64>,
+}
+
+impl Model {
+    pub fn new(job: &Job, operations: &[Measured]) -> Model {
+        // Only an input that follows its processes from their start has the library's very first calls.
+        let is_set_up =
+            |each: &Measured| each.is_warmup || each.is_first && job.comm(each.series().comm).shows.lifetimes;
+        let graph = Graph::new(job, &Vec::from_iter(operations.iter().map(is_set_up)));
+        Model { unchanged: graph.replay(&graph.no_change()), graph }
+    }
+
+    /// The steps to judge by: those with times from the GPUs, or else those with calls alone. If a job has both, the
+    /// second come second. Set-up counts only if there is nothing else.
+    fn periods(&self) -> Vec<Vec<usize>> {
+        let steps = &self.graph.steps;
+        let after_set_up = (0..steps.len()).filter(|&step| !steps[step].is_set_up);
+        let (timed, untimed): (Vec<usize>, Vec<usize>) = after_set_up.partition(|&step| steps[step].is_timed);
+        let mut periods = Vec::from_iter([timed, untimed].into_iter().filter(|period| !period.is_empty()));
+        if periods.is_empty() && !steps.is_empty() {
+            periods.push((0..steps.len()).collect());
+        }
+        periods
+    }
+
+    /// Judges each period in turn, until one has a finding. Without any, the first counts.
+    fn judge(&self, job: &Job, rules: &Rules) -> Option<(Chosen<'_>, Slowness)> {
+        let mut first = None;
+        for steps in self.periods() {
+            let chosen = checkpoints::choose(job, &self.graph, &self.unchanged, steps, rules);
+            let slowness = examine(job, &chosen, rules);
+            if !slowness.findings.is_empty() {
+                return Some((chosen, slowness));
+            }
+            first.get_or_insert((chosen, slowness));
+        }
+        first
+    }
+
+    pub fn slowness(&self, job: &Job, operations: &[Measured], rules: &Rules) -> Slowness {
+        if let Some((_, slowness)) = self.judge(job, rules) {
+            return slowness;
+        }
+        Slowness {
+            findings: durations::stragglers(job, operations, rules).into_iter().map(Slow::without_gain).collect(),
+            unjudged: vec![if job.entries.is_empty() { Unjudged::NoOperations } else { Unjudged::NoTimes }],
+            ..Slowness::default()
+        }
+    }
+
+    /// Makes all the changes at once. Without any, it gives those that the report tries.
+    pub fn what_if(&self, job: &Job, question: &Question, rules: &Rules) -> Result<Answer, Refusal> {
+        let (chosen, slowness) = self.judge(job, rules).ok_or(Refusal::NoTimes)?;
+        let replayed = slowness.replayed.ok_or(Refusal::NoTimes)?;
+        let changes = Changes::new(job, &chosen.period, &chosen.excess);
+        let fixes = question.fixes.iter().map(|fix| changes.fix(fix, slowness.ideal_level));
+        let trials: Vec<Trial> =
+            fixes.chain(question.scales.iter().map(|scale| changes.scale(scale))).collect::<Result<_, _>>()?;
+        if replayed.ideal.is_none() {
+            return Err(Refusal::BadReplay(chosen.period.replay_error()));
+        }
+        let mut all = self.graph.no_change();
+        for trial in &trials {
+            all.add(&trial.change);
+        }
+        let name = Vec::from_iter(trials.iter().map(|trial| trial.name.as_str())).join(", ");
+        let ranks = trials.iter().flat_map(|trial| &trial.ranks).copied().collect();
+        let asked = (!trials.is_empty()).then(|| WhatIfRow::new(name, &ranks, chosen.period.gain(&all)));
+        Ok(Answer { replayed, asked, tried: slowness.what_if, unjudged: slowness.unjudged })
+    }
+}
+
+/// The arguments of `cclscope what-if`.
+#[derive(Clone, Debug, Default)]
+pub struct Question {
+    pub fixes: Vec<String>,
+    pub scales: Vec<String>,
+}
+
+pub struct Answer {
+    pub replayed: Replayed,
+    /// None if nothing was asked.
+    pub asked: Option<WhatIfRow>,
+    pub tried: Vec<WhatIfRow>,
+    pub unjudged: Vec<Unjudged>,
+}
+
+fn examine(job: &Job, chosen: &Chosen, rules: &Rules) -> Slowness {
+    let Chosen { period, excess, .. } = chosen;
+    let path = CriticalPath::new(job, period);
+    let mut replayed = Replayed {
+        measured: period.measured(),
+        replayed: period.replayed(),
+        ideal: None,
+        steps: period.steps.len(),
+        source: period.graph.step_source,
+        path_shares: PathKind::ALL.map(|kind| path.share(kind)),
+    };
+    let mut slowness =
+        Slowness { unjudged: unjudged::find(job, chosen, rules), critical_path: path.rows(), ..Slowness::default() };
+    if period.replay_error() > rules.replay_error {
+        return Slowness { replayed: Some(replayed), ..slowness };
+    }
+
+    let changes = Changes::new(job, period, excess);
+    let mut suspects = Vec::new();
+    if period.steps.iter().all(|&step| !period.graph.steps[step].is_set_up) {
+        let examiner = Examiner { job, period, loads: Loads::new(job, period, &excess.stages), rules };
+        let lateness = late::find(job, period, excess, rules);
+        suspects.extend(stragglers::suspects(&lateness.ranks, &examiner));
+        suspects.extend(spread::suspects(excess, &lateness, &examiner));
+        suspects.extend(changes.stages.suspects(job, rules));
+        suspects.extend(changes.routes.suspects(rules));
+        suspects.extend(exposure::suspects(job, period, &path, rules));
+    }
+    for convicted in judge::judge(period, suspects) {
+        slowness.what_if.push(WhatIfRow::new(convicted.name, &convicted.slow.problem.ranks(job), convicted.overall));
+        slowness.findings.push(convicted.slow);
+    }
+
+    let has_lost_time = slowness.findings.iter().any(|slow| slow.problem.is_lost_time());
+    slowness.ideal_level = if has_lost_time { Level::Median } else { Level::Mean };
+    let mut trials = changes.most_promising();
+    trials.retain(|trial| slowness.what_if.iter().all(|row| row.change != trial.name));
+    let (ideal, gains) = rayon::join(
+        || period.gain(&changes.ideal(slowness.ideal_level).change),
+        || trials.par_iter().map(|trial| period.gain(&trial.change)).collect::<Vec<Gain>>(),
+    );
+    slowness
+        .what_if
+        .extend(trials.into_iter().zip(gains).map(|(trial, gain)| WhatIfRow::new(trial.name, &trial.ranks, gain)));
+    slowness.what_if.sort_by(|a, b| a.step_us.total_cmp(&b.step_us));
+    replayed.ideal = Some(ideal.after * replayed.replayed / replayed.measured.max(1.0));
+    Slowness { replayed: Some(replayed), ..slowness }
+}
+
+impl Slowness {
+    /// The ranks that are late by their own doing.
+    pub fn blamed(&self, job: &Job) -> BTreeSet<Rank> {
+        let is_late = |problem: &&Problem| matches!(problem, Problem::Late(_) | Problem::Briefest { .. });
+        self.findings.iter().map(|slow| &slow.problem).filter(is_late).flat_map(|problem| problem.ranks(job)).collect()
+    }
+}

@@ -1,0 +1,126 @@
+//! Compares the work of a pipeline's stages.
+
+use super::episode;
+use super::period::{Period, mean, median};
+use super::problems::{Problem, SlowStage};
+use super::suspect::Suspect;
+use crate::analysis::rules::Rules;
+use crate::graph::{Change, Length, Place};
+use crate::model::{Job, Nanos};
+use std::ops::Range;
+
+/// Only so many of the slowest stages are tried.
+const MOST_STAGES: usize = 3;
+
+pub struct StageWork<'a> {
+    period: &'a Period<'a>,
+    /// For each stage and each of the period's steps, in nanoseconds.
+    work: Vec<Vec<f64>>,
+}
+
+impl<'a> StageWork<'a> {
+    /// `of_place` gives the work of a stage's typical rank.
+    pub fn new(period: &'a Period, of_place: fn(&Place) -> Length) -> StageWork<'a> {
+        let graph = period.graph;
+        let mut work = vec![vec![0.0; period.steps.len()]; graph.stages.len()];
+        for place in &graph.places {
+            if let Some(position) = period.position(place.step) {
+                work[graph.ranks[place.example.rank as usize].stage][position] += f64::from(of_place(place));
+            }
+        }
+        StageWork { period, work }
+    }
+
+    fn all_steps(&self) -> Range<usize> {
+        0..self.period.steps.len()
+    }
+
+    fn mean_in(&self, stage: usize, steps: &Range<usize>) -> f64 {
+        mean(self.work[stage][steps.clone()].iter().copied())
+    }
+
+    /// The work of the median other stage.
+    fn others_in(&self, stage: usize, steps: &Range<usize>) -> f64 {
+        median((0..self.work.len()).filter(|&other| other != stage).map(|other| self.mean_in(other, steps)))
+    }
+
+    fn scale(&self, stage: usize, factor: f64, change: &mut Change) {
+        let ranks = self.period.graph.ranks.iter().zip(&mut change.ranks);
+        for (_, rank) in ranks.filter(|(rank, _)| rank.stage == stage && factor.is_finite()) {
+            rank.compute_factor *= factor as f32;
+            rank.host_factor *= factor as f32;
+        }
+    }
+
+    /// Gives a stage the work of the median other stage.
+    pub fn fix(&self, stage: usize, change: &mut Change) {
+        if self.work.len() > 1 {
+            self.scale(
+                stage,
+                self.others_in(stage, &self.all_steps()) / self.mean_in(stage, &self.all_steps()),
+                change,
+            );
+        }
+    }
+
+    /// Spreads all the work evenly over the stages.
+    pub fn balance(&self, change: &mut Change) {
+        let of_stage = |stage| self.mean_in(stage, &self.all_steps());
+        let even = mean((0..self.work.len()).map(of_stage));
+        for stage in 0..self.work.len() {
+            self.scale(stage, even / of_stage(stage), change);
+        }
+    }
+
+    /// The stages that have a number, with the most work first.
+    pub fn slowest_first(&self) -> Vec<usize> {
+        let mut stages =
+            Vec::from_iter((0..self.work.len()).filter(|&stage| self.period.graph.stages[stage].is_some()));
+        stages.sort_by(|&a, &b| self.mean_in(b, &self.all_steps()).total_cmp(&self.mean_in(a, &self.all_steps())));
+        stages
+    }
+
+    pub fn suspects(&self, job: &Job, rules: &Rules) -> Vec<Suspect> {
+        self.slowest_first().into_iter().filter_map(|stage| self.suspect(job, stage, rules)).take(MOST_STAGES).collect()
+    }
+
+    fn suspect(&self, job: &Job, stage: usize, rules: &Rules) -> Option<Suspect> {
+        let graph = self.period.graph;
+        let ranks = graph.ranks.iter().filter(|rank| rank.stage == stage).map(|rank| rank.rank);
+        let info = &job.ranks[&ranks.clone().next()?].info;
+        let in_step = |step: usize| self.work[stage][step] - self.others_in(stage, &(step..step + 1));
+        let excess = Vec::from_iter(self.all_steps().map(in_step));
+        // For normal noise, the median difference of two values is about one standard deviation.
+        let noise = median(excess.windows(2).map(|pair| (pair[1] - pair[0]).abs()));
+        let least = (rules.stage_excess.of(info) * self.others_in(stage, &self.all_steps()))
+            .max(rules.ignored_lapse.of(info) as f64);
+        let steps = match episode::find(&excess, noise, least, rules) {
+            Some(episode) => episode.steps,
+            // A step has many microbatches, so a stage that is much slower shows in a single one.
+            None if excess.len() < rules.least_steps => {
+                let margin = rules.evident_stage_excess * self.others_in(stage, &self.all_steps());
+                excess.iter().all(|&nanos| nanos > margin.max(least)).then(|| self.all_steps())?
+            }
+            None => return None,
+        };
+
+        let work = self.mean_in(stage, &steps);
+        let usual = self.others_in(stage, &steps);
+        if usual <= 0.0 {
+            return None;
+        }
+        let mut fix = graph.no_change();
+        self.scale(stage, usual / work, &mut fix);
+        let mut balanced = graph.no_change();
+        self.balance(&mut balanced);
+        let number = graph.stages[stage]?;
+        let problem = Problem::SlowStage(SlowStage {
+            number,
+            ranks: ranks.collect(),
+            work: work as Nanos,
+            usual: usual as Nanos,
+            rebalanced: (steps == self.all_steps()).then(|| self.period.gain(&balanced)),
+        });
+        Some(Suspect { problem, name: format!("stage={number}"), fix, steps, least_gain: rules.least_gain.of(info) })
+    }
+}

@@ -1,0 +1,117 @@
+//! What keeps a job without findings from being called healthy.
+
+use super::checkpoints::{Chosen, LongStep};
+use super::period::mean;
+use crate::analysis::rules::Rules;
+use crate::graph::{Graph, Node, Standing, Timing};
+use crate::model::{Job, Nanos, Rank};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Unjudged {
+    NoOperations,
+    /// The operations have neither starts nor calls.
+    NoTimes,
+    /// No operation has a second rank.
+    OneRank,
+    MissingRanks {
+        missing: usize,
+        size: usize,
+    },
+    /// `latest` is the rank whose work was longest, and by how much, if that would matter.
+    FewSteps {
+        steps: usize,
+        latest: Option<(Rank, Nanos)>,
+    },
+    Untimed {
+        untimed: usize,
+        operations: usize,
+    },
+    /// This share of the work couldn't be compared with a peer's.
+    Incomparable {
+        share: f64,
+    },
+    /// A delay of this share of a step could hide in the noise, or in the error of polling.
+    Noisy {
+        share: f64,
+    },
+    CoarsePolling {
+        share: f64,
+    },
+    LongStep(LongStep),
+    /// The replay is off by this share of the step.
+    Replay {
+        error: f64,
+    },
+}
+
+/// The communicator that lacks the most ranks.
+pub fn missing_ranks(job: &Job) -> Option<Unjudged> {
+    let sizes = job.comms.iter().filter_map(|comm| Some((comm.size? as usize, comm.members_in_input)));
+    let (missing, size) = sizes.map(|(size, present)| (size.saturating_sub(present), size)).max()?;
+    (missing > 0).then_some(Unjudged::MissingRanks { missing, size })
+}
+
+pub fn find(job: &Job, chosen: &Chosen, rules: &Rules) -> Vec<Unjudged> {
+    let period = &chosen.period;
+    let mut found = Vec::from_iter(missing_ranks(job));
+    if period.graph.meetings.iter().all(|meeting| meeting.size < 2) {
+        return if found.is_empty() { vec![Unjudged::OneRank] } else { found };
+    }
+    found.extend(coverage(period.graph, chosen, rules));
+    let steps = period.steps.iter().filter(|&&step| !period.graph.steps[step].is_set_up).count();
+    if steps < rules.least_steps {
+        found.push(Unjudged::FewSteps { steps, latest: latest_rank(chosen, rules) });
+    } else {
+        found.extend(resolution(job, chosen, rules));
+    }
+    found.extend(chosen.unexplained.map(Unjudged::LongStep));
+    if period.replay_error() > rules.replay_error {
+        found.push(Unjudged::Replay { error: period.replay_error() });
+    }
+    found
+}
+
+fn coverage(graph: &Graph, chosen: &Chosen, rules: &Rules) -> Option<Unjudged> {
+    let nodes = || graph.ranks.iter().flat_map(|rank| &rank.nodes);
+    let operations = nodes().filter(|node| node.is_operation()).count();
+    let untimed = nodes().filter(|node| node.timing == Timing::Calls).count();
+    if untimed as f64 > rules.unchecked_share * operations as f64 {
+        return Some(Unjudged::Untimed { untimed, operations });
+    }
+    let mut all = 0.0;
+    let mut incomparable = 0.0;
+    let counts = |node: &&Node| node.standing != Standing::Opaque && chosen.period.position_of(node).is_some();
+    for node in nodes().filter(counts) {
+        let has_peers = graph.place_of(node).peers > 1 || graph.stages.len() > 1;
+        all += f64::from(node.work);
+        if node.standing == Standing::OutOfLine || node.standing == Standing::Comparable && !has_peers {
+            incomparable += f64::from(node.work);
+        }
+    }
+    (incomparable > rules.unchecked_share * all).then(|| Unjudged::Incomparable { share: incomparable / all })
+}
+
+fn latest_rank(chosen: &Chosen, rules: &Rules) -> Option<(Rank, Nanos)> {
+    let ranks = &chosen.period.graph.ranks;
+    let means = (0..ranks.len()).map(|rank| (ranks[rank].rank, mean(chosen.excess.series(rank)) as Nanos));
+    means
+        .max_by_key(|&(_, nanos)| nanos)
+        .filter(|&(_, nanos)| nanos as f64 > rules.unseen_cost * chosen.period.measured())
+}
+
+/// Whether a rank that costs `unseen_cost` would have been found.
+fn resolution(job: &Job, chosen: &Chosen, rules: &Rules) -> Option<Unjudged> {
+    let period = &chosen.period;
+    let graph = period.graph;
+    let step = period.measured().max(1.0);
+    let least_seen = rules.unseen_cost.max(rules.least_gain.of(&job.ranks[&graph.ranks[0].rank].info));
+    // A delay that is shorter than the polling interval at each operation drowns in the errors of the peers' times.
+    let polled = graph.ranks[0].nodes.iter().filter(|node| node.timing == Timing::Polled).count() as f64;
+    let share = graph.poll_error as f64 / 4.0 * polled / graph.steps.len() as f64 / step;
+    if share > least_seen {
+        return Some(Unjudged::CoarsePolling { share: share.min(1.0) });
+    }
+    let noise = chosen.excess.noise.iter().map(|noise| noise.overall).fold(0.0, f64::max);
+    let share = rules.steady_deviations * noise / (period.steps.len() as f64).sqrt() / step;
+    (share > least_seen).then_some(Unjudged::Noisy { share: share.min(1.0) })
+}

@@ -1,0 +1,119 @@
+//! The table of the ranks that others waited for.
+
+use crate::analysis::figures::micros;
+use crate::analysis::operations::Measured;
+use crate::analysis::table::table;
+use crate::graph::{Graph, Length, NodeId, RankGraph, Standing, Timing};
+use crate::model::{Job, Nanos, Rank};
+use rayon::prelude::*;
+use rustc_hash::FxHashMap;
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+
+/// A wait is followed back through so many nodes of a rank, and through so many ranks.
+const SEARCHED_NODES: usize = 256;
+const MOST_HOPS: usize = 32;
+
+table! {
+    /// A row is a rank that others waited for. The worst comes first.
+    #[table(key = "stragglers", title = "Ranks that others waited for")]
+    pub struct StragglerRow {
+        /// The rank.
+        pub rank: Rank,
+        /// Its host.
+        pub host: Option<String>,
+        /// Its GPU.
+        pub device: Option<String>,
+        /// In how many collectives it started last. Some rank always does.
+        pub times_last: u64,
+        /// The waits that it caused, summed over the ranks that waited, and followed to the root.
+        pub caused_wait_us: f64,
+        /// By how much its own work took longer than its median peer's, in all. A delay counts once, however many
+        /// communicators it passes through.
+        pub own_delay_us: f64,
+        /// Whether it has a finding.
+        pub blamed: bool,
+    }
+}
+
+pub fn rows(job: &Job, graph: &Graph, operations: &[Measured], blamed: &BTreeSet<Rank>) -> Vec<StragglerRow> {
+    let mut times_last: FxHashMap<Rank, u64> = FxHashMap::default();
+    let collectives = operations.iter().filter(|operation| !operation.op.is_p2p() && !operation.is_warmup);
+    for arrivals in collectives.filter_map(Measured::known_arrivals) {
+        *times_last.entry(arrivals.last_rank).or_default() += 1;
+    }
+    let caused = caused_waits(job, graph);
+    let mut rows = Vec::new();
+    for (&rank, data) in &job.ranks {
+        let index = graph.index_of(rank);
+        let row = StragglerRow {
+            rank,
+            host: data.info.host.clone(),
+            device: data.info.device.clone(),
+            times_last: times_last.get(&rank).copied().unwrap_or(0),
+            caused_wait_us: micros(index.map_or(0, |index| caused[index])),
+            own_delay_us: micros(index.map_or(0, |index| own_delay(graph, &graph.ranks[index]))),
+            blamed: blamed.contains(&rank),
+        };
+        if row.blamed || row.times_last > 0 || row.caused_wait_us > 0.0 {
+            rows.push(row);
+        }
+    }
+    rows.sort_by_key(|row| Reverse((row.caused_wait_us.to_bits(), row.times_last)));
+    rows
+}
+
+fn excess(graph: &Graph, rank: &RankGraph, node: usize) -> Length {
+    let node = &rank.nodes[node];
+    if node.standing == Standing::Comparable { node.work - node.share * graph.place_of(node).median } else { 0.0 }
+}
+
+fn own_delay(graph: &Graph, rank: &RankGraph) -> Nanos {
+    (0..rank.nodes.len()).map(|node| f64::from(excess(graph, rank, node))).sum::<f64>().max(0.0) as Nanos
+}
+
+/// For each of the graph's ranks. A polled wait counts as the least that it may have been.
+fn caused_waits(job: &Job, graph: &Graph) -> Vec<Nanos> {
+    let mut waits: FxHashMap<NodeId, Nanos> = FxHashMap::default();
+    for (rank, own) in (0..).zip(&graph.ranks) {
+        for (index, node) in (0..).zip(&own.nodes).filter(|(_, node)| node.standing != Standing::Opaque) {
+            let error = if node.timing == Timing::Polled { graph.poll_error } else { 0 };
+            let wait = node.wait() as Nanos - error;
+            if wait > 0 {
+                let sum = waits.entry(graph.last_to_arrive(NodeId { rank, node: index })).or_default();
+                *sum = sum.saturating_add(wait);
+            }
+        }
+    }
+    let roots: Vec<_> = waits.into_par_iter().map(|(last, wait)| (root(job, graph, last), wait)).collect();
+    let mut caused: Vec<Nanos> = vec![0; graph.ranks.len()];
+    for (rank, wait) in roots {
+        caused[rank] = caused[rank].saturating_add(wait);
+    }
+    caused
+}
+
+/// The rank at the root of a node's lateness.
+fn root(job: &Job, graph: &Graph, mut late: NodeId) -> usize {
+    for _ in 0..MOST_HOPS {
+        match held_up_at(job, graph, late) {
+            Some(waited) => late = graph.last_to_arrive(waited),
+            None => break,
+        }
+    }
+    late.rank as usize
+}
+
+/// The node at which a rank waited longest since its previous operation with the same peers, if its waits were longer
+/// than its own delay.
+fn held_up_at(job: &Job, graph: &Graph, late: NodeId) -> Option<NodeId> {
+    let rank = &graph.ranks[late.rank as usize];
+    let last = late.node as usize;
+    let series = rank.entry(last, job).series;
+    let is_other = |&node: &usize| !rank.nodes[node].is_operation() || rank.entry(node, job).series != series;
+    let since = Vec::from_iter((0..last).rev().take(SEARCHED_NODES).take_while(is_other));
+    let own: Length = since.iter().chain([&last]).map(|&node| excess(graph, rank, node)).sum();
+    let waited: Length = since.iter().map(|&node| rank.nodes[node].wait()).sum();
+    let longest = since.into_iter().max_by(|&a, &b| rank.nodes[a].wait().total_cmp(&rank.nodes[b].wait()))?;
+    (waited > own.max(0.0)).then_some(NodeId { rank: late.rank, node: longest as u32 })
+}

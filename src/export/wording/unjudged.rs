@@ -1,0 +1,75 @@
+//! The words for the checks that couldn't run, each with what would collect the missing data.
+
+use crate::analysis::slowness::unjudged::Unjudged;
+use crate::export::units::{percent, time};
+use crate::model::Job;
+use serde::Serialize;
+
+/// A check that could not run on an input, or not wholly.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Unchecked {
+    /// `slowness`, `replay` or `hangs`. More may be added.
+    pub check: &'static str,
+    /// Why not, and what would collect the missing data, in sentences.
+    pub reason: String,
+}
+
+const RECORD: &str = "cclscope run -o capture -- CMD";
+
+pub fn slowness(job: &Job, unjudged: &Unjudged) -> Unchecked {
+    let reason = match *unjudged {
+        Unjudged::NoOperations => format!("The input has no communication. Record the job with `{RECORD}`."),
+        Unjudged::NoTimes => {
+            format!(
+                "The operations have no start times, so nothing shows who waited for whom. Record them with `{RECORD}`."
+            )
+        }
+        Unjudged::OneRank => format!("No operation is known on two ranks. Record all ranks, with `{RECORD}`."),
+        Unjudged::MissingRanks { missing, size } => format!(
+            "{missing} of {size} ranks are not in the input, and any of them may be slow. Give the files of all ranks: \
+             `cclscope report FOLDER...`."
+        ),
+        Unjudged::FewSteps { steps, latest } => {
+            let suspect = latest.map_or(String::new(), |(rank, nanos)| {
+                format!(" The work of {} took {} longer than its peers'.", job.describe(rank), time(nanos))
+            });
+            let count = if steps == 1 { "1 step".to_owned() } else { format!("{steps} steps") };
+            format!(
+                "The input has {count} after start-up, which is too little to tell a straggler from chance.{suspect} \
+                 Record 10 steps or more, with `{RECORD}` or torch.profiler."
+            )
+        }
+        Unjudged::Untimed { untimed, operations } => format!(
+            "{untimed} of {operations} calls have no GPU time. Calls show a late host, but not a slow GPU or link. Time \
+             them with `CCLSCOPE_TIMING=stream {RECORD}`."
+        ),
+        Unjudged::Incomparable { share } => format!(
+            "{} of the work can't be compared between ranks, since events were lost or the ranks run different programs. \
+             Record all ranks with `{RECORD}`.",
+            percent(share)
+        ),
+        Unjudged::Noisy { share } => format!(
+            "The steps vary so much that a rank which costs {} of a step could go unseen. Record more steps, with `{RECORD}`.",
+            percent(share)
+        ),
+        Unjudged::CoarsePolling { share } => format!(
+            "The operations follow each other too fast for polling, so a rank which costs {} of a step could go unseen. \
+             Time them with `CCLSCOPE_TIMING=stream {RECORD}`.",
+            percent(share)
+        ),
+        Unjudged::LongStep(step) => format!(
+            "In step {}, {} held the others up by {}. That was left out, since it may have written a checkpoint. To tell, \
+             put `with cclscope.span(\"checkpoint\")` around the saving.",
+            step.number,
+            job.describe(step.rank),
+            time(step.delay)
+        ),
+        Unjudged::Replay { error } => format!(
+            "The replay misses the measured step by {}, so its estimates are withheld. The ranks' clocks or operations \
+             don't fit together. Record all ranks in one run, with `CCLSCOPE_TIMING=stream {RECORD}`.",
+            percent(error)
+        ),
+    };
+    Unchecked { check: if matches!(unjudged, Unjudged::Replay { .. }) { "replay" } else { "slowness" }, reason }
+}
