@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 #[derive(clap::Args)]
 pub struct InputArgs {
-    /// Captures, PyTorch traces, NPKit or Flight Recorder dumps, Inspector logs or tt-metal profiles, or folders with them
+    /// Captures, other tools' files (PyTorch, Nsight Systems, rocprofv3, NCCL's logs and more), or folders and archives of them
     #[arg(required = true, value_name = "INPUT")]
     inputs: Vec<PathBuf>,
     /// Which attempt of a job that ran more than once, from 1 for the oldest [default: the newest]

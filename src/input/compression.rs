@@ -6,10 +6,13 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek};
 use std::path::Path;
 
-/// A compressed file may grow by this factor, and by `FREE_GROWTH` bytes more. Real files grow by 10 to 60 times, and
+/// A compressed file may grow by this factor, and by `FREE_GROWTH` bytes more. Real traces grow by 10 to 60 times, and
 /// deflate allows 1,032.
 pub const MOST_GROWTH: u64 = 200;
 pub const FREE_GROWTH: u64 = 64 << 20;
+/// The same for bytes that are not kept. NCCL's log repeats its lines in every step, and zstd shrinks that by thousands
+/// of times.
+const FREE_STREAMED_GROWTH: u64 = 1 << 30;
 /// `zstd --long` can use a window of up to 2 GiB, which the library refuses by default.
 const LARGEST_WINDOW_LOG: u32 = 31;
 const EXTENSIONS: [&str; 4] = ["gz", "gzip", "zst", "zstd"];
@@ -39,9 +42,39 @@ pub fn plain_name(path: &Path) -> &OsStr {
     if is_compressed { path.file_stem() } else { path.file_name() }.unwrap_or_default()
 }
 
-/// How many bytes may come out of so many compressed bytes.
-pub fn most_bytes_from(compressed: u64) -> u64 {
-    compressed.saturating_mul(MOST_GROWTH).saturating_add(FREE_GROWTH)
+/// What becomes of the decompressed bytes.
+#[derive(Clone, Copy)]
+pub enum Use {
+    /// In memory or on the disk.
+    Kept,
+    /// They only pass through a reader.
+    Streamed,
+}
+
+impl Use {
+    fn free_growth(self) -> u64 {
+        match self {
+            Use::Kept => FREE_GROWTH,
+            Use::Streamed => FREE_STREAMED_GROWTH,
+        }
+    }
+
+    /// How many bytes may come out of so many compressed bytes.
+    pub fn most_bytes_from(self, compressed: u64) -> u64 {
+        compressed.saturating_mul(MOST_GROWTH).saturating_add(self.free_growth())
+    }
+}
+
+/// The name of a way of packing files that cclscope doesn't read, if a file that starts with these bytes has one.
+pub fn unsupported_packing(start: &[u8]) -> Option<&'static str> {
+    match start {
+        [0xfd, b'7', b'z', b'X', b'Z', 0, ..] => Some("xz"),
+        [b'B', b'Z', b'h', b'1'..=b'9', b'1', b'A', b'Y', ..] => Some("bzip2"),
+        [0x04, 0x22, 0x4d, 0x18, ..] => Some("LZ4"),
+        [b'7', b'z', 0xbc, 0xaf, ..] => Some("7-Zip"),
+        [b'R', b'a', b'r', b'!', 0x1a, 7, ..] => Some("RAR"),
+        _ => None,
+    }
 }
 
 pub fn too_much_growth() -> io::Error {
@@ -57,7 +90,7 @@ pub struct Contents {
     pub size: u64,
 }
 
-pub fn open(path: &Path) -> io::Result<Contents> {
+pub fn open(path: &Path, usage: Use) -> io::Result<Contents> {
     let mut file = BufReader::new(File::open(path)?);
     let size = file.get_ref().metadata()?.len();
     let Some(compression) = Compression::of(file.fill_buf()?) else {
@@ -72,7 +105,7 @@ pub fn open(path: &Path) -> io::Result<Contents> {
             Box::new(decoder)
         }
     };
-    let reader = Box::new(GrowthGuard { decoder, source, produced: 0, allowed: FREE_GROWTH });
+    let reader = Box::new(GrowthGuard { decoder, source, usage, produced: 0, allowed: usage.free_growth() });
     Ok(Contents { reader, is_compressed: true, size })
 }
 
@@ -81,6 +114,7 @@ struct GrowthGuard {
     decoder: Box<dyn Read + Send>,
     /// It shares its position with the file that the decoder reads.
     source: File,
+    usage: Use,
     produced: u64,
     allowed: u64,
 }
@@ -89,7 +123,7 @@ impl Read for GrowthGuard {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         if self.produced > self.allowed {
             // A pipe can't say how far it has been read.
-            self.allowed = self.source.stream_position().map_or(u64::MAX, most_bytes_from);
+            self.allowed = self.source.stream_position().map_or(u64::MAX, |read| self.usage.most_bytes_from(read));
             if self.produced > self.allowed {
                 return Err(too_much_growth());
             }

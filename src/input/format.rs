@@ -1,6 +1,7 @@
 //! What each format implements.
 
-use super::compression;
+use super::compression::{self, Use};
+use super::footprint::Footprint;
 use super::scratch::Scratch;
 use super::text::{self, Decoded};
 use crate::model::{Interval, LocalTime, Progress, Rank, RankInfo, Selection, Shows, Sink, Summary, TIMELINE_START};
@@ -116,7 +117,7 @@ impl<'a> Candidate<'a> {
             return Ok(&decompressed.path);
         }
         let path = self.scratch.place_for(self.path)?;
-        let is_cut = match io::copy(&mut compression::open(self.path)?.reader, &mut File::create(&path)?) {
+        let is_cut = match io::copy(&mut compression::open(self.path, Use::Kept)?.reader, &mut File::create(&path)?) {
             Ok(_) => false,
             Err(error) if error.kind() == ErrorKind::UnexpectedEof => true,
             Err(error) => return Err(error.into()),
@@ -223,7 +224,18 @@ pub trait Input: Send + Sync {
     /// There is at least one sink. Of sinks that write in order, there are at most `Description::most_ordered_sinks`.
     /// A sink's failure comes back as the `io::Error` that it was, with no context, and the input's own names the file.
     fn stream(&self, sinks: &mut [&mut dyn Sink], progress: Progress) -> Result<Summary>;
+
+    /// Like `stream`, for a job with several inputs. It streams nothing unless `admit` returns true.
+    fn stream_if(&self, admit: Admit, sinks: &mut [&mut dyn Sink], progress: Progress) -> Result<Summary> {
+        let description = self.describe();
+        let mut footprint = Footprint::of_ranks(description.ranks.values());
+        footprint.time = description.time;
+        if admit(footprint) { self.stream(sinks, progress) } else { Ok(Summary::default()) }
+    }
 }
+
+/// Says whether an input is of the same run as the job's earlier inputs.
+pub type Admit<'a> = &'a dyn Fn(Footprint) -> bool;
 
 /// What is known of an input before its events are read.
 #[derive(Default)]
@@ -233,6 +245,8 @@ pub struct Description {
     pub ranks: BTreeMap<Rank, RankInfo>,
     /// The ids of its processes, if it knows them.
     pub pids: BTreeSet<u32>,
+    /// From its first event to its last, if it knows that already.
+    pub time: Option<Interval<LocalTime>>,
     /// For an input that tells a job's attempts apart: a name that is the same whenever one host's part of this attempt
     /// is read.
     pub attempt: Option<String>,

@@ -7,6 +7,7 @@ pub mod capture;
 mod compression;
 mod find;
 mod flight_recorder;
+mod footprint;
 mod format;
 mod guarded;
 mod inspector;
@@ -68,22 +69,17 @@ pub struct Opened {
 /// Opens the files, and what is in the folders and archives.
 pub fn open(paths: &[PathBuf], options: &Options) -> Result<Opened> {
     let scratch = Arc::new(Scratch::default());
-    let mut opened =
-        open_unguarded(paths, options, &scratch).map_err(|error| guarded::translate_error(error, &scratch))?;
-    opened.inputs = guarded::guard(opened.inputs, scratch.clone());
-    for warning in &mut opened.warnings {
-        *warning = scratch.translate(warning);
-    }
-    Ok(opened)
+    open_with(paths, options, &scratch).map_err(|error| guarded::translate_error(error, &scratch))
 }
 
-fn open_unguarded(paths: &[PathBuf], options: &Options, scratch: &Arc<Scratch>) -> Result<Opened> {
+fn open_with(paths: &[PathBuf], options: &Options, scratch: &Arc<Scratch>) -> Result<Opened> {
     let find::Found { files, mut warnings } = find::find(paths, options.npkit_header.as_deref(), &FORMATS, scratch)?;
     let mut opener = open::Opener::new(options);
     for (format, files) in FORMATS.iter().zip(files) {
         opener.add(format, files)?;
     }
-    let inputs = opener.finish(&mut warnings)?;
+    let inputs = guarded::guard(opener.finish(&mut warnings)?, scratch.clone());
+    let warnings = warnings.iter().map(|warning| scratch.translate(warning)).collect();
     Ok(Opened { inputs, warnings, scratch: scratch.clone() })
 }
 

@@ -24,10 +24,10 @@ pub struct Opener<'a> {
     warnings: Vec<String>,
 }
 
-struct OpenedInput {
-    input: Box<dyn Input>,
+pub struct OpenedInput {
+    pub input: Box<dyn Input>,
     /// As the user knows them.
-    files: Vec<PathBuf>,
+    pub files: Vec<PathBuf>,
 }
 
 impl Opener<'_> {
@@ -50,6 +50,7 @@ impl Opener<'_> {
         if files.is_empty() {
             return Ok(());
         }
+        self.duplicates.extend(copies::remove_incomplete(&mut files));
         copies::add_digests(&mut files);
         // Two runs may have equal files in one place, such as NPKit's clock rates, and each run needs its own.
         self.duplicates.extend(copies::remove(&mut files, |file| file.place.is_none()));
@@ -98,7 +99,7 @@ impl Opener<'_> {
     }
 
     /// Returns the inputs, and adds to the warnings.
-    pub fn finish(mut self, warnings: &mut Vec<String>) -> Result<Vec<Box<dyn Input>>> {
+    pub fn finish(mut self, warnings: &mut Vec<String>) -> Result<Vec<OpenedInput>> {
         ensure!(!self.inputs.is_empty(), Unreadable(self.unreadable));
         ensure!(self.has_attempt, "there is no such attempt: the input has only one");
         let mut inputs = Vec::new();
@@ -107,7 +108,7 @@ impl Opener<'_> {
             if opened.files.iter().all(|file| is_within(file, &self.other_folders)) {
                 self.of_other_runs.extend(opened.files);
             } else {
-                inputs.push(opened.input);
+                inputs.push(opened);
             }
         }
         ensure!(!inputs.is_empty(), "the runs' files can't be told apart: name the folder of one run");

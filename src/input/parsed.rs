@@ -1,13 +1,14 @@
 //! An [`Input`] made from a plain function, for formats whose files are parsed into memory and then streamed.
 
-use super::format::{Description, Input};
+use super::footprint::Footprint;
+use super::format::{Admit, Description, Input};
 use super::loose::LooseSpans;
 use super::marked::Marks;
 use super::ranks::RankList;
 use super::text;
 use super::warnings::{Unreadable, Warnings, cant_read, left_out};
 use crate::model::{
-    CommIndex, CommInfo, Content, Entry, LocalTime, Operators, Progress, Rank, RankInfo, Shows, Sink, Step, StreamWait,
+    CommIndex, CommInfo, Content, Entry, Interval, LocalTime, Operators, Progress, Rank, RankInfo, Shows, Sink, Step, StreamWait,
     Summary,
 };
 use anyhow::{Error, Result};
@@ -39,6 +40,8 @@ pub struct Parsed {
     pub notes: Vec<String>,
     /// For each file that `leave_out` was given, its name and the cause.
     pub unreadable: Vec<String>,
+    /// Its times are not on the wall clock, so it can't be read together with another tool's files.
+    pub has_own_clock: bool,
 }
 
 #[derive(Default)]
@@ -122,6 +125,15 @@ impl Parsed {
         }
     }
 
+    fn footprint(&self) -> Footprint {
+        let mut footprint = Footprint::of_ranks(self.ranks.values().map(|rank| &rank.info));
+        let of_spans = self.ranks.values().flat_map(|rank| rank.spans.iter()).map(|span| span.interval);
+        let of_operations = self.entries.iter().filter_map(|entry| entry.gpu.or(entry.call));
+        footprint.time = of_spans.chain(of_operations).reduce(Interval::hull);
+        footprint.has_own_clock = self.has_own_clock;
+        footprint
+    }
+
     fn stream(mut self, first_lane_number: u32, sink: &mut dyn Sink) -> io::Result<Summary> {
         for (&rank, parsed) in &mut self.ranks {
             let mut info = std::mem::take(&mut parsed.info);
@@ -157,19 +169,32 @@ struct ParsedInput<Parse> {
     parse: Parse,
 }
 
+impl<Parse: Fn(Wanted) -> Result<Parsed>> ParsedInput<Parse> {
+    fn parse_for(&self, sink: &dyn Sink) -> Result<Parsed> {
+        let wanted = Wanted { operators: sink.wants(Content::Operators), drawn_spans: sink.wants(Content::DrawnSpans) };
+        let parsed = (self.parse)(wanted).map_err(|cause| Unreadable(vec![format!("{cause:#}")]))?;
+        if parsed.ranks.is_empty() && !parsed.unreadable.is_empty() {
+            return Err(Unreadable(parsed.unreadable).into());
+        }
+        Ok(parsed)
+    }
+}
+
 impl<Parse: Fn(Wanted) -> Result<Parsed> + Send + Sync> Input for ParsedInput<Parse> {
     fn describe(&self) -> &Description {
         &self.description
     }
 
     fn stream(&self, sinks: &mut [&mut dyn Sink], _progress: Progress) -> Result<Summary> {
-        let sink = &mut *sinks[0];
-        let wanted = Wanted { operators: sink.wants(Content::Operators), drawn_spans: sink.wants(Content::DrawnSpans) };
-        let parsed = (self.parse)(wanted).map_err(|cause| Unreadable(vec![format!("{cause:#}")]))?;
-        if parsed.ranks.is_empty() && !parsed.unreadable.is_empty() {
-            return Err(Unreadable(parsed.unreadable).into());
+        Ok(self.parse_for(&*sinks[0])?.stream(self.first_lane_number, &mut *sinks[0])?)
+    }
+
+    fn stream_if(&self, admit: Admit, sinks: &mut [&mut dyn Sink], _progress: Progress) -> Result<Summary> {
+        let parsed = self.parse_for(&*sinks[0])?;
+        if !parsed.ranks.is_empty() && !admit(parsed.footprint()) {
+            return Ok(Summary::default());
         }
-        Ok(parsed.stream(self.first_lane_number, sink)?)
+        Ok(parsed.stream(self.first_lane_number, &mut *sinks[0])?)
     }
 }
 

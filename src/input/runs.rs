@@ -35,7 +35,7 @@ impl RunList {
 
     fn warning(&self) -> String {
         let count = self.runs.len();
-        let names = Vec::from_iter(self.runs.iter().map(|files| name(files)));
+        let names = Vec::from_iter(self.runs.iter().map(|files| name_by_first_file(files)));
         let list = Vec::from_iter((1..).zip(&names).map(|(number, name)| format!("{number} is {name}"))).join("; ");
         let which = if self.is_in_order_of_time { "the newest" } else { "the last by name" };
         format!(
@@ -61,8 +61,8 @@ pub fn absolute(path: &Path) -> PathBuf {
     std::path::absolute(path).unwrap_or_else(|_| path.to_owned())
 }
 
-/// A run by its first file, whose path shows its folder.
-fn name(files: &[PathBuf]) -> String {
+/// The first file's path shows the folder.
+pub fn name_by_first_file(files: &[PathBuf]) -> String {
     let first = files.iter().min().map(|file| file.to_string_lossy()).unwrap_or_default();
     match files.len() {
         0 | 1 => first.into_owned(),

@@ -1,6 +1,6 @@
 //! Files as users keep them: compressed, with a byte-order mark, or in UTF-16.
 
-use super::compression::{self, Compression, Contents};
+use super::compression::{self, Compression, Contents, Use};
 use anyhow::{Context, Result};
 use encoding_rs::{Encoding, UTF_8};
 use memmap2::{Mmap, MmapOptions};
@@ -55,7 +55,7 @@ pub fn map(path: &Path) -> Result<Decoded> {
 
 /// With a `limit`, reads only so many bytes from the file's start.
 pub fn read(path: &Path, limit: Option<u64>) -> Result<Decoded> {
-    let Contents { reader, is_compressed, size } = compression::open(path)?;
+    let Contents { reader, is_compressed, size } = compression::open(path, Use::Kept)?;
     let limit = limit.unwrap_or(u64::MAX);
     let mut bytes = Vec::new();
     bytes.try_reserve_exact(size.min(limit) as usize + 1).context("it doesn't fit into memory")?;
@@ -70,7 +70,7 @@ pub fn read(path: &Path, limit: Option<u64>) -> Result<Decoded> {
 /// The bytes that [`read`] gives, a block at a time, for files that may be larger than the memory. Only a file in UTF-16
 /// is held whole. A compressed file that is cut short ends in an error of the kind `UnexpectedEof`.
 pub fn stream(path: &Path) -> Result<Box<dyn BufRead + Send>> {
-    let mut reader = BufReader::with_capacity(BLOCK_BYTES, compression::open(path)?.reader);
+    let mut reader = BufReader::with_capacity(BLOCK_BYTES, compression::open(path, Use::Streamed)?.reader);
     match Encoding::for_bom(reader.fill_buf()?) {
         Some((encoding, mark_length)) if encoding == UTF_8 => reader.consume(mark_length),
         Some(_) => return Ok(Box::new(Cursor::new(read(path, None)?.bytes.to_vec()))),

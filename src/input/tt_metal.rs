@@ -30,7 +30,7 @@ fn recognises(file: &Candidate) -> Result<bool> {
 fn open(files: Vec<PathBuf>, _: &Options, earlier: &[&Description]) -> Result<Box<dyn Input>> {
     let shows = Shows { every_operation: true, mesh_axes: true, ..Shows::LEAST };
     Ok(parsed::input(shows, earlier, move |_| {
-        let mut parsed = Parsed::default();
+        let mut parsed = Parsed { has_own_clock: true, ..Parsed::default() };
         let mut profiles = OpProfiles::default();
         parsed.read_each(&files, |parsed, path, bytes| profiles.add_file(path, bytes, parsed));
         Ok(parsed)

@@ -5,11 +5,13 @@ use crate::import::{dump, gzip, inspector_logs, tt_metal_profile};
 use crate::made_up::{MS, data_parallel};
 use crate::npkit::records;
 use crate::report::Report;
+use rusqlite::Connection;
 use serde_json::{Value, json};
 use std::fs;
 use std::io::{Cursor, Write};
 use std::path::Path;
 use std::process::Command;
+use std::sync::OnceLock;
 
 const HOUR: i64 = 3_600_000 * MS;
 
@@ -105,7 +107,7 @@ fn without_warnings(mut report: Report) -> Value {
 }
 
 /// Each of these makes the files of a run of four ranks, or of two. Run 1 is an hour after run 0, and differs from it.
-const FORMATS: [fn(i64) -> Vec<NamedFile>; 6] = [captures, traces, npkit, flight_recorder, inspector, tt_metal];
+const FORMATS: [fn(i64) -> Vec<NamedFile>; 9] = [captures, traces, npkit, flight_recorder, inspector, tt_metal, nsight, rocprof, ndtimeline];
 
 fn captures(run: i64) -> Vec<NamedFile> {
     let job = data_parallel(4, 2, 3 + run as usize, |_, _| MS).captures_with(&|_, time| time + run * HOUR);
@@ -152,6 +154,32 @@ fn inspector(run: i64) -> Vec<NamedFile> {
 
 fn tt_metal(run: i64) -> Vec<NamedFile> {
     vec![file("ops.csv", tt_metal_profile().replace("20000", &format!("2{run}000")))]
+}
+
+fn edited_databases(job: Job, statement: &str) -> Vec<NamedFile> {
+    for database in files_below(&job.capture()) {
+        Connection::open(job.capture().join(database.name)).unwrap().execute_batch(statement).unwrap();
+    }
+    files_below(&job.capture())
+}
+
+fn nsight(run: i64) -> Vec<NamedFile> {
+    let later = format!(
+        "UPDATE TARGET_INFO_SESSION_START_TIME SET utcEpochNs = utcEpochNs + {run} * {HOUR};
+        UPDATE NVTX_EVENTS SET jsonText = replace(jsonText, '1737', '173{run}')"
+    );
+    edited_databases(crate::nsight::export(), &later)
+}
+
+fn rocprof(run: i64) -> Vec<NamedFile> {
+    edited_databases(crate::rocprof::databases(), &format!("UPDATE kernels SET end = end + 1000 * {run}"))
+}
+
+/// Writing one starts Python, so each is written once.
+fn ndtimeline(run: i64) -> Vec<NamedFile> {
+    static RUNS: [OnceLock<Vec<NamedFile>>; 2] = [OnceLock::new(), OnceLock::new()];
+    let write = || files_below(&crate::ndtimeline::written(1 + run as u32, "pandas").capture());
+    RUNS[run as usize].get_or_init(write).clone()
 }
 
 #[test]
@@ -253,6 +281,15 @@ fn a_copy_counts_once() {
 }
 
 #[test]
+fn a_copy_that_broke_off_is_no_run_of_its_own() {
+    let rows = String::from_iter((0..500).map(|row| format!("AllGather,0,{}\n", 1000 + row)));
+    let whole = format!("OP CODE,DEVICE ID,DEVICE KERNEL DURATION [ns]\n{rows}");
+    let found = report(&[file("ops.csv", &whole), file("part.csv", &whole[..5000])], &["."]);
+    assert_eq!(found["warnings"], json!(["./part.csv: left out, since it is a copy of ./ops.csv"]));
+    assert_eq!(found.rows("collectives").len(), 500);
+}
+
+#[test]
 fn two_runs_are_never_merged() {
     for format in FORMATS {
         let both = [within("first", &format(0)), within("second", &format(1))].concat();
@@ -273,6 +310,39 @@ fn the_newest_run_goes_by_time_and_takes_only_its_own_folders_files() {
         found.assert_says("warnings", "other runs' folders: ./b/ops.csv");
         assert_eq!(without_warnings(found), without_warnings(report(&format(1), &["."])));
     }
+}
+
+#[test]
+fn another_tools_run_is_left_out() {
+    let expected = report(&captures(0), &["."]);
+    let on_other_hosts = inspector(0).into_iter().map(|log| {
+        file(&log.name, String::from_utf8_lossy(&log.bytes).replace("node", "other"))
+    });
+    for (other, cause) in [
+        (on_other_hosts.collect(), "other processes, at another time"),
+        (rocprof(0), "no clock in common"),
+        (tt_metal(0), "no clock in common"),
+        (ndtimeline(0), "no clock in common"),
+    ] {
+        let found = report(&[within("a", &captures(0)), within("b", &other)].concat(), &["."]);
+        found.assert_says("warnings", &format!("./b/{}", other[0].name));
+        found.assert_says("warnings", cause);
+        assert_eq!(without_warnings(found), without_warnings(Report(expected.0.clone())));
+    }
+}
+
+#[test]
+fn a_log_that_repeats_its_lines_may_grow_more_than_other_files() {
+    let line = "box:7:7 [0] NCCL INFO AllReduce: opCount 0 sendbuff 0x10 recvbuff 0x10 count 8 datatype 7 op 0 root 0 \
+                comm 0xab [nranks=1] stream 0x1\n";
+    let step = format!("{line}{}\n", "loss is fine ".repeat(2500));
+    let found = report(&[file("job.log.zst", zstd(step.repeat(2500).as_bytes()))], &["."]);
+    assert_eq!(found.rows("collectives").len(), 2500);
+}
+
+#[test]
+fn another_kind_of_packing_is_named() {
+    assert_refused(file("a.tar.xz", b"\xfd7zXZ\0\0\x04"), "it is packed with xz");
 }
 
 #[test]

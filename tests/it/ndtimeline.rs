@@ -38,7 +38,7 @@ else:
     pq.write_table(table, path, compression=style, use_dictionary=False, row_group_size=50)
 ";
 
-fn written(chunks: u32, style: &str) -> Job {
+pub fn written(chunks: u32, style: &str) -> Job {
     let job = Job::new();
     job.put("trace.parquet", "");
     let mut python = Command::new(tool("python/bin/python"));

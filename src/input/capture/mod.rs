@@ -86,6 +86,7 @@ impl Capture {
             shows: SHOWS,
             ranks: recording.ranks.describe(&recording.processes),
             pids: recording.processes.iter().map(|process| process.info.pid).collect(),
+            time: Some(Interval::new(recording.origin, recording.last_event().max(recording.origin))),
             attempt: Some(recording.label()),
             folders_of_other_runs: recording.folders_of_other_runs.clone(),
             selected_steps,

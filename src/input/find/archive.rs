@@ -1,6 +1,6 @@
 //! Unpacks tar and zip archives. Only plain files and folders are made, so no member can lead out of the scratch folder.
 
-use crate::input::compression::{self, most_bytes_from, too_much_growth};
+use crate::input::compression::{self, Use, too_much_growth};
 use crate::input::format::Candidate;
 use anyhow::{Result, ensure};
 use std::fs::{self, File};
@@ -40,7 +40,7 @@ pub struct Allowance {
 
 impl Allowance {
     pub fn for_archive(size: u64) -> Allowance {
-        Allowance { bytes: most_bytes_from(size).into(), members: MOST_MEMBERS.into() }
+        Allowance { bytes: Use::Kept.most_bytes_from(size).into(), members: MOST_MEMBERS.into() }
     }
 
     pub fn take_bytes(&self, count: u64) -> io::Result<()> {
@@ -101,7 +101,7 @@ struct Unpacker<'a> {
 
 impl Unpacker<'_> {
     fn unpack_tar(&mut self, path: &Path) -> io::Result<()> {
-        let mut archive = tar::Archive::new(BufReader::with_capacity(BLOCK_BYTES, compression::open(path)?.reader));
+        let mut archive = tar::Archive::new(BufReader::with_capacity(BLOCK_BYTES, compression::open(path, Use::Kept)?.reader));
         // Archives that were joined with `cat` have blocks of zeros between them. This also reaches gzip's checksum.
         archive.set_ignore_zeros(true);
         for entry in archive.entries()? {

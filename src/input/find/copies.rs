@@ -1,13 +1,20 @@
-//! Finds the files that are copies of each other, also if one is compressed.
+//! Finds the files that are copies of each other, also if one is compressed or incomplete.
 
 use super::InputFile;
 use crate::input::text;
 use anyhow::Result;
 use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
+use std::cmp::Reverse;
+use std::fs::File;
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::io::BufRead;
+use std::io::{self, BufRead};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
+
+/// Each file is held against so many of the longest that start like it, which keeps the search linear.
+const MOST_LONGER_FILES: usize = 8;
+const BLOCK_BYTES: u64 = 16 << 10;
 
 /// A file that is left out, and the one that stands for it.
 pub struct Duplicate {
@@ -82,6 +89,51 @@ pub fn remove(files: &mut Vec<InputFile>, may_go: fn(&InputFile) -> bool) -> Vec
     let mut is_copy = is_copy.into_iter();
     files.retain(|_| is_copy.next() == Some(false));
     duplicates
+}
+
+/// Removes each file that is only the start of another: a transfer that broke off, or a copy of a log that went on.
+pub fn remove_incomplete(files: &mut Vec<InputFile>) -> Vec<Duplicate> {
+    let mut by_start: FxHashMap<(u64, Option<&str>), Vec<&InputFile>> = FxHashMap::default();
+    for file in files.iter() {
+        by_start.entry((file.fingerprint, file.place.as_deref())).or_default().push(file);
+    }
+    let mut duplicates = Vec::new();
+    for mut alike in by_start.into_values().filter(|alike| alike.len() > 1) {
+        alike.sort_by_cached_key(|file| Reverse(file.path.metadata().map(|metadata| metadata.len()).ok()));
+        for (index, file) in alike.iter().enumerate() {
+            let mut longer = alike[..index.min(MOST_LONGER_FILES)].iter();
+            if let Some(whole) = longer.find(|other| is_start_of(&file.path, &other.path).unwrap_or(false)) {
+                duplicates.push(Duplicate { copy: file.shown.clone(), original: whole.shown.clone() });
+            }
+        }
+    }
+    let incomplete = FxHashSet::from_iter(duplicates.iter().map(|duplicate| &duplicate.copy));
+    files.retain(|file| !incomplete.contains(&file.shown));
+    duplicates
+}
+
+/// It goes backwards, since files that start alike are most likely to differ at their ends.
+fn is_start_of(short: &Path, long: &Path) -> io::Result<bool> {
+    let short = File::open(short)?;
+    let long = File::open(long)?;
+    let mut end = short.metadata()?.len();
+    if end >= long.metadata()?.len() {
+        return Ok(false);
+    }
+    while end > 0 {
+        let start = end.saturating_sub(BLOCK_BYTES);
+        if read_range(&short, start, end)? != read_range(&long, start, end)? {
+            return Ok(false);
+        }
+        end = start;
+    }
+    Ok(true)
+}
+
+fn read_range(file: &File, start: u64, end: u64) -> io::Result<Vec<u8>> {
+    let mut bytes = vec![0; (end - start) as usize];
+    file.read_exact_at(&mut bytes, start)?;
+    Ok(bytes)
 }
 
 /// It names every copy. The terminal shortens it.

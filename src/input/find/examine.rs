@@ -2,12 +2,12 @@
 
 use super::archive::{self, Allowance, ArchiveFormat};
 use super::listing::{Listed, Listing, canonical};
-use crate::input::compression::{Compression, plain_name};
+use crate::input::compression::{Compression, plain_name, unsupported_packing};
 use crate::input::format::{Candidate, Format, Runs, Unusable};
 use crate::input::scratch::{Scratch, shown};
 use crate::input::warnings::{cant_read, left_out};
 use crate::model::{REPORT_START, TIMELINE_START};
-use anyhow::{Error, Result, ensure};
+use anyhow::{Error, Result, bail, ensure};
 use rayon::prelude::*;
 use rustc_hash::{FxBuildHasher, FxHashSet};
 use std::fs;
@@ -141,6 +141,9 @@ impl<'a> Examiner<'a> {
             }
         }
         let start = candidate.start()?;
+        if let Some(packing) = unsupported_packing(start) {
+            bail!("it is packed with {packing}, and cclscope unpacks only tar, zip, gzip and zstd");
+        }
         let is_our_output = [TIMELINE_START, REPORT_START].iter().any(|ours| start.starts_with(ours.as_bytes()));
         let skipped = if is_our_output { Vec::new() } else { vec![shown(path)] };
         Ok(Examined { skipped, ..Examined::default() })

@@ -25,6 +25,8 @@ pub struct LoggingProcess {
 /// What a `header` and its `metadata` say.
 pub struct Logger {
     pub process: LoggingProcess,
+    /// None if the log doesn't say it. Then `process` has the rank in its place.
+    pub pid: Option<u32>,
     /// The communicator's hash.
     pub comm: String,
     pub comm_name: Option<String>,
@@ -162,6 +164,7 @@ fn parse_logger(fields: &Value) -> Option<Arc<Logger>> {
             host: metadata["hostname"].as_str().unwrap_or_default().to_owned(),
             pid: whole(&metadata["pid"]).unwrap_or(rank.into()),
         },
+        pid: whole(&metadata["pid"]).and_then(|pid| pid.try_into().ok()),
         comm: header["id"].as_str()?.to_owned(),
         comm_name: header["comm_name"].as_str().filter(|name| !["", "unknown"].contains(name)).map(str::to_owned),
         size: u32::try_from(whole(&header["n_ranks"])?).ok()?,

@@ -13,7 +13,7 @@ use log::{InspectorLog, Logged};
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde_json::{Value, json};
 use std::cmp::Reverse;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 pub const FORMAT: Format =
@@ -83,16 +83,21 @@ struct MemberRecord {
 fn parse(files: &[PathBuf]) -> Parsed {
     let mut parsed = Parsed::default();
     let mut records = Vec::new();
-    let mut dropped = 0u64;
+    let mut dropped_totals = BTreeMap::new();
     parsed.read_each(files, |parsed, path, bytes| {
         let log = InspectorLog::parse(bytes)?;
         warn_of_damage(&log, path, parsed);
-        dropped = log.dropped.values().copied().fold(dropped, u64::saturating_add);
+        // A total counts from its communicator's start, so several files of one process repeat it.
+        for (member, count) in log.dropped {
+            let total = dropped_totals.entry(member).or_insert(count);
+            *total = count.max(*total);
+        }
         for logged in log.records {
             records.push(MemberRecord { member: add_comm(&logged, parsed), logged });
         }
         Ok(())
     });
+    let dropped = dropped_totals.into_values().fold(0, u64::saturating_add);
     if dropped > 0 {
         parsed.warnings.add(format!(
             "the Inspector dropped {dropped} records, so its logs have only a sample of the operations. Raise \
@@ -164,8 +169,10 @@ fn add_record(record: &Logged, member: Membership, ranks: &FxHashMap<Membership,
     let rank = ranks[&member];
     parsed.comms[comm].members.insert(rank);
     let process = &record.logger.process;
+    let info = &mut parsed.rank(rank).info;
+    info.pid = info.pid.or(record.logger.pid);
     if !process.host.is_empty() {
-        parsed.rank(rank).info.host.get_or_insert_with(|| process.host.clone());
+        info.host.get_or_insert_with(|| process.host.clone());
     }
 
     let lane = LooseLane::Gpu(format!("comm {}", parsed.comms[comm].name));

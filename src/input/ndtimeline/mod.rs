@@ -38,7 +38,7 @@ fn open(files: Vec<PathBuf>, _: &Options, earlier: &[&Description]) -> Result<Bo
 }
 
 fn parse_all(paths: &[PathBuf], wanted: Wanted) -> Result<Parsed> {
-    let mut parsed = Parsed::default();
+    let mut parsed = Parsed { has_own_clock: true, ..Parsed::default() };
     let mut records = read_all(paths, &mut parsed);
     if records.is_empty() {
         return Ok(parsed);

@@ -1,6 +1,6 @@
 //! An export's kernels, copies, graphs, runtime calls and waits between streams.
 
-use super::export::{ProcessKey, Reading, thread_of};
+use super::reading::{ProcessKey, Reading, thread_of};
 use crate::input::profiled::process::{DeviceNumber, GpuWork, HostMoment, HostRange, RuntimeCall, WorkType};
 use crate::input::sqlite::Field;
 use crate::model::{LocalTime, StreamId, StreamWait};

@@ -4,6 +4,7 @@ mod cuda;
 mod export;
 mod nvtx;
 mod payloads;
+mod reading;
 mod report;
 mod session;
 

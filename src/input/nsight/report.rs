@@ -1,7 +1,7 @@
 //! Nsight's own report files, which only `nsys` can read.
 
 use super::session::Session;
-use crate::input::compression;
+use crate::input::compression::{self, Use};
 use crate::input::format::Candidate;
 use crate::input::scratch::shown;
 use crate::input::sqlite::Database;
@@ -38,7 +38,7 @@ pub fn export_to(report: &Candidate, export: &Path) -> Result<()> {
     let ending = if report.path.extension().is_some_and(|ending| ending == "qdrep") { "qdrep" } else { "nsys-rep" };
     let input = folder.path().join("report").with_extension(ending);
     if report.is_compressed()? {
-        std::io::copy(&mut compression::open(report.path)?.reader, &mut std::fs::File::create(&input)?)?;
+        std::io::copy(&mut compression::open(report.path, Use::Kept)?.reader, &mut std::fs::File::create(&input)?)?;
     } else {
         std::os::unix::fs::symlink(std::path::absolute(report.path)?, &input)?;
     }

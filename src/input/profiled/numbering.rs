@@ -4,6 +4,7 @@ use super::process::{DeviceNumber, Membership, ProfiledProcess};
 use crate::input::ranks::{FreeRanks, rank_in_name};
 use crate::model::{Rank, rank_list};
 use rustc_hash::{FxHashMap, FxHashSet};
+use std::borrow::Cow;
 use std::path::Path;
 
 /// A rank, before it has a number.
@@ -120,11 +121,11 @@ fn guess(seats: &[Seat], stated: &[Option<Rank>], is_whole_job: bool) -> Numberi
         free.take(rank);
     }
     let mut unnumbered = Vec::from_iter((0..seats.len()).filter(|&index| ranks[index].is_none()));
+    let machines = machine_names(seats);
     unnumbered.sort_by_cached_key(|&index| {
         let Seat { process, device, .. } = seats[index];
         // A shorter name comes first, so that node9 is before node10.
-        let host = process.host.as_deref().unwrap_or(&process.clock);
-        (host.len(), host, device, rank_in_name(&process.path), process.pid)
+        (machines[index].len(), &machines[index], device, rank_in_name(&process.path), process.pid)
     });
     let mut guessed = Vec::new();
     for index in unnumbered {
@@ -138,4 +139,21 @@ fn guess(seats: &[Seat], stated: &[Option<Rank>], is_whole_job: bool) -> Numberi
         )
     });
     Numbering { ranks: ranks.into_iter().flatten().collect(), is_whole_job, warning }
+}
+
+/// For each seat, its host. Where that is unknown, the seats that share a clock are on one host, or else those in a folder.
+fn machine_names<'a>(seats: &[Seat<'a>]) -> Vec<Cow<'a, str>> {
+    let mut seats_on_clock: FxHashMap<&str, usize> = FxHashMap::default();
+    for seat in seats {
+        *seats_on_clock.entry(&seat.process.clock).or_default() += 1;
+    }
+    let mut names = Vec::new();
+    for &Seat { process, .. } in seats {
+        names.push(match &process.host {
+            Some(host) => host.into(),
+            None if seats_on_clock[process.clock.as_str()] > 1 => process.clock.as_str().into(),
+            None => process.path.parent().unwrap_or(&process.path).to_string_lossy(),
+        });
+    }
+    names
 }

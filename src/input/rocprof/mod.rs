@@ -136,7 +136,7 @@ fn parse_all(paths: &[PathBuf], wanted: Wanted) -> Parsed {
         groups.entry(FileGroup::of(path)).or_default().push(path.clone());
     }
     let outcomes: Vec<GroupOutcome> = groups.par_iter().map(|(group, paths)| group.read(paths, wanted)).collect();
-    let mut parsed = Parsed::default();
+    let mut parsed = Parsed { has_own_clock: true, ..Parsed::default() };
     let mut processes = Vec::new();
     for mut outcome in outcomes {
         processes.append(&mut outcome.processes);
