@@ -35,7 +35,8 @@ impl Footprint {
         if self.has_own_clock || other.has_own_clock {
             return Some("the two have no clock in common");
         }
-        let has_other_processes = have_none_in_common(&self.hosts, &other.hosts) || have_none_in_common(&self.pids, &other.pids);
+        let has_other_processes =
+            have_none_in_common(&self.hosts, &other.hosts) || have_none_in_common(&self.pids, &other.pids);
         let (own, others) = self.time.zip(other.time)?;
         let pause = own.start.max(others.start).0.saturating_sub(own.end.min(others.end).0);
         (has_other_processes && pause > LEAST_PAUSE).then_some("they are of other processes, at another time")

@@ -69,6 +69,17 @@ pub struct Origin {
     pub ids: Vec<String>,
     /// From its first event to its last, on the wall clock. It says which run is the newest.
     pub time: Option<Interval<LocalTime>>,
+    /// For a format that has no wall clock.
+    pub uptime: Option<Uptime>,
+}
+
+/// When and where a process communicated. The processes of one run that share a host do so at the same time.
+#[derive(Clone)]
+pub struct Uptime {
+    pub host: String,
+    /// On that host's own clock.
+    pub time: Interval<LocalTime>,
+    pub gpus: BTreeSet<u32>,
 }
 
 /// An error of `Format::recognises`: the file is meant to have that format, and nothing of it can be read. The text says

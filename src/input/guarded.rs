@@ -39,7 +39,8 @@ struct AdmittedInput {
 
 pub fn guard(inputs: Vec<OpenedInput>, scratch: Arc<Scratch>) -> Vec<Box<dyn Input>> {
     let input_count = inputs.len();
-    let shared = Arc::new(SharedByInputs { scratch, input_count, failures: Mutex::default(), admitted: Mutex::default() });
+    let shared =
+        Arc::new(SharedByInputs { scratch, input_count, failures: Mutex::default(), admitted: Mutex::default() });
     let mut guarded: Vec<Box<dyn Input>> = Vec::new();
     for (index, OpenedInput { input, files }) in inputs.into_iter().enumerate() {
         let name = name_by_first_file(&files);

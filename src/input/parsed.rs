@@ -8,8 +8,8 @@ use super::ranks::RankList;
 use super::text;
 use super::warnings::{Unreadable, Warnings, cant_read, left_out};
 use crate::model::{
-    CommIndex, CommInfo, Content, Entry, Interval, LocalTime, Operators, Progress, Rank, RankInfo, Shows, Sink, Step, StreamWait,
-    Summary,
+    CommIndex, CommInfo, Content, Entry, Interval, LocalTime, Operators, Progress, Rank, RankInfo, Shows, Sink, Step,
+    StreamWait, Summary,
 };
 use anyhow::{Error, Result};
 use rustc_hash::{FxHashMap, FxHashSet};

@@ -14,6 +14,13 @@ pub fn rank_in_name(path: &Path) -> Option<Rank> {
     number_after(&name, "rank").or_else(|| number_after(&name, "worker")).or_else(|| final_number(&name)).map(Rank)
 }
 
+/// The number after `rank` in the name of a file or of the two folders above it. A profiler's bare number may be a pid or
+/// a count of reports.
+pub fn rank_in_path(path: &Path) -> Option<Rank> {
+    let mut names = path.iter().rev().take(3);
+    names.find_map(|name| number_after(&name.to_string_lossy().to_lowercase(), "rank")).map(Rank)
+}
+
 fn number_after(name: &str, word: &str) -> Option<u32> {
     name.match_indices(word).find_map(|(at, _)| {
         let rest = name[at + word.len()..].trim_start_matches(['-', '_', ' ', '=', '.']);

@@ -266,9 +266,9 @@ impl CsvRow<'_> {
         spreadsheet_number(&cell).map(Some).with_context(|| format!("row {line}: {column} is {cell:?}, not a number"))
     }
 
-    /// The attributes are written as a Python dict of strings, whose quotes a spreadsheet may have curled.
+    /// The attributes are written as a Python dict of strings, whose quotes and spaces a spreadsheet may have changed.
     fn attribute(&self, name: &str) -> Option<String> {
-        let attributes = self.text("ATTRIBUTES").replace(['‘', '’'], "'");
+        let attributes = self.text("ATTRIBUTES").replace(['‘', '’'], "'").replace(char::is_whitespace, " ");
         let (_, rest) = attributes.split_once(&format!("'{name}': '"))?;
         rest.split('\'').next().map(str::to_owned)
     }

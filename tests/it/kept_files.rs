@@ -107,7 +107,8 @@ fn without_warnings(mut report: Report) -> Value {
 }
 
 /// Each of these makes the files of a run of four ranks, or of two. Run 1 is an hour after run 0, and differs from it.
-const FORMATS: [fn(i64) -> Vec<NamedFile>; 9] = [captures, traces, npkit, flight_recorder, inspector, tt_metal, nsight, rocprof, ndtimeline];
+const FORMATS: [fn(i64) -> Vec<NamedFile>; 9] =
+    [captures, traces, npkit, flight_recorder, inspector, tt_metal, nsight, rocprof, ndtimeline];
 
 fn captures(run: i64) -> Vec<NamedFile> {
     let job = data_parallel(4, 2, 3 + run as usize, |_, _| MS).captures_with(&|_, time| time + run * HOUR);
@@ -314,17 +315,17 @@ fn the_newest_run_goes_by_time_and_takes_only_its_own_folders_files() {
 
 #[test]
 fn another_tools_run_is_left_out() {
-    let expected = report(&captures(0), &["."]);
-    let on_other_hosts = inspector(0).into_iter().map(|log| {
-        file(&log.name, String::from_utf8_lossy(&log.bytes).replace("node", "other"))
-    });
+    let expected = report(&captures(1), &["."]);
+    let on_other_hosts = inspector(0)
+        .into_iter()
+        .map(|log| file(&log.name, String::from_utf8_lossy(&log.bytes).replace("node", "other")));
     for (other, cause) in [
         (on_other_hosts.collect(), "other processes, at another time"),
         (rocprof(0), "no clock in common"),
         (tt_metal(0), "no clock in common"),
         (ndtimeline(0), "no clock in common"),
     ] {
-        let found = report(&[within("a", &captures(0)), within("b", &other)].concat(), &["."]);
+        let found = report(&[within("a", &captures(1)), within("b", &other)].concat(), &["."]);
         found.assert_says("warnings", &format!("./b/{}", other[0].name));
         found.assert_says("warnings", cause);
         assert_eq!(without_warnings(found), without_warnings(Report(expected.0.clone())));
@@ -478,6 +479,12 @@ fn an_inspectors_records_are_left_out_with_their_torn_header() {
     let found = report(&[file("0.log", lines.concat() + "\0\0\0")], &["."]);
     assert_eq!(found.column("collectives", "comm"), json!(["0xa", "0xa", "0xc", "0xc"]));
     found.assert_says("warnings", "0.log: line 5 is no whole record, and is left out, as are 2 more");
+}
+
+#[test]
+fn a_tt_metal_profiles_attributes_may_have_other_spaces() {
+    let changed = [file("ops.csv", tt_metal_profile().replace("': '", "':\u{a0}'"))];
+    assert_eq!(report(&changed, &["."]), report(&tt_metal(0), &["."]));
 }
 
 #[test]

@@ -288,6 +288,17 @@ fn one_thread_may_drive_several_gpus() {
 }
 
 #[test]
+fn without_kernels_the_calls_are_matched_in_order() {
+    let job = two_ranks(|export, rank| {
+        for (index, function) in (0..).zip(["ncclAllReduce", "ncclAllGather", "ncclAllReduce"]) {
+            let at = 1000 + index * (500 + 700 * rank);
+            export.range(function, at, at + 10, sized(64));
+        }
+    });
+    assert_eq!(job.report().column("collectives", "ranks_seen"), json!([2, 2, 2]));
+}
+
+#[test]
 fn a_custom_all_reduce_gets_a_row() {
     let job =
         two_ranks(|export, _| export.kernel("void vllm::cross_device_reduce_1stage<__half, (int)2>()", 100, None));

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use std::fmt::Write;
 
 const BOOT: i64 = 63_855_948_165_371;
+const MINUTE: i64 = 60_000_000_000;
 const RCCL_KERNEL: &str = "ncclDevKernel_Generic_1(ncclDevKernelArgsStorage<4096ul>)";
 const KERNELS: [&str; 3] = ["Cijk_gemm<1, 2>", RCCL_KERNEL, "__amd_rocclr_copyBuffer"];
 const FUNCTIONS: [&str; 4] = ["ncclAllReduce", "ncclGroupStart", "ncclAllGather", "ncclGroupEnd"];
@@ -148,19 +149,47 @@ fn only_a_database_tells_the_rank() {
 }
 
 #[test]
-fn two_processes_that_communicate_on_one_gpu_are_two_runs() {
+fn processes_that_use_one_host_at_different_times_are_two_runs() {
     for write in [Process::write_csv as Writer, Process::write_json] {
         let job = two_ranks(&[write]);
-        for rank in 0..2 {
+        for rank in 2..5 {
             let mut again = Process { pid: 950 + rank, ..Process::new(rank) };
-            again.kernels.remove(0);
+            for event in again.kernels.iter_mut().chain(&mut again.calls) {
+                event.start += MINUTE;
+                event.end += MINUTE;
+            }
             write(&again, &job);
         }
         let report = job.report();
         report.assert_says("warnings", "2 attempts");
         assert_eq!(report.column("collectives", "op"), json!(["all_reduce", "all_gather"]));
-        assert_eq!(report.column("collectives", "ranks_seen"), json!([2, 2]));
+        assert_eq!(report.column("collectives", "ranks_seen"), json!([3, 3]));
     }
+}
+
+#[test]
+fn ranks_that_give_their_gpus_one_number_are_one_run() {
+    let job = Job::new();
+    for rank in 0..2 {
+        Process { rank: 0, ..Process::new(rank) }.write_csv(&job);
+    }
+    assert_eq!(job.report().column("collectives", "ranks_seen"), json!([2, 2]));
+}
+
+#[test]
+fn a_number_that_is_not_finite_costs_only_its_own_record() {
+    let job = Job::new();
+    let json = Process::new(0).json().replace(r#""strings":"#, r#""summary":[{"stddev":NaN}],"strings":"#);
+    job.put("results.json", json);
+    let report = job.report();
+    assert_eq!(report.column("collectives", "op"), json!(["all_reduce", "all_gather"]));
+    assert_eq!(report["warnings"], json!([]));
+
+    let job = Job::new();
+    job.put("kernels.csv", "Agent_Id,Kernel_Name,Start_Timestamp,End_Timestamp\n2,gemm,NaN,5\n2,gemm,1000,81000\n");
+    let report = job.report();
+    assert_eq!(report.column("ranks", "compute_us"), json!([80.0]));
+    report.assert_says("warnings", "1 of its kernels and copies have impossible times");
 }
 
 #[test]

@@ -150,7 +150,9 @@ fn fill_between(left: &[Timed], right: &[Timed], anchors: Vec<Places>) -> Vec<Pl
 pub fn pair_up(left: &[Timed], right: &[Timed]) -> Vec<Places> {
     let in_order = || (0..left.len()).map(|index| Places { left: index, right: index }).collect();
     let are_alike = left.len() == right.len() && left.iter().zip(right).all(|(own, other)| own.is_like(other));
-    if are_alike && !left.iter().any(Timed::waits_for_all) {
+    // A host runs ahead of its GPU, so two ranks' calls of one operation need not overlap.
+    let has_only_calls = left.iter().chain(right).all(|timed| timed.entry.gpu.is_none());
+    if are_alike && (has_only_calls || !left.iter().any(Timed::waits_for_all)) {
         return in_order();
     }
     let anchors = best_overlaps(left, right);

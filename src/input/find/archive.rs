@@ -101,7 +101,8 @@ struct Unpacker<'a> {
 
 impl Unpacker<'_> {
     fn unpack_tar(&mut self, path: &Path) -> io::Result<()> {
-        let mut archive = tar::Archive::new(BufReader::with_capacity(BLOCK_BYTES, compression::open(path, Use::Kept)?.reader));
+        let mut archive =
+            tar::Archive::new(BufReader::with_capacity(BLOCK_BYTES, compression::open(path, Use::Kept)?.reader));
         // Archives that were joined with `cat` have blocks of zeros between them. This also reaches gzip's checksum.
         archive.set_ignore_zeros(true);
         for entry in archive.entries()? {

@@ -10,7 +10,7 @@ pub use examine::InputFile;
 
 use super::format::{Candidate, Format, Unusable};
 use super::scratch::Scratch;
-use super::warnings::cant_read;
+use super::warnings::{cant_read, cause_in};
 use anyhow::{Context, Error, Result, anyhow, bail, ensure};
 use archive::ArchiveFormat;
 use examine::{Examined, Examiner};
@@ -96,14 +96,17 @@ fn why_no_input(file: &Path, outcome: Result<Examined>, formats: &[Format]) -> E
 fn holds_no_input(folder: &Path, examined: &Examined, formats: &[Format]) -> String {
     let mut message = format!("{} holds no capture, nor {}.", folder.display(), other_formats(formats));
     for warning in examined.warnings.iter().take(MOST_NAMED_IN_ERROR) {
-        message += &format!(" {warning}.");
+        message += &format!(" {}.", cause_in(warning));
     }
     let (named, others) = examined.skipped.split_at(examined.skipped.len().min(MOST_NAMED_IN_ERROR));
     if !named.is_empty() {
         let more = if others.is_empty() { String::new() } else { format!(" and {} more", others.len()) };
         message += &format!(" Its other files are {}{more}.", path_list(named));
     }
-    message + " `cclscope run -o DIR -- CMD` writes a capture, once the job makes a communicator."
+    if examined.warnings.is_empty() {
+        message += " `cclscope run -o DIR -- CMD` writes a capture, once the job makes a communicator.";
+    }
+    message
 }
 
 /// The names of all formats but our own, as a list in a sentence.

@@ -2,7 +2,7 @@
 //!
 //! Files stay together unless something parts them. First, files that no id links are parted if their times are apart.
 //! Then the tree of folders is gathered from its leaves: the contents of a folder are one run unless two of its files
-//! clash, by holding the same place. So hosts' folders join, and a run's folder is never torn apart by another run.
+//! clash, by holding the same place or by using one host at different times. So hosts' folders join, and a run's folder is never torn apart by another run.
 
 use super::InputFile;
 use crate::input::format::Origin;
@@ -16,6 +16,8 @@ use std::path::Path;
 
 /// Parts of one job may write their only records so far apart. Starting a job again takes longer.
 const LEAST_PAUSE: Nanos = 2_000_000_000;
+/// One run has no more on one host, so a file is held against only so many of the latest. That keeps the time linear.
+const MOST_FILES_OF_HOST: usize = 128;
 
 pub struct Run {
     /// Indices among the files, in ascending order.
@@ -165,7 +167,7 @@ impl Splitter<'_> {
     fn gather(&self, clusters: Vec<Cluster>) -> Vec<Vec<usize>> {
         let mut run_starts = vec![0];
         let mut current = 0;
-        let mut holders: FxHashMap<&str, Vec<Holding>> = FxHashMap::default();
+        let mut holders: FxHashMap<Claim, Vec<Holding>> = FxHashMap::default();
         for (index, cluster) in clusters.iter().enumerate() {
             let clashing = cluster.files.iter().filter_map(|&file| self.latest_clash(file, &holders, current)).max();
             if let Some(clashing) = clashing {
@@ -175,8 +177,8 @@ impl Splitter<'_> {
                 run_starts.push(current);
             }
             for &file in &cluster.files {
-                for place in self.places(file) {
-                    holders.entry(place).or_default().push(Holding { cluster: index, file });
+                for claim in self.claims(file) {
+                    holders.entry(claim).or_default().push(Holding { cluster: index, file });
                 }
             }
         }
@@ -189,20 +191,40 @@ impl Splitter<'_> {
     fn latest_clash(
         &self,
         file: usize,
-        holders: &FxHashMap<&str, Vec<Holding>>,
+        holders: &FxHashMap<Claim, Vec<Holding>>,
         first_cluster: usize,
     ) -> Option<usize> {
         let mut latest = None;
-        for holdings in self.places(file).filter_map(|place| holders.get(place)) {
-            let mut recent = holdings.iter().rev().take_while(|holding| holding.cluster >= first_cluster);
-            let clashing = recent.find(|holding| !self.may_share_place(file, holding.file));
+        for claim in self.claims(file) {
+            let holdings = holders.get(&claim).into_iter().flatten();
+            let mut recent = holdings.rev().take_while(|holding| holding.cluster >= first_cluster);
+            let clashing = match claim {
+                Claim::Place(_) => recent.find(|holding| !self.may_share_place(file, holding.file)),
+                Claim::Host(_) => {
+                    recent.take(MOST_FILES_OF_HOST).find(|holding| !self.may_share_host(file, holding.file))
+                }
+            };
             latest = latest.max(clashing.map(|holding| holding.cluster));
         }
         latest
     }
 
-    fn places(&self, file: usize) -> impl Iterator<Item = &str> {
-        self.files[file].place.iter().chain(&self.origins[file].places).map(String::as_str)
+    fn claims(&self, file: usize) -> impl Iterator<Item = Claim<'_>> {
+        let origin = &self.origins[file];
+        let places = self.files[file].place.iter().chain(&origin.places).map(|place| Claim::Place(place));
+        places.chain(origin.uptime.iter().map(|uptime| Claim::Host(&uptime.host)))
+    }
+
+    fn are_in_one_folder(&self, a: usize, b: usize) -> bool {
+        self.files[a].shown.parent() == self.files[b].shown.parent()
+    }
+
+    /// Ranks that each see only their own GPU give it the same number, so that number parts only folders.
+    fn may_share_host(&self, a: usize, b: usize) -> bool {
+        let (Some(first), Some(second)) = (&self.origins[a].uptime, &self.origins[b].uptime) else { return true };
+        let overlap = first.time.start <= second.time.end && second.time.start <= first.time.end;
+        let may_be_peers = overlap && (first.gpus.is_disjoint(&second.gpus) || self.are_in_one_folder(a, b));
+        may_be_peers || self.may_share_place(a, b)
     }
 
     /// Whether two files are copies, or one process wrote both.
@@ -211,14 +233,20 @@ impl Splitter<'_> {
             return true;
         }
         let is_one_process = self.origins[a].process.is_some() && self.origins[a].process == self.origins[b].process;
-        let is_one_folder = self.files[a].shown.parent() == self.files[b].shown.parent();
         let steps = self.origins[a].steps.as_ref().zip(self.origins[b].steps.as_ref());
         let have_other_steps = steps.is_some_and(|(a, b)| a.end() < b.start() || b.end() < a.start());
-        is_one_process && (is_one_folder || have_other_steps)
+        is_one_process && (self.are_in_one_folder(a, b) || have_other_steps)
     }
 }
 
-/// A file that holds a place.
+/// What two files may clash over.
+#[derive(PartialEq, Eq, Hash)]
+enum Claim<'a> {
+    Place(&'a str),
+    Host(&'a str),
+}
+
+/// A file that has a claim.
 struct Holding {
     cluster: usize,
     file: usize,

@@ -117,6 +117,9 @@ impl InspectorLog {
         self.records_seen += 1;
         if let Some(stats) = fields.get("dump_stats") {
             self.dump = parse_logger(fields).map(|logger| self.start_dump(logger, stats));
+            if self.dump.is_none() {
+                self.damage.push(format!("record {} lacks its communicator or rank", self.records_seen));
+            }
         }
         for kind in RECORD_KINDS {
             let Some(perf) = fields.get(format!("{kind}_perf")) else { continue };

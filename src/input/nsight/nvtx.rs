@@ -3,8 +3,8 @@
 //! NCCL marks each of its functions with a range of that name. With `--trace=nccl`, Nsight's profiler plugin adds a range
 //! for each group of calls, one for each call, and on request one in which NCCL schedules that call.
 
-use super::reading::{ProcessKey, Reading, Strings};
 use super::payloads::{Payload, Schemas};
+use super::reading::{ProcessKey, Reading, Strings};
 use crate::input::capture::method_named;
 use crate::input::profiled::process::{
     CalledOperation, DeviceNumber, HostRange, LibraryCall, LibraryFunction, Membership, OnThread, ProfiledProcess,

@@ -87,4 +87,3 @@ impl Reading<'_> {
         }
     }
 }
-

@@ -1,7 +1,7 @@
 //! Numbers the ranks. A profiler knows processes and GPUs, and a rank is one process's use of one GPU.
 
 use super::process::{DeviceNumber, Membership, ProfiledProcess};
-use crate::input::ranks::{FreeRanks, rank_in_name};
+use crate::input::ranks::{FreeRanks, rank_in_name, rank_in_path};
 use crate::model::{Rank, rank_list};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::borrow::Cow;
@@ -69,10 +69,8 @@ impl<'a> Launched<'a> {
         seat.process.launch.rank.filter(|_| self.is_alone_in_file(seat))
     }
 
-    /// A bare number in a name may be a pid or a count of reports, so the name or the folder must say `rank`.
     fn rank_in_name(&self, seat: &Seat) -> Option<Rank> {
-        let mut paths = seat.process.path.ancestors().take(3).filter(|_| self.is_alone_in_file(seat));
-        rank_in_name(paths.find(|path| has_word_rank(path))?)
+        rank_in_path(&seat.process.path).filter(|_| self.is_alone_in_file(seat))
     }
 
     fn is_whole_job(&self, seats: &[Seat]) -> bool {
@@ -82,13 +80,6 @@ impl<'a> Launched<'a> {
             has_every_process || (launch.is_whole_job && self.seats_in_file.len() == 1)
         })
     }
-}
-
-fn has_word_rank(path: &Path) -> bool {
-    let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
-    name.split("rank").skip(1).any(|rest| {
-        rest.trim_start_matches(['-', '_', ' ', '=', '.']).starts_with(|letter: char| letter.is_ascii_digit())
-    })
 }
 
 /// Each seat's position in the largest communicator that has all the seats.

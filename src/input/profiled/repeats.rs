@@ -1,6 +1,7 @@
 //! Leaves out the further records of a process that several files have.
 
 use super::process::{DeviceNumber, Fingerprint, ProfiledProcess, WorkType};
+use crate::input::ranks::rank_in_path;
 use crate::input::warnings::Warnings;
 use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
@@ -30,6 +31,7 @@ fn may_be_same(a: &ProfiledProcess, b: &ProfiledProcess) -> bool {
         && agree(a.pid, b.pid)
         && agree(a.host.as_ref(), b.host.as_ref())
         && agree(a.launch.rank, b.launch.rank)
+        && agree(rank_in_path(&a.path), rank_in_path(&b.path))
 }
 
 /// Whether two values are equal, as far as they are known.

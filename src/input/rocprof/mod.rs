@@ -5,17 +5,19 @@ mod results;
 mod rocpd;
 mod sheets;
 
-use super::format::{Candidate, Description, Format, Input, Options, Origin, Runs};
+use super::format::{Candidate, Description, Format, Input, Options, Origin, Runs, Uptime};
 use super::parsed::{self, Parsed, Wanted};
-use super::profiled::{self, process::ProfiledProcess};
+use super::profiled;
+use super::profiled::process::{ProfiledProcess, WorkType};
+use super::ranks::rank_in_path;
 use super::sqlite::Database;
 use super::text;
-use crate::model::op;
+use crate::model::{Interval, op};
 use anyhow::{Result, anyhow};
 use events::Recorded;
 use rayon::prelude::*;
 use sheets::SheetReader;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 pub const FORMAT: Format =
@@ -52,7 +54,7 @@ fn recognises(file: &Candidate) -> Result<bool> {
     })
 }
 
-/// Two processes of one run don't communicate on one GPU, nor have one rank. The files have no wall clock.
+/// The files have no wall clock, so runs are told apart by their ranks, and by their times on each host.
 fn origin(path: &Path) -> Result<Origin> {
     let wanted = Wanted { operators: false, drawn_spans: false };
     let recorded = match FileGroup::of(path).encoding {
@@ -62,10 +64,17 @@ fn origin(path: &Path) -> Result<Origin> {
     };
     let mut origin = Origin::default();
     for process in &recorded.processes {
-        let devices = profiled::communicating_devices(process);
-        origin.places.extend(devices.iter().map(|device| format!("{}, agent {}", process.clock, device.0)));
-        origin.places.extend(process.launch.place().filter(|_| !devices.is_empty() && recorded.processes.len() == 1));
-        origin.process = Some(format!("{:?}", process.fingerprint()));
+        let kernels = process.work.iter().filter(|work| work.work_type == WorkType::Kernel);
+        let time = kernels.map(|kernel| kernel.interval).reduce(Interval::hull);
+        let gpus = BTreeSet::from_iter(profiled::communicating_devices(process).iter().map(|device| device.0));
+        let Some(time) = time.filter(|_| !gpus.is_empty()) else { continue };
+        // This is the same in all formats, and in a sample.
+        origin.process = Some(time.start.0.to_string());
+        let named_rank = rank_in_path(path).map(|rank| format!("rank {rank}"));
+        match process.launch.place().or(named_rank).filter(|_| recorded.processes.len() == 1) {
+            Some(rank) => origin.places.push(rank),
+            None => origin.uptime = Some(Uptime { host: process.clock.clone(), time, gpus }),
+        }
     }
     Ok(origin)
 }

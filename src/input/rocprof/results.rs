@@ -85,7 +85,26 @@ pub fn read(path: &Path, wanted: Wanted) -> Result<Recorded> {
     let file = text::map(path)?;
     let json = text::as_str(&file.bytes);
     let mut readers = Vec::new();
-    let outcome = each_member(&mut Scanner::new(&json, 0), |key, scanner| {
+    let mut outcome = read_processes(&json, path, wanted, &mut readers);
+    // A bare NaN, as a statistic before the events may be, must not cost the events.
+    if outcome.is_none() && ["NaN", "Infinity"].iter().any(|word| json.contains(word)) {
+        readers.clear();
+        outcome = read_processes(&text::finite(&json), path, wanted, &mut readers);
+    }
+    let mut recorded = Recorded::default();
+    if outcome.is_none() {
+        recorded.warnings.push("its JSON is cut short or damaged, and the events after that are missing".to_owned());
+    }
+    for reader in readers {
+        recorded.warnings.extend(reader.warnings());
+        recorded.add(reader.events, &path.to_string_lossy());
+    }
+    Ok(recorded)
+}
+
+/// None if the text is damaged. Then `readers` has what came before the damage.
+fn read_processes(json: &str, path: &Path, wanted: Wanted, readers: &mut Vec<ProcessReader>) -> Option<()> {
+    each_member(&mut Scanner::new(json, 0), |key, scanner| {
         if key != ROOT_KEY {
             return scanner.skip();
         }
@@ -97,16 +116,7 @@ pub fn read(path: &Path, wanted: Wanted) -> Result<Recorded> {
             readers.push(reader);
             outcome
         })
-    });
-    let mut recorded = Recorded::default();
-    if outcome.is_none() {
-        recorded.warnings.push("its JSON is cut short or damaged, and the events after that are missing".to_owned());
-    }
-    for reader in readers {
-        recorded.warnings.extend(reader.warnings());
-        recorded.add(reader.events, &path.to_string_lossy());
-    }
-    Ok(recorded)
+    })
 }
 
 /// `visit` must take the member's value from the scanner. None if the text is damaged.

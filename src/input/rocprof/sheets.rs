@@ -183,7 +183,7 @@ impl Columns {
         };
         let name = self.name.text(record);
         let start = self.start.text(record);
-        if stamp.start.is_none() && start.replace(',', ".").parse::<f64>().is_ok() {
+        if stamp.start.is_none() && start.replace(',', ".").parse().is_ok_and(f64::is_finite) {
             bail!(
                 "its timestamp {start} is not in whole nanoseconds. A spreadsheet rounds them: use rocprofv3's own file"
             );
