@@ -256,7 +256,11 @@ impl<'a, W: Write> Trace<'a, W> {
     fn task(&mut self, task: &Task) -> io::Result<()> {
         self.kernel(Kernel {
             name: &task.name,
-            category: if task.activity == Activity::Memory { "gpu_memcpy" } else { "kernel" },
+            category: if task.activity == Activity::Memory || task.name.starts_with("Memcpy") {
+                "gpu_memcpy"
+            } else {
+                "kernel"
+            },
             stream: task.lane_id.unwrap_or(DEFAULT_STREAM),
             interval: task.interval,
             call: None,

@@ -21,6 +21,7 @@ mod hip;
 mod import;
 mod install;
 mod kept_files;
+mod kineto;
 mod large;
 mod launchers;
 mod layers;

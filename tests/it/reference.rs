@@ -106,6 +106,23 @@ fn dlrm_has_its_skew_whatever_its_clocks_are_shifted_by() {
 }
 
 #[test]
+fn megatron_has_its_all_reduces_and_its_late_ranks() {
+    let report = Report::of(&data("kineto/astra-megatron-tp8"), &[]);
+    assert_eq!(report.column("collectives", "ranks_seen"), json!(vec![8; 84]));
+    assert_near(report["performance"][0]["busbw_gbps"].clone(), 190.23, 0.01);
+    let last_ranks = report.numbers("collectives", "last_rank");
+    assert_eq!([0.0, 6.0].map(|rank| last_ranks.iter().filter(|&&last| last == rank).count()), [32, 28]);
+}
+
+/// The all-gathers run on 64 of the job's 128 ranks.
+#[test]
+fn a_subgroups_all_gather_is_not_doubled() {
+    let report = Report::of(&data("kineto/hta-2of128"), &[]);
+    let row = report.rows("performance").iter().find(|row| row["op"] == "all_gather").unwrap();
+    assert_eq!(json!([row["bytes"], row["ranks"]]), json!([1 << 30, 64]));
+}
+
+#[test]
 fn the_flight_recorder_dumps_name_the_two_stalled_ranks() {
     assert_eq!(Report::of(&data("flight-recorder"), &[])["stalled_ranks"], json!([9, 14]));
 }

@@ -34,6 +34,11 @@ impl<'a> Timed<'a> {
         op::waits_for_all(self.entry.op)
     }
 
+    /// DeepEP may run the sending half of one of these as a kernel of its own, which waits for nobody.
+    fn exchanges_tokens(&self) -> bool {
+        matches!(self.entry.op, op::DISPATCH | op::COMBINE)
+    }
+
     fn is_like(&self, other: &Timed) -> bool {
         let same_op = self.entry.op == other.entry.op || (self.entry.op.is_p2p() && other.entry.op.is_p2p());
         let same_size = self.entry.bytes.zip(other.entry.bytes).is_none_or(|(own, other)| own == other);
@@ -123,7 +128,7 @@ fn has_one_clock_step(left: &[Timed], right: &[Timed]) -> bool {
 
 /// The indices of the operations that need not overlap on two ranks.
 fn loose(list: &[Timed], range: Range<usize>) -> Vec<usize> {
-    range.filter(|&index| !list[index].waits_for_all()).collect()
+    range.filter(|&index| !list[index].waits_for_all() || list[index].exchanges_tokens()).collect()
 }
 
 /// Between two anchors, the operations that need not overlap are paired in order, if both lists have the same ones.

@@ -65,9 +65,22 @@ pub struct TraceSpan<'a> {
     /// Equal for a kernel and its launch.
     pub correlation: Option<u64>,
     pub arguments: Raw<'a>,
+    /// Its arguments are no valid JSON, and only their members before the damage can be read.
+    pub is_damaged: bool,
+    /// The end in the file was impossible, so this is only the latest that it can have been.
+    pub is_shortened: bool,
 }
 
 impl TraceSpan<'_> {
+    /// HIP does some copies with kernels of its own.
+    pub fn is_copy_between_gpu_buffers(&self) -> bool {
+        match self.class {
+            Class::Memory => ["PtoP", "DtoD", "DeviceToDevice"].iter().any(|word| self.name.contains(word)),
+            Class::Kernel => self.name.starts_with("__amd_rocclr_copyBuffer"),
+            _ => false,
+        }
+    }
+
     /// Whether it is a kernel that our runtime launched to tell the time, and so no part of the job's work.
     pub fn is_own_kernel(&self) -> bool {
         self.name.starts_with("cclscope_")
@@ -84,12 +97,21 @@ impl TraceSpan<'_> {
     }
 }
 
+/// The event that names a process or one of its threads.
+#[derive(Debug, PartialEq)]
+pub struct LaneName<'a> {
+    pub process: &'a str,
+    pub thread: Option<&'a str>,
+    pub name: Cow<'a, str>,
+}
+
 #[derive(Debug, PartialEq)]
 pub enum TraceEvent<'a> {
     Span(TraceSpan<'a>),
     /// A span that lacks its time or its duration.
     Untimed,
-    /// Arrows, counters, instants and metadata.
+    LaneName(LaneName<'a>),
+    /// Arrows, counters, instants and other metadata.
     Ignored,
 }
 
@@ -105,6 +127,8 @@ pub struct Fields<'a> {
     duration: Raw<'a>,
     arguments: Raw<'a>,
     correlation: Raw<'a>,
+    /// Its arguments are nested more deeply than other readers of JSON follow.
+    is_too_deep: bool,
 }
 
 impl<'a> Fields<'a> {
@@ -139,8 +163,46 @@ impl<'a> Fields<'a> {
         Some(fields)
     }
 
+    /// The span in a damaged event, if its own fields are whole. Kineto writes them before the arguments.
+    #[cold]
+    pub fn salvage(event: &'a str) -> Option<TraceSpan<'a>> {
+        let mut fields = Fields::default();
+        for (key, value) in Raw(event).members() {
+            match key {
+                "ph" => fields.phase = value.text()?,
+                "cat" => fields.category = value.text()?,
+                "name" => fields.name = value.text()?,
+                "pid" => fields.process = value,
+                "tid" => fields.thread = value,
+                "ts" => fields.start = value,
+                "dur" => fields.duration = value,
+                _ => {}
+            }
+        }
+        let (_, arguments) = event.split_once("\"args\"")?;
+        fields.arguments = Raw(arguments.trim_start().strip_prefix(':')?);
+        fields.correlation = fields.arguments.member("correlation").unwrap_or_default();
+        match fields.into_event() {
+            TraceEvent::Span(span) if !span.name.is_empty() => Some(TraceSpan { is_damaged: true, ..span }),
+            _ => None,
+        }
+    }
+
+    #[cold]
+    fn lane_name(self) -> Option<LaneName<'a>> {
+        let thread = match &*self.name {
+            "process_name" => None,
+            "thread_name" => Some(self.thread.unquoted()),
+            _ => return None,
+        };
+        Some(LaneName { process: self.process.unquoted(), thread, name: self.arguments.member("name")?.text()? })
+    }
+
     #[inline(always)]
     pub fn into_event(self) -> TraceEvent<'a> {
+        if self.phase == "M" {
+            return self.lane_name().map_or(TraceEvent::Ignored, TraceEvent::LaneName);
+        }
         if self.phase != "X" {
             return TraceEvent::Ignored;
         }
@@ -155,6 +217,8 @@ impl<'a> Fields<'a> {
             interval: Interval::new(start, start + duration.clamp(0, LONGEST_NANOS)),
             correlation: if self.correlation.0.is_empty() { None } else { self.correlation.whole() },
             arguments: self.arguments,
+            is_damaged: self.is_too_deep,
+            is_shortened: false,
         })
     }
 }
@@ -217,6 +281,7 @@ impl<'a> From<Event<'a>> for Fields<'a> {
             duration: raw(event.dur),
             arguments,
             correlation: arguments.member("correlation").unwrap_or_default(),
+            is_too_deep: !arguments.0.is_empty() && Scanner::new(arguments.0, 0).value().is_none(),
         }
     }
 }

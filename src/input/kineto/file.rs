@@ -1,17 +1,19 @@
 //! What one trace holds.
 
-use super::collectives::{self, Distributed, TracedOperation};
+use super::collectives::{self, GpuOperations, KernelNames, SpanSet, TracedOperation};
+use super::devices::{self, GpuSpans};
 use super::event::{Class, TraceSpan};
-use super::host::HostSide;
-use super::operators;
-use super::parse::{Trace, parse};
+use super::groups::{Distributed, TracedGroup, TracedGroups};
+use super::host::{HostSide, stream_named};
+use super::parse::{self, About, Trace};
+use super::{lost_groups, operators, timestamps};
 use crate::input::json::Raw;
 use crate::input::loose::{LooseLane, LooseSpan, LooseSpans};
 use crate::input::parsed::Wanted;
-use crate::input::ranks::{RankLists, rank_in_name};
-use crate::input::{kernels, text};
-use crate::model::{Activity, Interval, LocalTime, Operators, Rank, Step, StreamWait};
-use anyhow::{Result, ensure};
+use crate::input::ranks::RankLists;
+use crate::input::text;
+use crate::model::{Activity, Interval, LocalTime, Operators, Step, StreamWait};
+use anyhow::Result;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::borrow::Cow;
 use std::path::Path;
@@ -19,70 +21,70 @@ use std::sync::Arc;
 
 /// The key that our Python package adds to the trace of a process that uses a GPU.
 const USES_GPU: &str = "cclscope_uses_gpu";
+/// The key that marks our own exports. They have all of a communicator's operations on one stream, where they may overlap.
+const EXPORTER: &str = "exporter";
 
 pub struct TraceFile {
-    /// None if neither the file nor its name says.
-    pub rank: Option<Rank>,
+    pub distributed: Distributed,
     pub host: Option<String>,
-    pub device: Option<String>,
+    pub pid: Option<u32>,
     /// From the start of its first span to the end of its last.
     pub covered: Option<Interval<LocalTime>>,
     pub has_kernels: bool,
     pub uses_gpu: bool,
-    pub operations: Vec<TracedOperation>,
+    /// One for each GPU that is a rank. There is always one, which also has the host's spans.
+    pub ranks: Vec<TracedRank>,
     pub operators: Operators,
-    pub spans: LooseSpans,
     pub steps: Vec<Step<LocalTime>>,
-    pub stream_waits: Vec<StreamWait<LocalTime>>,
     /// These don't name the file.
     pub warnings: Vec<String>,
 }
 
-pub fn read(path: &Path, wanted: Wanted, lists: &RankLists) -> Result<TraceFile> {
-    let file = text::map(path)?;
-    let source = text::as_str(&file.bytes);
-    let mended;
-    let trace = match parse(&source) {
-        Ok(trace) => trace,
-        Err(_) => {
-            mended = text::finite(&source);
-            parse(&mended)?
-        }
-    };
-    let mut warnings = Vec::new();
-    if trace.is_cut || file.is_cut {
-        ensure!(trace.event_count() > 0, "it is cut short before its first event");
-        warnings.push(format!("it is cut short, after {} events", trace.event_count()));
-    }
-    if trace.has_untimed_spans() {
-        warnings.push("spans without a time or a duration are left out".to_owned());
-    }
+#[derive(Default)]
+pub struct TracedRank {
+    pub device: Option<String>,
+    pub groups: Vec<TracedGroup>,
+    pub operations: Vec<TracedOperation>,
+    pub spans: LooseSpans,
+    pub stream_waits: Vec<StreamWait<LocalTime>>,
+}
 
-    let spans = &trace.sorted_spans();
-    let host = HostSide::new(spans);
-    let distributed = Distributed::new(&trace, lists);
-    let has_kernels = spans.iter().any(|span| span.class == Class::Kernel);
-    let (operators, loose_spans) = rayon::join(
-        || if wanted.operators { operators::gather(spans, &host) } else { Operators::default() },
-        || loose_spans(spans, &host, has_kernels, wanted),
-    );
-    Ok(TraceFile {
-        rank: distributed.rank.or_else(|| rank_in_name(path)),
-        host: trace.about("host_name").and_then(Raw::text).map(Cow::into_owned),
-        device: device(&trace, spans),
-        covered: spans.iter().map(|span| span.interval).reduce(Interval::hull),
-        has_kernels,
-        uses_gpu: trace.about(USES_GPU).is_some(),
-        operations: collectives::operations(spans, &host, &distributed, lists),
-        operators,
-        spans: loose_spans,
-        steps: spans.iter().copied().filter_map(step).collect(),
-        stream_waits: spans.iter().filter_map(|span| host.stream_wait(span)).collect(),
-        warnings,
+pub fn read(path: &Path, wanted: Wanted, lists: &RankLists) -> Result<TraceFile> {
+    parse::with_trace(&text::map(path)?, |Trace { mut events, about, mut warnings, .. }| {
+        let spans = with_possible_times(events.sorted_spans(), &about, &mut warnings);
+        let host = HostSide::new(&spans);
+        let distributed = Distributed::new(&about, lists);
+        let has_kernels = spans.iter().any(|span| span.class == Class::Kernel);
+        let reader = RankReader { about: &about, host: &host, distributed: &distributed, lists, wanted };
+        let (operators, ranks) = rayon::join(
+            || if wanted.operators { operators::gather(&spans, &host) } else { Operators::default() },
+            || reader.ranks(&spans, has_kernels, &mut warnings),
+        );
+        Ok(TraceFile {
+            host: host_name(&about),
+            pid: spans.iter().copied().find_map(pid),
+            covered: spans.iter().map(|span| span.interval).reduce(Interval::hull),
+            has_kernels,
+            uses_gpu: about.get(USES_GPU).is_some(),
+            ranks,
+            operators,
+            steps: spans.iter().copied().filter_map(step).collect(),
+            warnings,
+            distributed,
+        })
     })
 }
 
-fn step(span: &TraceSpan) -> Option<Step<LocalTime>> {
+pub fn host_name(about: &About) -> Option<String> {
+    about.get("host_name").and_then(Raw::text).map(Cow::into_owned)
+}
+
+/// The process that made a span, if that is on the host.
+pub fn pid(span: &TraceSpan) -> Option<u32> {
+    matches!(span.class, Class::Operator | Class::Launch).then(|| span.process.parse().ok())?
+}
+
+pub fn step(span: &TraceSpan) -> Option<Step<LocalTime>> {
     if span.class.is_on_gpu() {
         return None;
     }
@@ -90,36 +92,106 @@ fn step(span: &TraceSpan) -> Option<Step<LocalTime>> {
     Some(Step { number, interval: span.interval, on_host: span.interval })
 }
 
-/// Such as `GPU 0: NVIDIA H100`.
-fn device(trace: &Trace, spans: &[&TraceSpan]) -> Option<String> {
-    let id = spans.iter().copied().filter(|span| span.class.is_kernel_or_copy()).find_map(device_id)?;
-    Some(match device_model(trace, id) {
-        Some(model) => format!("GPU {id}: {model}"),
-        None => format!("GPU {id}"),
-    })
+pub fn with_possible_times<'a, 'text>(
+    mut spans: Vec<&'a mut TraceSpan<'text>>,
+    about: &About,
+    warnings: &mut Vec<String>,
+) -> Vec<&'a TraceSpan<'text>> {
+    let strays = timestamps::remove_strays(&mut spans, about.base_time());
+    if strays > 0 {
+        warnings.push(format!("spans whose timestamp is 0 or far from all others are left out ({strays} in all)"));
+    }
+    let overlong = if about.get(EXPORTER).is_some() { 0 } else { timestamps::shorten_overlong_kernels(&mut spans) };
+    if overlong > 0 {
+        warnings.push(format!(
+            "kernels that cover later kernels of their own stream have a wrong duration, and are taken to end where the \
+             next one starts ({overlong} in all)"
+        ));
+    }
+    spans.into_iter().map(|span| &*span).collect()
 }
 
-fn device_id(kernel: &TraceSpan) -> Option<i64> {
-    let given = kernel.arguments.member("device").and_then(Raw::whole);
-    given.map(|id| id as i64).or(kernel.process.parse().ok())
+/// All that a file's ranks have in common.
+struct RankReader<'a> {
+    about: &'a About<'a>,
+    host: &'a HostSide<'a>,
+    distributed: &'a Distributed,
+    lists: &'a RankLists,
+    wanted: Wanted,
 }
 
-fn device_model<'a>(trace: &Trace<'a>, id: i64) -> Option<Cow<'a, str>> {
-    let mut devices = trace.about("deviceProperties")?.items();
-    let device = devices.find(|device| device.member("id").is_some_and(|own| own.0.parse() == Ok(id)))?;
-    device.member("name")?.text()
-}
+impl<'a> RankReader<'a> {
+    fn ranks(&self, spans: &[&'a TraceSpan<'a>], has_kernels: bool, warnings: &mut Vec<String>) -> Vec<TracedRank> {
+        let mut names = KernelNames::default();
+        let gpus = devices::split(spans, self.distributed.rank.is_some(), &mut names);
+        let mut ranks = Vec::from_iter(gpus.ranks.iter().map(|gpu| self.rank(gpu, &mut names)));
+        if ranks.is_empty() {
+            ranks.push(TracedRank::default());
+        }
+        for span in spans {
+            if let Some(wait) = self.host.stream_wait(span) {
+                let index = gpus.ranks.iter().position(|gpu| gpu.spans[0].process == span.process);
+                ranks[index.unwrap_or(0)].stream_waits.push(wait);
+            }
+        }
+        self.host_lanes(spans, has_kernels)
+            .add_to(&mut ranks[0].spans, |thread| LooseLane::Host(format!("CPU {thread}")));
+        for gpu in &gpus.others {
+            let name = gpu.name(self.about).unwrap_or_else(|| "another GPU".to_owned());
+            warnings.push(format!(
+                "its kernels on {name} don't count for its rank, which communicates or mostly runs on another"
+            ));
+            let mut lanes = LaneSpans::new(self.wanted);
+            for span in &gpu.spans {
+                lanes.add(span, None, None);
+            }
+            lanes.add_to(&mut ranks[0].spans, |stream| LooseLane::Gpu(format!("{name}, stream {stream}")));
+        }
+        ranks
+    }
 
-fn activity(span: &TraceSpan, has_kernels: bool) -> Option<Activity> {
-    match span.class {
-        Class::Kernel if span.is_own_kernel() => None,
-        Class::Kernel => Some(match kernels::communication(&span.name) {
-            Some(kernel) if kernel.is_nccl => kernel.activity(),
-            Some(_) => Activity::Communication,
-            None => Activity::Compute,
-        }),
-        Class::Memory => Some(Activity::Memory),
-        _ => (!has_kernels && span.name.starts_with("aten::")).then_some(Activity::Compute),
+    fn rank(&self, gpu: &GpuSpans<'a>, names: &mut KernelNames<'a>) -> TracedRank {
+        let mut groups = TracedGroups::new(self.distributed, self.lists);
+        let GpuOperations { mut operations, copies } = collectives::find(&gpu.spans, self.host, names, &mut groups);
+        let lanes = self.gpu_lanes(gpu, &copies, names);
+        let computes = |spans: &[LooseSpan]| spans.iter().any(|span| span.activity == Some(Activity::Compute));
+        let compute_streams = lanes.by_lane.iter().filter(|(_, spans)| computes(spans));
+        let compute_streams = compute_streams.filter_map(|(name, _)| stream_named(name)).collect();
+        lost_groups::fill_in(&mut groups, &mut operations, &compute_streams);
+        let mut rank =
+            TracedRank { device: gpu.name(self.about), groups: groups.all, operations, ..TracedRank::default() };
+        lanes.add_to(&mut rank.spans, |stream| LooseLane::Gpu(format!("stream {stream}")));
+        rank
+    }
+
+    fn gpu_lanes(
+        &self,
+        gpu: &GpuSpans<'a>,
+        operations_copies: &SpanSet<'a>,
+        names: &mut KernelNames<'a>,
+    ) -> LaneSpans<'a> {
+        let mut lanes = LaneSpans::new(self.wanted);
+        for &span in &gpu.spans {
+            let is_operation = operations_copies.contains(&(span as *const TraceSpan));
+            let activity = if is_operation { Some(Activity::Operation) } else { names.activity(span) };
+            lanes.add(span, activity, self.host.launch_of(span).map(|launch| launch.interval.start));
+        }
+        lanes
+    }
+
+    /// Without kernels, operators' times on the host stand for their work.
+    fn host_lanes(&self, spans: &[&'a TraceSpan<'a>], has_kernels: bool) -> LaneSpans<'a> {
+        let mut lanes = LaneSpans::new(self.wanted);
+        if has_kernels && !self.wanted.drawn_spans {
+            return lanes;
+        }
+        let gloo_threads =
+            FxHashSet::from_iter(spans.iter().filter(|span| is_on_gloo_thread(span)).map(|span| span.thread));
+        for span in spans.iter().filter(|span| !span.class.is_on_gpu()) {
+            let computes = !has_kernels && span.name.starts_with("aten::") && !gloo_threads.contains(span.thread);
+            lanes.add(span, computes.then_some(Activity::Compute), None);
+        }
+        lanes
     }
 }
 
@@ -128,44 +200,32 @@ fn is_on_gloo_thread(span: &TraceSpan) -> bool {
     span.name.strip_prefix("gloo:").is_some_and(|op| !op.starts_with("send") && !op.starts_with("recv"))
 }
 
-/// What all spans with the same name and class share.
-struct Label {
-    name: Arc<str>,
-    activity: Option<Activity>,
+/// The spans of some threads or streams, which share their names.
+struct LaneSpans<'a> {
+    by_lane: FxHashMap<&'a str, Vec<LooseSpan>>,
+    names: FxHashMap<&'a str, Arc<str>>,
+    keeps_arguments: bool,
 }
 
-fn loose_spans(spans: &[&TraceSpan], host: &HostSide, has_kernels: bool, wanted: Wanted) -> LooseSpans {
-    let mut gloo_threads = FxHashSet::default();
-    if !has_kernels {
-        gloo_threads.extend(spans.iter().filter(|span| is_on_gloo_thread(span)).map(|span| span.thread));
+impl<'a> LaneSpans<'a> {
+    fn new(wanted: Wanted) -> LaneSpans<'a> {
+        LaneSpans { by_lane: FxHashMap::default(), names: FxHashMap::default(), keeps_arguments: wanted.drawn_spans }
     }
-    let mut labels = FxHashMap::default();
-    let mut on_streams: FxHashMap<&str, Vec<LooseSpan>> = FxHashMap::default();
-    let mut on_threads: FxHashMap<&str, Vec<LooseSpan>> = FxHashMap::default();
-    for span in spans {
-        let on_gpu = span.class.is_on_gpu();
-        if has_kernels && !on_gpu && !wanted.drawn_spans {
-            continue;
-        }
-        let Label { name, activity } = labels
-            .entry((&*span.name, span.class))
-            .or_insert_with(|| Label { name: Arc::from(&*span.name), activity: activity(span, has_kernels) });
-        let has_arguments = wanted.drawn_spans && span.arguments.0.starts_with('{');
-        let lanes = if on_gpu { &mut on_streams } else { &mut on_threads };
-        lanes.entry(span.lane_name()).or_default().push(LooseSpan {
-            name: name.clone(),
+
+    fn add(&mut self, span: &'a TraceSpan<'a>, activity: Option<Activity>, launched_at: Option<LocalTime>) {
+        let has_arguments = self.keeps_arguments && !span.is_damaged && span.arguments.0.starts_with('{');
+        self.by_lane.entry(span.lane_name()).or_default().push(LooseSpan {
+            name: self.names.entry(&span.name).or_insert_with(|| Arc::from(&*span.name)).clone(),
             interval: span.interval,
-            launched_at: host.launch_of(span).filter(|_| on_gpu).map(|launch| launch.interval.start),
-            activity: activity.filter(|_| on_gpu || !gloo_threads.contains(span.thread)),
+            activity,
+            launched_at,
             arguments: has_arguments.then(|| span.arguments.0.into()),
         });
     }
-    let mut loose = LooseSpans::default();
-    for (stream, spans) in on_streams {
-        loose.add_all(LooseLane::Gpu(format!("stream {stream}")), spans);
+
+    fn add_to(self, loose: &mut LooseSpans, lane: impl Fn(&str) -> LooseLane) {
+        for (name, spans) in self.by_lane {
+            loose.add_all(lane(name), spans);
+        }
     }
-    for (thread, spans) in on_threads {
-        loose.add_all(LooseLane::Host(format!("CPU {thread}")), spans);
-    }
-    loose
 }

@@ -1,35 +1,31 @@
 //! The host's side of the GPU's work: launches, the annotations around them, and waits between streams.
 
+use super::calls::{CallKind, HostCall, HostCalls};
 use super::event::{Class, TraceSpan};
 use crate::model::{LocalTime, StreamId, StreamWait, ThreadId};
 use rustc_hash::FxHashMap;
 
-/// The annotation in which PyTorch describes a collective. The others are called `nccl:all_reduce` and so on.
-pub const PARAMETERS_ANNOTATION: &str = "record_param_comms";
-/// The annotations around a launch are among so many that began last before it.
-const NEAREST_ANNOTATIONS: usize = 4;
-
 #[derive(Default)]
 pub struct HostSide<'a> {
+    pub calls: HostCalls<'a>,
     launches_by_correlation: FxHashMap<u64, &'a TraceSpan<'a>>,
-    /// Each thread's are in order of their start.
-    annotations_by_thread: FxHashMap<&'a str, Vec<&'a TraceSpan<'a>>>,
-    annotations_by_external_id: FxHashMap<u64, &'a TraceSpan<'a>>,
+    /// When each thread launched kernels, in order.
+    kernel_launches: FxHashMap<&'a str, Vec<LocalTime>>,
 }
 
 impl<'a> HostSide<'a> {
     pub fn new(spans: &[&'a TraceSpan<'a>]) -> HostSide<'a> {
         let mut host = HostSide::default();
         for span in spans.iter().filter(|span| !span.class.is_on_gpu()) {
-            if span.class == Class::Launch {
-                if let Some(correlation) = span.correlation {
-                    host.launches_by_correlation.insert(correlation, span);
-                }
-            } else if span.name.starts_with("nccl:") || span.name == PARAMETERS_ANNOTATION {
-                host.annotations_by_thread.entry(span.thread).or_default().push(span);
-                if let Some(id) = span.external_id() {
-                    host.annotations_by_external_id.insert(id, span);
-                }
+            if span.class != Class::Launch {
+                host.calls.add(span);
+                continue;
+            }
+            if let Some(correlation) = span.correlation {
+                host.launches_by_correlation.insert(correlation, span);
+            }
+            if span.name.contains("LaunchKernel") || is_graph_launch(span) {
+                host.kernel_launches.entry(span.thread).or_default().push(span.interval.start);
             }
         }
         host
@@ -40,18 +36,26 @@ impl<'a> HostSide<'a> {
         self.launches_by_correlation.get(&on_stream.correlation?).copied()
     }
 
-    /// For a trace that lacks a kernel's launch.
-    pub fn annotation_of(&self, kernel: &TraceSpan) -> Option<&'a TraceSpan<'a>> {
-        self.annotations_by_external_id.get(&kernel.external_id()?).copied()
+    /// Innermost first. The calls that made a graph's kernels are long past, and those around its launch say nothing of them.
+    pub fn calls_around_launch(&self, on_stream: &TraceSpan) -> Vec<&HostCall<'a>> {
+        match self.launch_of(on_stream) {
+            Some(launch) if is_graph_launch(launch) => Vec::new(),
+            Some(launch) => self.calls.around(launch),
+            None => self.calls.linked_with(on_stream).map(|call| self.calls.around(call.span)).unwrap_or_default(),
+        }
     }
 
-    /// Innermost first.
-    pub fn annotations_around(&self, launch: &TraceSpan) -> Vec<&'a TraceSpan<'a>> {
-        let Some(all) = self.annotations_by_thread.get(launch.thread) else { return Vec::new() };
+    /// The descriptions of collectives between a launch and its thread's previous launch of a kernel, the latest first.
+    pub fn records_since_previous_kernel(
+        &self,
+        launch: &TraceSpan,
+    ) -> impl Iterator<Item = &HostCall<'a>> + use<'_, 'a> {
         let time = launch.interval.start;
-        let begun = &all[..all.partition_point(|annotation| annotation.interval.start <= time)];
-        let nearest = begun.iter().rev().take(NEAREST_ANNOTATIONS);
-        nearest.copied().filter(|annotation| time <= annotation.interval.end).collect()
+        let launches = self.kernel_launches.get(launch.thread).map_or(&[][..], Vec::as_slice);
+        let previous = launches[..launches.partition_point(|&other| other < time)].last().copied();
+        let calls = self.calls.begun_by(launch.thread, time);
+        let since = calls.take_while(move |call| Some(call.span.interval.start) > previous);
+        since.filter(|call| call.kind == CallKind::Parameters)
     }
 
     /// A trace has these spans if the profiler had `enable_cuda_sync_events`. Kineto writes -1 for the stream and the
@@ -71,9 +75,17 @@ impl<'a> HostSide<'a> {
     }
 }
 
+pub fn is_graph_launch(launch: &TraceSpan) -> bool {
+    launch.name.contains("GraphLaunch")
+}
+
 /// For a span on a stream.
 pub fn stream_of(span: &TraceSpan) -> Option<StreamId> {
-    span.lane_name().parse().ok().map(StreamId)
+    stream_named(span.lane_name())
+}
+
+pub fn stream_named(lane_name: &str) -> Option<StreamId> {
+    lane_name.parse().ok().map(StreamId)
 }
 
 /// For a span on the host. Some versions write a thread's address, whose low bits still tell the threads apart.
@@ -88,7 +100,7 @@ mod tests {
 
     #[test]
     fn a_wait_has_the_times_of_its_two_calls_unless_its_record_is_unknown() {
-        let trace = parse(
+        let mut trace = parse(
             r#"[
             {"ph": "X", "cat": "cuda_runtime", "name": "cudaEventRecord", "tid": 90, "ts": 1, "dur": 1,
              "args": {"correlation": 11}},
@@ -100,7 +112,7 @@ mod tests {
              "args": {"wait_on_stream": -1, "wait_on_cuda_event_record_corr_id": -1, "correlation": 13}}]"#,
         )
         .unwrap();
-        let spans = trace.sorted_spans();
+        let spans = Vec::from_iter(trace.events.sorted_spans().into_iter().map(|span| &*span));
         let host = HostSide::new(&spans);
         let expected = StreamWait {
             waiting: StreamId(20),

@@ -1,12 +1,14 @@
-//! The Trace Event Format's JSON, event by event, so that a file that is cut short gives what it holds.
+//! The Trace Event Format's JSON, event by event, so that a file that is cut short or damaged gives what it holds.
 //!
 //! To use all cores, the events are read in batches, each from a place where an event seems to start. A batch is kept
 //! only if the events before it end exactly there, so a wrong guess costs time and changes no result.
 
-use super::event::{Event, Fields, TraceEvent, TraceSpan};
+use super::damage;
+use super::event::{Event, Fields, LaneName, TraceEvent, TraceSpan};
 use crate::input::json::{Raw, Scanner};
+use crate::input::text::{self, Decoded};
 use crate::model::{Interval, LocalTime};
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 use serde::Deserialize;
@@ -18,71 +20,134 @@ const BATCH_BYTES: usize = 256 << 10;
 
 #[derive(Default)]
 pub struct Trace<'a> {
-    batches: Vec<EventBatch<'a>>,
-    /// The file's members beside its events.
-    about: FxHashMap<String, Raw<'a>>,
-    pub is_cut: bool,
+    pub events: TraceEvents<'a>,
+    pub about: About<'a>,
+    /// About what is missing from the file. These don't name it.
+    pub warnings: Vec<String>,
+    is_cut: bool,
+    /// Where the text is first malformed, and how.
+    first_fault: Option<String>,
 }
 
-impl<'a> Trace<'a> {
-    pub fn about(&self, key: &str) -> Option<Raw<'a>> {
-        self.about.get(key).copied()
+/// The file's members beside its events.
+#[derive(Default)]
+pub struct About<'a>(FxHashMap<String, Raw<'a>>);
+
+impl<'a> About<'a> {
+    pub fn get(&self, key: &str) -> Option<Raw<'a>> {
+        self.0.get(key).copied()
     }
 
+    /// The time that new versions count from. Old versions have the time since 1970 in each event.
+    pub fn base_time(&self) -> LocalTime {
+        let base = self.get("baseTimeNanoseconds").and_then(Raw::whole).unwrap_or(0);
+        LocalTime(base.min(LocalTime::LATEST.0 as u64) as i64)
+    }
+}
+
+#[derive(Default)]
+pub struct TraceEvents<'a> {
+    batches: Vec<EventBatch<'a>>,
+}
+
+impl<'a> TraceEvents<'a> {
     /// Of events of any kind.
-    pub fn event_count(&self) -> usize {
+    fn count(&self) -> usize {
         self.batches.iter().map(|batch| batch.event_count).sum()
     }
 
-    pub fn has_untimed_spans(&self) -> bool {
-        self.batches.iter().any(|batch| batch.has_untimed_spans)
+    pub fn lane_names(&self) -> impl Iterator<Item = &LaneName<'a>> {
+        self.batches.iter().flat_map(|batch| &batch.lane_names)
+    }
+
+    /// In the file's order.
+    pub fn spans(&self) -> impl Iterator<Item = &TraceSpan<'a>> {
+        self.batches.iter().flat_map(|batch| &batch.spans)
     }
 
     /// In order of their start, the longest first.
-    pub fn sorted_spans(&self) -> Vec<&TraceSpan<'a>> {
-        let mut spans = Vec::from_iter(self.batches.iter().flat_map(|batch| &batch.spans));
+    pub fn sorted_spans(&mut self) -> Vec<&mut TraceSpan<'a>> {
+        let mut spans = Vec::from_iter(self.batches.iter_mut().flat_map(|batch| &mut batch.spans));
         spans.sort_by_key(|span| (span.interval.start, Reverse(span.interval.end)));
         spans
     }
 
-    /// New versions count from a base time. Old versions have the time since 1970 in each event.
-    fn count_from_1970(&mut self) {
-        let Some(base) = self.about("baseTimeNanoseconds").and_then(Raw::whole) else { return };
-        let base = base.min(LocalTime::LATEST.0 as u64) as i64;
+    fn count_from_1970(&mut self, base: LocalTime) {
         for TraceSpan { interval, .. } in self.batches.iter_mut().flat_map(|batch| &mut batch.spans) {
-            if interval.start < LocalTime(base) {
-                *interval = Interval::new(interval.start + base, interval.end + base);
+            if interval.start < base {
+                *interval = Interval::new(interval.start + base.0, interval.end + base.0);
             }
         }
     }
+
+    fn warnings(&self) -> Vec<String> {
+        let mut warnings = Vec::new();
+        let lost: usize = self.batches.iter().map(|batch| batch.lost_events).sum();
+        if lost > 0 {
+            warnings.push(format!("events that are damaged are left out ({lost} in all)"));
+        }
+        let damaged: usize = self.batches.iter().map(|batch| batch.damaged_spans).sum();
+        if damaged > 0 {
+            warnings.push(format!(
+                "arguments that are damaged or nested too deeply are left out, and their events kept ({damaged} in all)"
+            ));
+        }
+        if self.batches.iter().any(|batch| batch.has_untimed_spans) {
+            warnings.push("spans without a time or a duration are left out".to_owned());
+        }
+        warnings
+    }
+}
+
+/// Text that is no JSON.
+struct Malformed {
+    /// The offset of the value that has the fault. The error counts its lines from there.
+    at: usize,
+    error: serde_json::Error,
+}
+
+impl Malformed {
+    fn describe(&self, text: &str) -> String {
+        let line = text[..self.at].matches('\n').count() + self.error.line();
+        format!("line {line}: {}", self.error.to_string().split(" at line ").next().unwrap_or_default())
+    }
+}
+
+/// Why a parser stopped before the last bracket.
+enum Stop {
+    EndOfText,
+    NoArray,
+    /// No event follows the fault.
+    Malformed(Malformed),
 }
 
 /// Events that follow each other in the file.
+#[derive(Default)]
 struct EventBatch<'a> {
     /// From the first event to what follows the last.
     bytes: Range<usize>,
     spans: Vec<TraceSpan<'a>>,
+    lane_names: Vec<LaneName<'a>>,
     event_count: usize,
+    lost_events: usize,
+    damaged_spans: usize,
     has_untimed_spans: bool,
+    /// The first fault that the batch went on after.
+    first_fault: Option<Malformed>,
     /// Why the text at the end of `bytes` is no event, if that is what ended the batch.
-    failure: Option<serde_json::Error>,
+    stop: Option<Stop>,
 }
 
 impl<'a> EventBatch<'a> {
     /// Reads the events that start within `bytes`, up to the end of their array.
     fn read(text: &'a str, bytes: Range<usize>) -> EventBatch<'a> {
-        let mut batch = EventBatch {
-            bytes: bytes.start..bytes.start,
-            spans: Vec::new(),
-            event_count: 0,
-            has_untimed_spans: false,
-            failure: None,
-        };
+        let mut batch = EventBatch { bytes: bytes.start..bytes.start, ..EventBatch::default() };
         let mut cursor = TraceCursor { text, at: bytes.start };
-        while batch.failure.is_none() && cursor.peek().is_some_and(|byte| byte != b']') && cursor.at < bytes.end {
+        while batch.stop.is_none() && cursor.peek().is_some_and(|byte| byte != b']') && cursor.at < bytes.end {
             match cursor.event() {
                 Ok(event) => batch.add(event),
-                Err(error) => batch.failure = Some(error),
+                Err(Stop::Malformed(fault)) => batch.pass_damaged_event(&mut cursor, fault),
+                Err(stop) => batch.stop = Some(stop),
             }
         }
         batch.bytes.end = cursor.at;
@@ -93,9 +158,29 @@ impl<'a> EventBatch<'a> {
     fn add(&mut self, event: TraceEvent<'a>) {
         self.event_count += 1;
         match event {
-            TraceEvent::Span(span) => self.spans.push(span),
+            TraceEvent::Span(span) => {
+                self.damaged_spans += usize::from(span.is_damaged);
+                self.spans.push(span);
+            }
+            TraceEvent::LaneName(name) => self.lane_names.push(name),
             TraceEvent::Untimed => self.has_untimed_spans = true,
             TraceEvent::Ignored => {}
+        }
+    }
+
+    #[cold]
+    fn pass_damaged_event(&mut self, cursor: &mut TraceCursor<'a>, fault: Malformed) {
+        let next = damage::next_event(cursor.text, cursor.at);
+        match Fields::salvage(&cursor.text[cursor.at..next.unwrap_or(cursor.text.len())]) {
+            Some(span) => self.add(TraceEvent::Span(span)),
+            None => self.lost_events += 1,
+        }
+        match next {
+            Some(next) => {
+                cursor.at = next;
+                self.first_fault.get_or_insert(fault);
+            }
+            None => self.stop = Some(Stop::Malformed(fault)),
         }
     }
 }
@@ -107,11 +192,43 @@ fn guess_batches(text: &[u8], first_event: usize, batch_bytes: usize) -> Vec<Ran
     while start < text.len() {
         let least_end = text.len().min(start + batch_bytes);
         let mut braces = memchr::memchr_iter(b'{', &text[least_end..]).map(|offset| least_end + offset);
-        let end = braces.find(|&at| text[..at].trim_ascii_end().ends_with(b"},")).unwrap_or(text.len());
+        let end = braces.find(|&at| damage::follows_object(text, at)).unwrap_or(text.len());
         batches.push(start..end);
         start = end;
     }
     batches
+}
+
+/// Parses a file, mending its text if that helps, and gives the trace to `take`.
+pub fn with_trace<T>(file: &Decoded, take: impl FnOnce(Trace) -> Result<T>) -> Result<T> {
+    let nuls = file.bytes.iter().rev().take_while(|&&byte| byte == 0).count();
+    let source = text::as_str(&file.bytes[..file.bytes.len() - nuls]);
+    let finite;
+    let mended;
+    let mut trace = parse(&source)?;
+    // Kineto writes `inf` for the bandwidth of a copy that took no time. Nothing is lost by that, so it gets no warning.
+    if trace.first_fault.is_some() {
+        finite = text::finite(&source);
+        if finite != source {
+            trace = parse(&finite)?;
+        }
+    }
+    if let Some(fault) = trace.first_fault.take() {
+        mended = damage::mended(&source);
+        trace = parse(&mended)?;
+        ensure!(trace.events.spans().next().is_some(), "{fault}");
+        trace.warnings.push(format!("it is no valid JSON ({fault}), and is read around that"));
+    }
+    let count = trace.events.count();
+    if trace.is_cut || file.is_cut {
+        let cause = if nuls > 0 { "ends in NUL bytes and is cut short" } else { "is cut short" };
+        ensure!(count > 0, "it {cause} before its first event");
+        trace.warnings.push(format!("it {cause}, after {count} events"));
+    } else if nuls > 0 {
+        trace.warnings.push(format!("it ends in {nuls} NUL bytes, which are ignored"));
+    }
+    trace.warnings.extend(trace.events.warnings());
+    take(trace)
 }
 
 pub fn parse(text: &str) -> Result<Trace<'_>> {
@@ -129,27 +246,11 @@ fn parse_in_batches(text: &str, batch_bytes: usize) -> Result<Trace<'_>> {
         Ok(()) => {}
         Err(Stop::EndOfText) => parser.trace.is_cut = true,
         Err(Stop::NoArray) => bail!("its traceEvents are not an array"),
-        Err(Stop::Malformed(error)) => {
-            let line = text[..parser.cursor.at].matches('\n').count() + error.line();
-            bail!("line {line}: {}", error.to_string().split(" at line ").next().unwrap_or_default());
-        }
+        Err(Stop::Malformed(fault)) => parser.remember(&fault),
     }
-    parser.trace.count_from_1970();
-    Ok(parser.trace)
-}
-
-/// Why a parser stopped before the last bracket.
-enum Stop {
-    EndOfText,
-    NoArray,
-    /// The error counts its lines from the cursor.
-    Malformed(serde_json::Error),
-}
-
-impl From<serde_json::Error> for Stop {
-    fn from(error: serde_json::Error) -> Stop {
-        if error.is_eof() { Stop::EndOfText } else { Stop::Malformed(error) }
-    }
+    let mut trace = parser.trace;
+    trace.events.count_from_1970(trace.about.base_time());
+    Ok(trace)
 }
 
 struct TraceParser<'a> {
@@ -163,16 +264,31 @@ impl TraceParser<'_> {
         self.cursor.peek().ok_or(Stop::EndOfText)
     }
 
+    fn remember(&mut self, fault: &Malformed) {
+        self.trace.first_fault.get_or_insert_with(|| fault.describe(self.cursor.text));
+    }
+
     fn object(&mut self) -> Result<(), Stop> {
         self.cursor.at += 1;
         while self.peek()? != b'}' {
-            let key: String = self.cursor.deserialize()?;
-            if key == "traceEvents" {
-                self.events()?;
-            } else {
-                self.trace.about.insert(key, self.cursor.value()?);
+            match self.member() {
+                Err(Stop::Malformed(fault)) => {
+                    self.remember(&fault);
+                    let Some(next) = damage::next_needed_member(self.cursor.text, fault.at + 1) else { break };
+                    self.cursor.at = next;
+                }
+                outcome => outcome?,
             }
         }
+        Ok(())
+    }
+
+    fn member(&mut self) -> Result<(), Stop> {
+        let key: String = self.cursor.deserialize()?;
+        if key == "traceEvents" {
+            return self.events();
+        }
+        self.trace.about.0.insert(key, self.cursor.value()?);
         Ok(())
     }
 
@@ -184,7 +300,7 @@ impl TraceParser<'_> {
         self.peek()?;
         let text = self.cursor.text;
         // Looking ahead covers the rest of the text, so it is done only for a file's first array of events.
-        let batch_bytes = if self.trace.batches.is_empty() { self.batch_bytes } else { text.len() };
+        let batch_bytes = if self.trace.events.batches.is_empty() { self.batch_bytes } else { text.len() };
         let guesses = guess_batches(text.as_bytes(), self.cursor.at, batch_bytes);
         let batches: Vec<_> = guesses.par_iter().map(|bytes| EventBatch::read(text, bytes.clone())).collect();
         for (guess, mut batch) in guesses.into_iter().zip(batches) {
@@ -192,10 +308,13 @@ impl TraceParser<'_> {
                 batch = EventBatch::read(text, self.cursor.at..guess.end);
             }
             self.cursor.at = batch.bytes.end;
-            let failure = batch.failure.take();
-            self.trace.batches.push(batch);
-            if let Some(error) = failure {
-                return Err(error.into());
+            if let Some(fault) = batch.first_fault.take() {
+                self.remember(&fault);
+            }
+            let stop = batch.stop.take();
+            self.trace.events.batches.push(batch);
+            if let Some(stop) = stop {
+                return Err(stop);
             }
             if self.peek()? == b']' {
                 break;
@@ -224,7 +343,7 @@ impl<'a> TraceCursor<'a> {
     }
 
     #[inline(always)]
-    fn event(&mut self) -> serde_json::Result<TraceEvent<'a>> {
+    fn event(&mut self) -> Result<TraceEvent<'a>, Stop> {
         let mut scanner = Scanner::new(self.text, self.at);
         if let Some(fields) = Fields::scan(&mut scanner) {
             self.at = scanner.at;
@@ -233,7 +352,7 @@ impl<'a> TraceCursor<'a> {
         Ok(Fields::from(self.deserialize::<Event>()?).into_event())
     }
 
-    fn value(&mut self) -> serde_json::Result<Raw<'a>> {
+    fn value(&mut self) -> Result<Raw<'a>, Stop> {
         // An object may list the members of every process group, which would take long to build.
         if self.peek() == Some(b'{') {
             let mut scanner = Scanner::new(self.text, self.at);
@@ -248,11 +367,14 @@ impl<'a> TraceCursor<'a> {
     }
 
     #[cold]
-    fn deserialize<T: Deserialize<'a>>(&mut self) -> serde_json::Result<T> {
+    fn deserialize<T: Deserialize<'a>>(&mut self) -> Result<T, Stop> {
         let rest = &self.text[self.at..];
         let mut values = serde_json::Deserializer::from_str(rest).into_iter();
         // There is no value only at the end of the text, and `from_str` gives the error for that.
-        let value = values.next().unwrap_or_else(|| serde_json::from_str(rest))?;
+        let value = values.next().unwrap_or_else(|| serde_json::from_str(rest));
+        let value = value.map_err(|error| {
+            if error.is_eof() { Stop::EndOfText } else { Stop::Malformed(Malformed { at: self.at, error }) }
+        })?;
         self.at += values.byte_offset();
         Ok(value)
     }
@@ -267,13 +389,15 @@ mod tests {
         {"ph": "X", "name": "first", "ts": 1, "dur": 1, "args": {"list": [{}, {"ph": "X", "ts": 9, "dur": 1}]}},
         {"ph": "f", "name": "}, {"}, {"ph": "X", "name": "no time"},,
         {"ph": "X", "name": "second\n", "ts": 2, "dur": 1}
-        ], "b": [{}, {"ph": "X", "ts": 9, "dur": 1}], "baseTimeNanoseconds": 5000}"#;
+        ], "b": [{}, {"dur": 1, "ph": "X", "ts": 9}], "baseTimeNanoseconds": 5000}"#;
 
     fn outcome(text: &str, batch_bytes: usize) -> String {
         match parse_in_batches(text, batch_bytes) {
-            Ok(trace) => {
-                let spans = trace.sorted_spans().into_iter().map(|span| (&span.name, span.interval.start.0));
-                format!("{:?} of {}, cut: {}", Vec::from_iter(spans), trace.event_count(), trace.is_cut)
+            Ok(mut trace) => {
+                let spans = trace.events.sorted_spans();
+                let spans = Vec::from_iter(spans.iter().map(|span| (span.name.to_string(), span.interval.start.0)));
+                let end = trace.first_fault.unwrap_or_else(|| format!("cut: {}", trace.is_cut));
+                format!("{spans:?} of {}, {end}", trace.events.count())
             }
             Err(error) => error.to_string(),
         }
@@ -284,7 +408,10 @@ mod tests {
         assert_eq!(outcome(TRACE, BATCH_BYTES), r#"[("first", 6000), ("second\n", 7000)] of 4, cut: false"#);
         let before_second = &TRACE[..TRACE.find("second").unwrap()];
         assert_eq!(outcome(before_second, BATCH_BYTES), r#"[("first", 1000)] of 3, cut: true"#);
-        assert_eq!(outcome(&TRACE.replace("\"ts\": 2", "\"ts\" 2"), BATCH_BYTES), "line 4: expected `:`");
+        assert_eq!(
+            outcome(&TRACE.replace("\"ts\": 2", "\"ts\" 2"), BATCH_BYTES),
+            r#"[("first", 6000)] of 3, line 4: expected `:`"#
+        );
     }
 
     #[test]
