@@ -157,7 +157,9 @@ pub fn pair_up(left: &[Timed], right: &[Timed]) -> Vec<Places> {
     let are_alike = left.len() == right.len() && left.iter().zip(right).all(|(own, other)| own.is_like(other));
     // A host runs ahead of its GPU, so two ranks' calls of one operation need not overlap.
     let has_only_calls = left.iter().chain(right).all(|timed| timed.entry.gpu.is_none());
-    if are_alike && (has_only_calls || !left.iter().any(Timed::waits_for_all)) {
+    // Ends that scatter would pass for a drift, so clocks that pair everything as they are get no search.
+    let agree = |(own, other): (&Timed, &Timed)| !own.waits_for_all() || own.distance(other).is_some();
+    if are_alike && (has_only_calls || left.iter().zip(right).all(agree)) {
         return in_order();
     }
     let anchors = best_overlaps(left, right);
