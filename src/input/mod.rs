@@ -33,6 +33,7 @@ pub mod text;
 mod tt_metal;
 mod warnings;
 mod words;
+mod xla;
 
 pub use format::{Description, Format, Input, Options, Recent, RecentWindow};
 pub use scratch::Scratch;
@@ -43,11 +44,12 @@ use std::sync::Arc;
 
 /// From the format that says most about an operation to the one that says least. Where several inputs have a rank's
 /// operations, the job takes those of the first.
-const FORMATS: [Format; 10] = [
+const FORMATS: [Format; 11] = [
     capture::FORMAT,
     kineto::FORMAT,
     nsight::FORMAT,
     rocprof::FORMAT,
+    xla::FORMAT,
     npkit::FORMAT,
     inspector::FORMAT,
     tt_metal::FORMAT,

@@ -196,6 +196,12 @@ fn rocprofs_databases_go_through_every_command() {
 }
 
 #[test]
+fn jaxs_profiles_go_through_every_command() {
+    Case::check_all(crate::jax::two_hosts(), Times::StartsAndEnds);
+    Case::check_all(crate::jax::json(), Times::StartsAndEnds);
+}
+
+#[test]
 fn an_ndtimeline_trace_goes_through_every_command() {
     Case::check_all(crate::ndtimeline::trace(), Times::StartsAndEnds);
 }

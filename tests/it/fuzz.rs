@@ -162,6 +162,11 @@ fn pytorch_traces() {
 }
 
 #[test]
+fn jax_profiles() {
+    fuzz(files(&crate::jax::two_hosts().capture(), ""), READERS);
+}
+
+#[test]
 fn dumps_logs_and_profiles() {
     let dump = crate::import::dump(&[("01", 1, true), ("01", 2, false), ("02", 1, false)]);
     let pickle = serde_pickle::to_vec(&dump, serde_pickle::SerOptions::new().proto_v2()).unwrap();

@@ -20,6 +20,7 @@ mod harness;
 mod hip;
 mod import;
 mod install;
+mod jax;
 mod kept_files;
 mod kineto;
 mod large;
@@ -38,6 +39,8 @@ mod polled;
 mod preload;
 mod processes;
 mod properties;
+#[path = "../bench/src/inputs/protobuf.rs"]
+mod protobuf;
 mod python;
 mod recorder;
 mod reductions;

@@ -38,9 +38,20 @@ pub const FORMAT: Format = Format {
     runs: Runs::ByFile { place: runs::place, origin: runs::origin },
 };
 
+/// XLA's JSON begins with the names of its planes, within so many bytes.
+const XLA_HEADER_BYTES: usize = 16 << 10;
+
+/// XLA writes the same format, with other contents.
+pub fn is_of_xla(file: &Candidate) -> Result<bool> {
+    let start = file.start()?;
+    let has = |text: &str| memchr::memmem::find(&start[..start.len().min(XLA_HEADER_BYTES)], text.as_bytes()).is_some();
+    let names_plane = || ["/device:GPU:", "/device:TPU:", "/host:CPU"].into_iter().any(has) && has("\"process_name\"");
+    Ok(matches!(file.first_byte()?, Some(b'{' | b'[')) && (names_plane() || has("\"hlo_op\"")))
+}
+
 fn recognises(file: &Candidate) -> Result<bool> {
     // An NPKit dump has thousands of binary files, which needn't be opened.
-    if npkit::has_name_of_dump_file(file.path) {
+    if npkit::has_name_of_dump_file(file.path) || is_of_xla(file)? {
         return Ok(false);
     }
     Ok(match file.first_byte()? {

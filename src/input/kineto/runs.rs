@@ -59,8 +59,8 @@ pub fn origin(path: &Path) -> Result<Origin> {
                 .zip(steps.max())
                 .map(|(first, last)| first..=last)
                 .or_else(|| step_of_folder(path)),
-            ids: Vec::new(),
             time: spans.iter().map(|span| span.interval).reduce(Interval::hull),
+            ..Origin::default()
         })
     })
 }

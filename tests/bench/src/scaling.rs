@@ -2,6 +2,7 @@
 
 use crate::bench::{Bench, size};
 use crate::inputs::{CAPTURE, FLIGHT_RECORDER, Format, INSPECTOR, NPKIT, PROBES, PYTORCH, TT_METAL};
+use crate::inputs::{JAX_JSON, XPLANE};
 use crate::inputs::{NDTIMELINE, NSIGHT, ROCPD, ROCPROF_CSV, ROCPROF_JSON};
 use crate::job::Shape;
 use crate::measure::Repeats;
@@ -50,7 +51,7 @@ struct Series {
     small: Shape,
 }
 
-const SERIES: [Series; 30] = [
+const SERIES: [Series; 34] = [
     Series { format: CAPTURE, axis: Axis::Ranks, small: Shape::new(128, 75, 3) },
     Series { format: CAPTURE, axis: Axis::Events, small: Shape::new(16, 1000, 3) },
     Series { format: CAPTURE, axis: Axis::Communicators, small: Shape::new(16, 1200, 300) },
@@ -69,6 +70,10 @@ const SERIES: [Series; 30] = [
     Series { format: ROCPROF_CSV, axis: Axis::Events, small: Shape::new(16, 500, 1) },
     Series { format: ROCPROF_JSON, axis: Axis::Ranks, small: Shape::new(128, 60, 1) },
     Series { format: ROCPROF_JSON, axis: Axis::Events, small: Shape::new(16, 500, 1) },
+    Series { format: XPLANE, axis: Axis::Ranks, small: Shape::new(128, 60, 3) },
+    Series { format: XPLANE, axis: Axis::Events, small: Shape::new(16, 500, 3) },
+    Series { format: JAX_JSON, axis: Axis::Ranks, small: Shape::new(128, 60, 1) },
+    Series { format: JAX_JSON, axis: Axis::Events, small: Shape::new(16, 500, 1) },
     Series { format: NDTIMELINE, axis: Axis::Ranks, small: Shape::new(128, 40, 1) },
     Series { format: NDTIMELINE, axis: Axis::Events, small: Shape::new(16, 300, 1) },
     Series { format: NPKIT, axis: Axis::Ranks, small: Shape::new(64, 15, 1) },
