@@ -118,7 +118,7 @@ impl Model {
     pub fn what_if(&self, job: &Job, question: &Question, rules: &Rules) -> Result<Answer, Refusal> {
         let (chosen, slowness) = self.judge(job, rules).ok_or(Refusal::NoTimes)?;
         let replayed = slowness.replayed.ok_or(Refusal::NoTimes)?;
-        let changes = Changes::new(job, &chosen.period, &chosen.excess);
+        let changes = Changes::new(job, &chosen.period, &chosen.excess).following(&slowness.findings);
         let fixes = question.fixes.iter().map(|fix| changes.fix(fix, slowness.ideal_level));
         let trials: Vec<Trial> =
             fixes.chain(question.scales.iter().map(|scale| changes.scale(scale))).collect::<Result<_, _>>()?;
@@ -186,6 +186,7 @@ fn examine(job: &Job, chosen: &Chosen, rules: &Rules) -> Slowness {
 
     let has_lost_time = slowness.findings.iter().any(|slow| slow.problem.is_lost_time());
     slowness.ideal_level = if has_lost_time { Level::Median } else { Level::Mean };
+    let changes = changes.following(&slowness.findings);
     let mut trials = changes.most_promising();
     trials.retain(|trial| slowness.what_if.iter().all(|row| row.change != trial.name));
     let (ideal, gains) = rayon::join(

@@ -1,6 +1,7 @@
 //! What can make a job slow, with the evidence. `export::wording` puts each into sentences.
 
 use crate::analysis::diagnosis::Workload;
+use crate::graph::Level;
 use crate::model::{CommIndex, Job, Nanos, Rank};
 use std::collections::BTreeSet;
 
@@ -119,6 +120,13 @@ pub enum LateCause {
     MoreWork {
         ratio: f64,
     },
+}
+
+impl LateCause {
+    /// Work that a rank is given doesn't vanish with the fix: its peers take their share of it.
+    pub fn level_once_fixed(self) -> Level {
+        if matches!(self, LateCause::MoreWork { .. }) { Level::Mean } else { Level::Usual }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]

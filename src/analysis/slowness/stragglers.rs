@@ -5,7 +5,6 @@ use super::late::LateRank;
 use super::period::{mean, median};
 use super::problems::{Late, LateCause, Problem};
 use super::suspect::Suspect;
-use crate::graph::Level;
 use crate::model::{Nanos, rank_list};
 use std::collections::BTreeMap;
 use std::mem::discriminant;
@@ -101,7 +100,7 @@ fn suspect(group: &Group, cause: LateCause, examiner: &Examiner) -> Suspect {
     let graph = period.graph;
     let mut fix = graph.no_change();
     for late in &group.ranks {
-        fix.ranks[late.rank].level = Level::Usual;
+        fix.ranks[late.rank].level = cause.level_once_fixed();
     }
     let parts = group.parts(examiner);
     let examined_steps = group.ranks.iter().take(EXAMINED_RANKS).map(|late| late.steps.len()).sum::<usize>();

@@ -2,7 +2,7 @@
 
 use super::excess::Excess;
 use super::period::{Period, mean};
-use super::problems::{Gain, Route};
+use super::problems::{Gain, Problem, Route, Slow};
 use super::routes::Routes;
 use super::stage_work::StageWork;
 use crate::analysis::figures::{micros, rounded};
@@ -63,12 +63,24 @@ pub struct Changes<'a> {
     pub excess: &'a Excess,
     pub stages: StageWork<'a>,
     pub routes: Routes<'a>,
+    /// Whose work the ranks that a finding blames would do once fixed.
+    fixed_levels: BTreeMap<Rank, Level>,
 }
 
 impl<'a> Changes<'a> {
     pub fn new(job: &'a Job, period: &'a Period, excess: &'a Excess) -> Changes<'a> {
         let stages = StageWork::new(period, |place| place.median);
-        Changes { job, period, excess, stages, routes: Routes::new(job, period) }
+        Changes { job, period, excess, stages, routes: Routes::new(job, period), fixed_levels: BTreeMap::new() }
+    }
+
+    /// Makes the fix of a rank that of its finding.
+    pub fn following(mut self, findings: &[Slow]) -> Changes<'a> {
+        for slow in findings {
+            if let Problem::Late(late) = &slow.problem {
+                self.fixed_levels.extend(late.ranks.iter().map(|&rank| (rank, late.cause.level_once_fixed())));
+            }
+        }
+        self
     }
 
     /// Ranks get the work of their peers. Those that are a whole stage have no peers but the other stages.
@@ -76,10 +88,10 @@ impl<'a> Changes<'a> {
         let graph = self.period.graph;
         let mut change = graph.no_change();
         for &rank in ranks {
-            change.ranks[rank].level = Level::Usual;
+            change.ranks[rank].level = self.fixed_levels.get(&graph.ranks[rank].rank).copied().unwrap_or(Level::Usual);
         }
         for (stage, members) in self.excess.stages.iter().enumerate() {
-            if members.iter().all(|&rank| change.ranks[rank].level == Level::Usual) && graph.stages.len() > 1 {
+            if members.iter().all(|&rank| change.ranks[rank].level != Level::Own) && graph.stages.len() > 1 {
                 for &rank in members {
                     change.ranks[rank].level = Level::Own;
                 }
