@@ -1,5 +1,6 @@
 //! The integration tests. They use the product as its users do, and need what `tests/run` sets up and builds.
 
+mod accuracy;
 mod api;
 mod bindings;
 mod blame;

@@ -121,4 +121,5 @@ def main():
     finish()
 
 
-main()
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,77 @@
+//! Whether predictions come true, with small parts of the two benchmarks in docs/accuracy.md.
+
+use crate::harness::{Backend, CCLSCOPE, Job, built, cclscope, program, succeed};
+use crate::made_up::{MS, MadeUp};
+use crate::report::assert_near;
+use serde_json::Value;
+use std::process::Command;
+
+/// Records the data-parallel job of planted.c, and returns its mean step in microseconds, by its own clock.
+fn record_planted(job: &Job, fault: &str) -> f64 {
+    const STEPS: &str = "6";
+    let ran = succeed(job.preloaded(None).arg(program("planted.c", Backend::Cuda)).args(["data", fault, STEPS]));
+    ran.stdout.lines().find_map(|line| line.strip_prefix("step_us ")).unwrap().parse().unwrap()
+}
+
+/// The step without the fault of rank 2, in microseconds: by the gain of the only finding, and by `what-if`.
+#[track_caller]
+fn predicted_steps(job: &Job, kind: &str, cause: &str) -> [f64; 2] {
+    let report = job.report();
+    report.assert_finds(&[(kind, &[2])]);
+    let finding = &report["findings"][0];
+    assert_eq!(finding["cause"], cause);
+    let step = report["replay"]["measured_step_us"].as_f64().unwrap();
+    let asked = succeed(cclscope(["what-if", "--fix", "rank=2", "--json"]).arg(job.capture()));
+    let answer: Value = serde_json::from_str(&asked.stdout).unwrap();
+    [step * (1.0 - finding["gain_pct"].as_f64().unwrap() / 100.0), answer["step_us"].as_f64().unwrap()]
+}
+
+#[test]
+fn with_real_nccl_the_step_that_is_predicted_without_a_slow_gpu_comes_true() {
+    /// A busy machine delays the two runs unequally. The fault adds five times as much.
+    const MOST_ERROR: f64 = 0.15;
+    let faulty = Job::new();
+    // The jobs mostly sleep, so they can run side by side, under the same load.
+    let rerun_step = std::thread::scope(|scope| {
+        scope.spawn(|| record_planted(&faulty, "slow-gpu"));
+        record_planted(&Job::new(), "none")
+    });
+    for predicted in predicted_steps(&faulty, "straggler", "slow GPU") {
+        assert_near(predicted, rerun_step, MOST_ERROR * rerun_step);
+    }
+}
+
+/// Each rank's expert works for a millisecond on each token that it receives.
+fn experts(tokens: [i64; 4]) -> Job {
+    let ranks = [0, 1, 2, 3];
+    let mut made_up = MadeUp::new(4, 4, 1);
+    for _step in 0..10 {
+        made_up.collective("0", &ranks, "all_to_allv", 0, 200_000);
+        for rank in ranks {
+            let args = &mut made_up.kernels[rank].last_mut().unwrap().args;
+            args["In msg nelems"] = (1000 * tokens[rank]).into();
+            args["Out msg nelems"] = (1000 * tokens[rank]).into();
+            made_up.compute(rank, tokens[rank] * MS);
+        }
+        made_up.all_reduce("0", &ranks, 200_000);
+    }
+    made_up.traces()
+}
+
+#[test]
+fn fixing_a_hot_expert_spreads_its_work_and_saves_none() {
+    let balanced_step = experts([40; 4]).report()["replay"]["measured_step_us"].as_f64().unwrap();
+    for predicted in predicted_steps(&experts([20, 20, 100, 20]), "imbalance", "more work") {
+        assert_near(predicted, balanced_step, 0.03 * balanced_step);
+    }
+}
+
+#[test]
+fn the_simulators_first_small_jobs_are_all_judged_rightly() {
+    let options = ["--binary", CCLSCOPE, "--seeds", "0..20", "--most-ranks", "8", "--verbose"];
+    let printed = succeed(Command::new(built("accuracy")).args(options)).stdout;
+    let jobs = Vec::from_iter(printed.lines().filter(|line| line.contains(" seed ")));
+    let healthy = jobs.iter().filter(|line| line.contains("planted nothing")).count();
+    assert!(healthy > 0 && healthy < jobs.len(), "{printed}");
+    assert!(jobs.iter().all(|line| line.starts_with("right ")), "{printed}");
+}
