@@ -1,6 +1,6 @@
 //! Tells whether two tools' files can be read as one run.
 
-use crate::model::{Interval, LocalTime, Nanos, RankInfo};
+use crate::model::{Interval, LocalTime, Nanos, Rank, RankInfo};
 use rustc_hash::FxHashSet;
 
 /// Hosts' wall clocks may be so far apart. Inputs with a longer pause between them were not recorded together.
@@ -12,6 +12,8 @@ pub struct Footprint {
     /// Without their domains, since tools differ in whether they give those.
     hosts: FxHashSet<String>,
     pids: FxHashSet<u32>,
+    /// The ranks whose compute kernels it has. A process can be under only one profiler of kernels at a time.
+    pub profiled_ranks: FxHashSet<Rank>,
     /// From its first event to its last.
     pub time: Option<Interval<LocalTime>>,
     /// Its times count from a boot or from its own start, and not on the wall clock.
@@ -34,6 +36,9 @@ impl Footprint {
     pub fn conflict_with(&self, other: &Footprint) -> Option<&'static str> {
         if self.has_own_clock || other.has_own_clock {
             return Some("the two have no clock in common");
+        }
+        if !self.profiled_ranks.is_disjoint(&other.profiled_ranks) {
+            return Some("each has the kernels of the same rank");
         }
         let has_other_processes =
             have_none_in_common(&self.hosts, &other.hosts) || have_none_in_common(&self.pids, &other.pids);

@@ -8,8 +8,8 @@ use super::ranks::RankList;
 use super::text;
 use super::warnings::{Unreadable, Warnings, cant_read, left_out};
 use crate::model::{
-    CommIndex, CommInfo, Content, Entry, Interval, LocalTime, Operators, Progress, Rank, RankInfo, Shows, Sink, Step,
-    StreamWait, Summary,
+    Activity, CommIndex, CommInfo, Content, Entry, Interval, LocalTime, Operators, Progress, Rank, RankInfo, Shows,
+    Sink, Step, StreamWait, Summary,
 };
 use anyhow::{Error, Result};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -130,6 +130,9 @@ impl Parsed {
         let of_spans = self.ranks.values().flat_map(|rank| rank.spans.iter()).map(|span| span.interval);
         let of_operations = self.entries.iter().filter_map(|entry| entry.gpu.or(entry.call));
         footprint.time = of_spans.chain(of_operations).reduce(Interval::hull);
+        let computes = |rank: &ParsedRank| rank.spans.iter().any(|span| span.activity == Some(Activity::Compute));
+        footprint.profiled_ranks =
+            self.ranks.iter().filter(|(_, rank)| computes(rank)).map(|(&rank, _)| rank).collect();
         footprint.has_own_clock = self.has_own_clock;
         footprint
     }

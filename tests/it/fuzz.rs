@@ -176,6 +176,13 @@ fn dumps_logs_and_profiles() {
 }
 
 #[test]
+fn vendors_profiles() {
+    for job in [crate::nsight::export(), crate::rocprof::text_files(), crate::ndtimeline::trace()] {
+        fuzz(files(&job.capture(), ""), READERS);
+    }
+}
+
+#[test]
 fn npkit_dumps_and_headers() {
     let job = crate::npkit::dump(
         2,

@@ -333,6 +333,13 @@ fn another_tools_run_is_left_out() {
 }
 
 #[test]
+fn two_profilers_kernels_of_one_rank_are_not_added_up() {
+    let found = report(&[traces(0), nsight(0)].concat(), &["."]);
+    found.assert_says("warnings", "./all.sqlite: left out, as another run");
+    assert_eq!(without_warnings(found), without_warnings(report(&traces(0), &["."])));
+}
+
+#[test]
 fn a_log_that_repeats_its_lines_may_grow_more_than_other_files() {
     let line = "box:7:7 [0] NCCL INFO AllReduce: opCount 0 sendbuff 0x10 recvbuff 0x10 count 8 datatype 7 op 0 root 0 \
                 comm 0xab [nranks=1] stream 0x1\n";

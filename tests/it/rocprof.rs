@@ -128,6 +128,10 @@ pub fn databases() -> Job {
     two_ranks(&[Process::write_database])
 }
 
+pub fn text_files() -> Job {
+    two_ranks(&[Process::write_csv, Process::write_json])
+}
+
 #[test]
 fn every_format_gives_the_same_operations_and_all_together_count_once() {
     let all: [Writer; 3] = [Process::write_csv, Process::write_json, Process::write_database];
@@ -177,7 +181,7 @@ fn ranks_that_give_their_gpus_one_number_are_one_run() {
 }
 
 #[test]
-fn a_number_that_is_not_finite_costs_only_its_own_record() {
+fn a_bad_number_costs_only_its_own_record() {
     let job = Job::new();
     let json = Process::new(0).json().replace(r#""strings":"#, r#""summary":[{"stddev":NaN}],"strings":"#);
     job.put("results.json", json);
@@ -186,10 +190,14 @@ fn a_number_that_is_not_finite_costs_only_its_own_record() {
     assert_eq!(report["warnings"], json!([]));
 
     let job = Job::new();
-    job.put("kernels.csv", "Agent_Id,Kernel_Name,Start_Timestamp,End_Timestamp\n2,gemm,NaN,5\n2,gemm,1000,81000\n");
+    job.put(
+        "kernels.csv",
+        "Agent_Id,Kernel_Name,Start_Timestamp,End_Timestamp\n2,gemm,NaN,5\n2,gemm,1000,81000\n2,gemm,9e4,91000\n",
+    );
     let report = job.report();
     assert_eq!(report.column("ranks", "compute_us"), json!([80.0]));
     report.assert_says("warnings", "1 of its kernels and copies have impossible times");
+    report.assert_says("warnings", "1 of its rows are cut short or damaged");
 }
 
 #[test]

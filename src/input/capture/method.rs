@@ -53,8 +53,13 @@ pub fn engine_of(work: &Work) -> Engine {
     Engine::Kernel { algorithm: work.algorithm, protocol: work.protocol }
 }
 
-/// An algorithm or a protocol as captures spell it, from NCCL's spelling such as `NVLS_TREE`.
-pub fn method_named(name: &str) -> Option<&'static str> {
-    let name = name.replace('_', "");
-    ALGORITHMS.into_iter().chain(PROTOCOLS).find(|known| known.eq_ignore_ascii_case(&name))
+/// An algorithm or a protocol as captures spell it.
+pub fn method_named(word: &str) -> Option<&'static str> {
+    ALGORITHMS.into_iter().chain(PROTOCOLS).find(|name| is_spelt(name, word))
+}
+
+/// Whether a word is NCCL's spelling of one of these names, as `NVLS_TREE` is of `NVLSTree`.
+pub fn is_spelt(name: &str, word: &str) -> bool {
+    let letters = word.bytes().filter(|&byte| byte != b'_').map(|byte| byte.to_ascii_uppercase());
+    name.bytes().map(|byte| byte.to_ascii_uppercase()).eq(letters)
 }

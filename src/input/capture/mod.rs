@@ -18,7 +18,7 @@ mod replay;
 mod stream;
 mod summary;
 
-pub use method::{ALGORITHMS, PROTOCOLS, method_named};
+pub use method::{ALGORITHMS, PROTOCOLS, is_spelt, method_named};
 
 use super::format::{Description, Format, Input, Options, Recent, RecentWindow, Runs};
 use crate::model::{Interval, LocalTime, Nanos, Progress, Selection, Shows, Sink, Summary};

@@ -2,7 +2,7 @@
 //!
 //! Any message may be torn, or continue as another process's. So a message counts only with all its fields in order.
 
-use crate::input::capture::{ALGORITHMS, PROTOCOLS};
+use crate::input::capture::{ALGORITHMS, PROTOCOLS, is_spelt};
 use crate::input::words;
 use crate::model::{Op, datatype, op};
 
@@ -378,8 +378,7 @@ fn kernel_choice(method: &str) -> Option<Choice> {
 
 /// `word` is a number, or a name such as `NVLS_TREE`.
 fn place_in(names: &[&str], word: &str) -> Option<usize> {
-    let letters = word.bytes().filter(|&byte| byte != b'_').map(|byte| byte.to_ascii_uppercase());
-    let by_name = names.iter().position(|name| name.bytes().map(|byte| byte.to_ascii_uppercase()).eq(letters.clone()));
+    let by_name = names.iter().position(|name| is_spelt(name, word));
     by_name.or_else(|| word.parse().ok().filter(|&place| place < names.len()))
 }
 

@@ -217,18 +217,26 @@ impl SheetReader {
         let columns = Columns::new(&places);
         let width = places.0.iter().rposition(|name| !name.is_empty()).unwrap_or(0) + 1;
         let mut record = ByteRecord::new();
-        let mut cut_rows = 0;
+        let mut damaged_rows = 0;
+        let mut has_whole_row = false;
         while reader.read_byte_record(&mut record)? {
             if record.len() < width {
-                cut_rows += usize::from(record.iter().skip(1).any(|cell| !cell.trim_ascii().is_empty()));
+                damaged_rows += usize::from(record.iter().skip(1).any(|cell| !cell.trim_ascii().is_empty()));
                 continue;
             }
-            let line = record.position().map_or(0, csv::Position::line);
-            self.add_row(sheet, &columns, &record, path).with_context(|| format!("line {line} of the table"))?;
+            match self.add_row(sheet, &columns, &record, path) {
+                Ok(()) => has_whole_row |= columns.start.number::<u64>(&record).is_some(),
+                Err(_) if has_whole_row => damaged_rows += 1,
+                // A spreadsheet rounds every row.
+                Err(cause) => {
+                    let line = record.position().map_or(0, csv::Position::line);
+                    return Err(cause.context(format!("line {line} of the table")));
+                }
+            }
         }
-        ensure!(cut_rows == 0 || !self.processes.is_empty(), "its rows have fewer cells than its header");
-        let warning = format!("{cut_rows} of its rows are cut short, and are left out");
-        Ok((cut_rows > 0).then_some(warning).into_iter().collect())
+        ensure!(damaged_rows == 0 || !self.processes.is_empty(), "its rows have fewer cells than its header");
+        let warning = format!("{damaged_rows} of its rows are cut short or damaged, and are left out");
+        Ok((damaged_rows > 0).then_some(warning).into_iter().collect())
     }
 
     fn add_row(&mut self, sheet: Sheet, columns: &Columns, record: &ByteRecord, path: &Path) -> Result<()> {
