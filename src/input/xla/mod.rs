@@ -70,6 +70,7 @@ fn read_all(paths: &[PathBuf], wanted: Wanted, parsed: &mut Parsed) -> Vec<Profi
 fn parse_all(paths: &[PathBuf], wanted: Wanted) -> Parsed {
     let mut parsed = Parsed::default();
     let profiles = read_all(paths, wanted, &mut parsed);
+    parsed.has_own_clock = profiles.iter().any(|profile| !profile.has_wall_clock);
     let numbered = numbering::number(profiles, &mut parsed.warnings);
     let mut comms = DeviceComms::new(numbered.iter().flat_map(|process| process.ranks.iter().copied()));
     for process in numbered {
