@@ -43,6 +43,10 @@ pub enum Meta {
         comm: u32,
         name: u32,
     },
+    /// The process begins to make a communicator of so many ranks, which is more than any before had.
+    Joining {
+        size: u32,
+    },
     /// The settings or the user paused or resumed the recording.
     Recording {
         time: HostNanos,

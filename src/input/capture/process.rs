@@ -136,6 +136,8 @@ pub struct Process {
     pub warnings: BTreeSet<String>,
     /// The size cap has deleted its oldest events.
     pub capped: bool,
+    /// The size of the largest communicator that it began to make, or 0.
+    pub largest_joined: u32,
     /// Its older chunks were left out while reading.
     pub is_trimmed: bool,
     pub exited: bool,
@@ -197,6 +199,7 @@ impl Process {
             Meta::RankTags { tags } => self.tags.extend(serde_json::from_str::<Tags>(&tags).unwrap_or_default()),
             Meta::Role { comm, name } => _ = self.roles.insert(comm, name),
             Meta::Warning { text } => _ = self.warnings.insert(text),
+            Meta::Joining { size } => self.largest_joined = self.largest_joined.max(size),
             Meta::Capped => self.capped = true,
             Meta::Exit => self.exited = true,
             Meta::Recording { on: true, .. } | Meta::Unknown => {}

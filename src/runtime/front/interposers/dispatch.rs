@@ -6,10 +6,11 @@ use super::launch;
 use crate::base::{environment, os};
 use crate::front::watchlist::{Creation, INVALID_USAGE, Library, SUCCESS, Status, Symbol};
 use crate::front::{preload, runtime};
+use cclscope_capture::Meta;
 use cclscope_capture::stock::Function;
 use std::cell::Cell;
 use std::sync::Once;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
 /// What the job has asked of the library. A communicator is its address.
 pub enum Entry {
@@ -29,6 +30,8 @@ thread_local! {
 }
 
 static HAS_SEEN_CREATION: AtomicBool = AtomicBool::new(false);
+/// That of the communicators which the process has begun to make.
+static LARGEST_SIZE: AtomicU32 = AtomicU32::new(0);
 
 /// Whether the job's calls come through here. If not, the profiler plugin is alone.
 pub fn is_in_use() -> bool {
@@ -87,7 +90,12 @@ fn create(library: &'static Library, function: Function, creation: Creation, rea
         ONCE.call_once(|| os::tell_user("not recording: the library is preloaded, but CCLSCOPE_DIR is not set"));
     }
     HAS_SEEN_CREATION.store(true, Ordering::Relaxed);
-    let status = in_span(function, runtime::with(|runtime| Ok(Some(runtime.base()))), real);
+    let base = runtime::with(|runtime| Ok(Some(runtime.base())));
+    // If the call never returns, this is all that tells which ranks it waits for.
+    if base.is_some() && LARGEST_SIZE.fetch_max(creation.size, Ordering::Relaxed) < creation.size {
+        runtime::notify(|runtime| runtime.base().describe(Meta::Joining { size: creation.size }));
+    }
+    let status = in_span(function, base, real);
     let in_group = GROUP_DEPTH.get() > 0;
     runtime::with(|runtime| runtime.watchlist.created(runtime.parts(), library, creation, status, in_group));
     status

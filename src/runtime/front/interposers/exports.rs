@@ -72,18 +72,22 @@ fn operation(
 }
 
 fn create(function: Function, comms: *const usize, count: i32, origin: Origin) -> Entry {
-    Entry::Create(function, Creation { comms, count: count.max(0) as usize, origin })
+    Entry::Create(function, Creation { comms, count: count.max(0) as usize, origin, size: 0 })
+}
+
+fn join(comm: *const usize, size: i32, origin: Origin) -> Entry {
+    Entry::Create(Function::Init, Creation { comms: comm, count: 1, origin, size: size.max(0) as u32 })
 }
 
 // Buffers, communicators, streams and configurations are addresses that we never read.
 interpose! {
     fn ncclCommInitRank(comm: *const usize, size: i32, id: UniqueId, rank: i32)
-        => create(Function::Init, comm, 1, Origin::of_id(&id.0));
+        => join(comm, size, Origin::of_id(&id.0));
     fn ncclCommInitRankConfig(comm: *const usize, size: i32, id: UniqueId, rank: i32, config: usize)
-        => create(Function::Init, comm, 1, Origin::of_id(&id.0));
+        => join(comm, size, Origin::of_id(&id.0));
     fn ncclCommInitRankScalable(comm: *const usize, size: i32, rank: i32, count: i32, ids: *const UniqueId, config: usize)
         // SAFETY: the library reads as many.
-        => create(Function::Init, comm, 1, Origin::of_id(unsafe { ids.as_ref() }.filter(|_| count > 0).map_or(&[], |id| &id.0)));
+        => join(comm, size, Origin::of_id(unsafe { ids.as_ref() }.filter(|_| count > 0).map_or(&[], |id| &id.0)));
     fn ncclCommInitAll(comms: *const usize, count: i32, devices: usize) => create(Function::Init, comms, count, Origin::Local);
     fn ncclCommSplit(parent: usize, color: i32, key: i32, comm: *const usize, config: usize)
         => create(Function::Split, comm, 1, Origin::Child { parent, color });

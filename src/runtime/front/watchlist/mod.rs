@@ -26,6 +26,8 @@ pub struct Creation {
     pub comms: *const usize,
     pub count: usize,
     pub origin: Origin,
+    /// The number of ranks, or 0 if the call doesn't say.
+    pub size: u32,
 }
 
 /// What all the ranks of a new communicator agree on.
