@@ -54,9 +54,10 @@ pub struct Options {
 }
 
 /// The keys of a report's tables, in order.
-pub const TABLES: [&str; 22] = [
+pub const TABLES: [&str; 23] = [
     "hangs",
     "mismatches",
+    "last_calls",
     "what_if",
     "critical_path",
     "stages",
@@ -102,6 +103,8 @@ pub struct Report {
     pub skews: SkewMap,
     /// The ranks at the root of its hangs.
     pub stalled_ranks: BTreeSet<Rank>,
+    /// Where the check for hangs could not run or decide.
+    pub unchecked_hangs: Vec<hangs::BlindSpot>,
 }
 
 impl Report {
@@ -127,7 +130,7 @@ impl Report {
 
         let mut facts = Vec::new();
         if diagnoses.is_empty() && !job.entries.is_empty() {
-            facts.push(Fact::NoFinding { is_all_clear: slowness.unjudged.is_empty() });
+            facts.push(Fact::NoFinding { is_all_clear: slowness.unjudged.is_empty() && hangs.unchecked.is_empty() });
         }
         facts.extend(
             slowness
@@ -142,6 +145,7 @@ impl Report {
         let tables = vec![
             Table::new(hangs.rows),
             Table::new(hangs.mismatch_rows),
+            Table::new(hangs.last_call_rows),
             Table::new(slowness.what_if),
             Table::new(slowness.critical_path),
             Table::new(stages.rows()),
@@ -173,6 +177,7 @@ impl Report {
             tables,
             skews: skews::map(job, &operations),
             stalled_ranks: hangs.stalled,
+            unchecked_hangs: hangs.unchecked,
         }
     }
 }

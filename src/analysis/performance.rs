@@ -169,7 +169,8 @@ impl RankMeans {
         let mut means = RankMeans::default();
         for operation in &group.members {
             for (entry, &gap) in operation.entries.iter().zip(&gaps[operation.instance.entries.clone()]) {
-                means.host.add(entry.call.map(|call| call.nanos()));
+                // An input that has only the time of a call gives it no length.
+                means.host.add(entry.call.map(|call| call.nanos()).filter(|&nanos| nanos > 0 || entry.gpu.is_some()));
                 if counts_polled || !entry.errors.any() {
                     means.launch_delay.add(launch_delay(entry));
                     means.device.add(entry.nanos());

@@ -110,7 +110,19 @@ pub struct Rules {
     pub hang_least_times: usize,
     /// An abort or a peer's exit cuts a wait short, so such a wait needs only this part of the time of a hang.
     pub cut_wait_parts: i64,
-    /// Ranks whose records end within this time of the first to end have died together.
+    /// Ranks that wait in the making of a communicator for this long are held up by one that has not joined. Processes
+    /// start seconds apart.
+    pub joining_wait: Nanos,
+    /// With all ranks there, a communicator and its first operation take up to this long to make their connections.
+    pub connecting_wait: Nanos,
+    /// Ranks that are away are blamed only if they are at most this part of the job, or are one. Otherwise the input is
+    /// more likely a partial copy.
+    pub absent_parts: usize,
+    /// An idle process says that it lives after at most this part of the time for which it has been idle, and at least
+    /// every `longest_heartbeat`.
+    pub heartbeat_parts: i64,
+    pub longest_heartbeat: Nanos,
+    /// A rank has died first only if the others outlive it by this much more than a heartbeat.
     pub died_together: Nanos,
     /// They are the cause of a hang if they are at most this percentage of its ranks. Otherwise the job was just ended.
     pub died_first_percent: usize,
@@ -180,6 +192,11 @@ impl Default for Rules {
             hang_ratio: 2,
             hang_least_times: 10,
             cut_wait_parts: 2,
+            joining_wait: 5 * SECOND,
+            connecting_wait: 60 * SECOND,
+            absent_parts: 4,
+            heartbeat_parts: 2,
+            longest_heartbeat: 5 * SECOND,
             died_together: 250 * MILLISECOND,
             died_first_percent: 50,
 

@@ -182,6 +182,8 @@ pub fn add_rank_info(known: &mut RankInfo, more: RankInfo) {
     known.is_emulated |= more.is_emulated;
     known.exited |= more.exited;
     known.aborted |= more.aborted;
+    known.open_spans.extend(more.open_spans);
+    fill(&mut known.comm_change, more.comm_change);
     known.first_span = known.first_span.into_iter().chain(more.first_span).min();
     known.traced.extend(more.traced);
     for (name, value) in more.tags {
@@ -198,5 +200,6 @@ fn add_comm_info(known: &mut CommInfo, more: CommInfo) {
     fill(&mut known.channels, more.channels);
     fill(&mut known.transports, more.transports);
     known.members.extend(more.members);
+    known.reached.extend(more.reached);
     known.is_mixed |= more.is_mixed;
 }

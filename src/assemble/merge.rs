@@ -54,6 +54,7 @@ impl Gathered {
         }
         job.input_start = job.input_start.into_iter().chain(summary.start).min();
         job.lost_events = job.lost_events.saturating_add(summary.lost_events);
+        job.silent_ranks.extend(&summary.silent_ranks);
         self.comm_inputs.resize(job.comms.len(), self.inputs.len());
         self.inputs.push(shows);
     }

@@ -72,9 +72,11 @@ pub struct Worded {
 
 impl Worded {
     pub fn new(report: Report, job: &Job) -> Worded {
+        let of_hangs = report.unchecked_hangs.iter().map(wording::unjudged::hangs);
+        let of_slowness = report.unjudged.iter().map(|each| wording::unjudged::slowness(job, each));
         Worded {
             findings: report.diagnoses.iter().map(|diagnosis| wording::finding(job, diagnosis)).collect(),
-            unjudged: report.unjudged.iter().map(|each| wording::unjudged::slowness(job, each)).collect(),
+            unjudged: of_slowness.chain(of_hangs).collect(),
             replay: ReplayFigures::new(report.replayed),
             summary: report.facts.iter().map(summary::sentence).collect(),
             warnings: job.warnings.clone(),

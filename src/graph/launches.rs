@@ -76,7 +76,7 @@ fn meeting(job: &Job, instance: &Instance) -> Meeting {
     // These launch no kernel, and wait for nobody.
     let is_empty = comm.size == Some(1) || entries.iter().all(|entry| entry.bytes == Some(0));
     Meeting {
-        size: if is_empty { 0 } else { size as u32 },
+        size: if is_empty || (!is_timed && comm.shows.instant_calls) { 0 } else { size as u32 },
         is_whole: size == expected.max(2),
         is_timed,
         ..Meeting::default()

@@ -13,7 +13,7 @@ use crate::model::{
 };
 use anyhow::{Error, Result};
 use rustc_hash::{FxHashMap, FxHashSet};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -38,6 +38,8 @@ pub struct Parsed {
     pub operators: Operators,
     pub warnings: Warnings,
     pub notes: Vec<String>,
+    /// As `Summary` has them.
+    pub silent_ranks: BTreeSet<Rank>,
     /// For each file that `leave_out` was given, its name and the cause.
     pub unreadable: Vec<String>,
     /// Its times are not on the wall clock, so it can't be read together with another tool's files.
@@ -162,7 +164,7 @@ impl Parsed {
         }
         let mut warnings = Vec::from_iter(self.unreadable.iter().map(|cause| left_out(cause)));
         warnings.extend(self.warnings.into_vec());
-        Ok(Summary { warnings, notes: self.notes, ..Summary::default() })
+        Ok(Summary { warnings, notes: self.notes, silent_ranks: self.silent_ranks, ..Summary::default() })
     }
 }
 

@@ -28,7 +28,7 @@ fn recognises(file: &Candidate) -> Result<bool> {
 }
 
 fn open(files: Vec<PathBuf>, _: &Options, earlier: &[&Description]) -> Result<Box<dyn Input>> {
-    let shows = Shows { every_operation: true, mesh_axes: true, ..Shows::LEAST };
+    let shows = Shows { every_operation: true, waits_for_device: true, mesh_axes: true, ..Shows::LEAST };
     Ok(parsed::input(shows, earlier, move |_| {
         let mut parsed = Parsed { has_own_clock: true, ..Parsed::default() };
         let mut profiles = OpProfiles::default();

@@ -2,7 +2,7 @@
 
 use super::rank::Rank;
 use super::shows::Shows;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 /// A communicator's place among the job's. A sink gives it out.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -31,6 +31,17 @@ pub struct CommInfo {
     pub channels: Option<u32>,
     /// Those that it has connected, such as `P2P` or `NET/IB`, in alphabetical order. None unless all are known.
     pub transports: Option<Vec<&'static str>>,
+    /// From an input that has only the latest calls: each member whose last state it shows. Other inputs leave it empty.
+    pub reached: BTreeMap<Rank, Reached>,
+}
+
+/// How far a rank has come with a communicator's collectives, by their numbers. Their entries may be gone.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Reached {
+    /// The last that it has called, if that is known.
+    pub called: Option<u64>,
+    /// It has completed all up to this one.
+    pub completed: u64,
 }
 
 /// A communicator of a job. The fields of its `info` read as its own.

@@ -5,7 +5,7 @@ use super::comm::CommIndex;
 use super::evidence::PollErrors;
 use super::op;
 use super::operation::Pair;
-use super::rank::Rank;
+use super::rank::{Peer, Rank};
 use super::time::{Interval, Nanos, Time};
 use cclscope_capture::Op;
 use serde::{Deserialize, Serialize};
@@ -27,7 +27,7 @@ pub enum State {
     Done,
     /// It was called, and the input doesn't say what came of it.
     Called,
-    /// It had not ended when the input did.
+    /// It had not ended when the input did, or when an abort or a timeout cut it off.
     Pending,
 }
 
@@ -75,15 +75,25 @@ pub struct Kind {
     pub protocol: Option<&'static str>,
     /// The other end of a send or a receive.
     pub peer: Option<Rank>,
+    /// The root of a broadcast, a reduce, a gather or a scatter.
+    pub root: Option<Peer>,
+    /// For an all-to-all whose `bytes` are those that this rank sends: how many it expects.
+    pub received_bytes: Option<u64>,
     /// How many links or channels it used.
     pub links: Option<u32>,
     /// The user's spans that it was called in.
     pub within: Option<&'static str>,
+    /// The file and the line of the job's code that made the call.
+    pub called_from: Option<&'static str>,
     /// For an input that has no start to compare with other ranks'.
     pub duration: Option<Nanos>,
     /// The time since the rank's previous kernel ended, if the input says.
     pub gap: Option<Nanos>,
     pub stuck_in: Option<Box<StuckIn>>,
+    /// It is pending and its kernel has started, in an input that has no time for that.
+    pub has_started: bool,
+    /// The input lacks earlier operations that its number depends on, so it may be matched with a neighbour.
+    pub number_is_guessed: bool,
 }
 
 /// Every entry's kind is hashed, so this leaves out the fields that have few values or follow from the series.

@@ -23,6 +23,8 @@ pub struct Job<T = Time> {
     /// No span of an input that says when it starts is before this, on any rank's clock.
     pub input_start: Option<LocalTime>,
     pub lost_events: u64,
+    /// The ranks that belong to the job and left no file at all, not even a damaged one.
+    pub silent_ranks: BTreeSet<Rank>,
     pub warnings: Vec<String>,
     /// How to read the results.
     pub notes: Vec<String>,

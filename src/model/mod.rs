@@ -25,13 +25,13 @@ pub use activity::{
     Activity, Launcher, Launches, Operators, Pass, Step, StreamId, StreamWait, Task, ThreadId, UserSpan,
 };
 pub use cclscope_capture::{CommId, CommRank, Op};
-pub use comm::{Comm, CommIndex, CommInfo};
+pub use comm::{Comm, CommIndex, CommInfo, Reached};
 pub use entry::{Ending, Entry, Kind, Series, State, StuckIn};
 pub use evidence::{Evidence, PollCheck, PollErrors, TimedBy, is_precise};
 pub use job::{InKernels, Instance, Job, LinkId, LinkKind, PhaseTimes, PrimitiveId, RankData, Transferred};
 pub use lane::{Lane, LaneId, LaneKind};
 pub use operation::{Counter, JoinKey, Method, Operation, Pair};
-pub use rank::{Peer, Rank, RankInfo, Tags};
+pub use rank::{CommChange, Peer, Rank, RankInfo, Tags};
 pub use selection::{Depth, Selection};
 pub use shows::Shows;
 pub use sink::{Content, Progress, Sink, Summary};

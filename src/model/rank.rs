@@ -38,11 +38,22 @@ pub struct RankInfo<T = LocalTime> {
     pub exited: bool,
     /// It aborted a communicator, which ends operations early.
     pub aborted: bool,
+    /// The spans that its threads were in when the input ended, each thread's outermost first.
+    pub open_spans: Vec<&'static str>,
+    /// What it was doing to a communicator when the input ended.
+    pub comm_change: Option<CommChange>,
     /// When its first span starts, if the input knows that.
     pub first_span: Option<T>,
     /// The times for which the input has all of its kernels. If there are none, that is from its first kernel to its last.
     pub traced: Vec<Interval<T>>,
     pub tags: Tags,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum CommChange {
+    /// It had been making one for so long. The other members of that are unknown until it is made.
+    Making(Nanos),
+    Destroying,
 }
 
 impl<T> RankInfo<T> {

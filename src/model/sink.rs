@@ -7,7 +7,7 @@ use super::lane::{Lane, LaneId};
 use super::rank::{Rank, RankInfo};
 use super::span::Span;
 use super::time::LocalTime;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
 /// The parts of an input that cost time to read. An input may skip those that its sinks don't want, and a sink ignores
@@ -81,6 +81,8 @@ pub struct Summary {
     /// No span is before this, on any rank's clock. An input gives either this or each rank's `first_span`.
     pub start: Option<LocalTime>,
     pub lost_events: u64,
+    /// The ranks that belong to the job and left no file at all, not even a damaged one.
+    pub silent_ranks: BTreeSet<Rank>,
     /// For each rank whose GPU has a clock of its own: how many nanoseconds its times may be from its host's, if known.
     pub gpu_clock_errors: BTreeMap<Rank, Option<f64>>,
     /// How to read the results.
@@ -92,6 +94,7 @@ impl Summary {
     pub fn absorb(&mut self, other: Summary) {
         self.start = self.start.into_iter().chain(other.start).min();
         self.lost_events = self.lost_events.saturating_add(other.lost_events);
+        self.silent_ranks.extend(other.silent_ranks);
         self.gpu_clock_errors.extend(other.gpu_clock_errors);
         self.notes.extend(other.notes);
         self.warnings.extend(other.warnings);

@@ -159,16 +159,16 @@ fn what_is_past_a_limit_is_refused_under_a_memory_cap() {
     );
     let deep = "[".repeat(1_000_000);
     refused("deep.json", format!("{{\"traceEvents\": [], \"a\": {deep}").as_bytes(), "recursion limit");
-    refused("dump_0", format!("{{\"collective_seq_id\": {deep}").as_bytes(), "recursion limit");
+    let groups = format!("{{\"entries\": [], \"pg_config\": {{\"0\": {{\"ranks\": {deep}");
+    refused("dump_0", groups.as_bytes(), "recursion limit");
     refused("a.log", format!("{{\"coll_perf\": {deep}").as_bytes(), "recursion limit");
-    let start = b"\x80\x02X\x11\0\0\0collective_seq_id";
-    refused(
-        "dump_0",
-        &[&start[..], &b"]".repeat(1_000_000), &b"a".repeat(999_999), b"."].concat(),
-        "nested over 128 deep",
-    );
+    let with_ranks = |ranks: &[u8]| {
+        [&b"\x80\x02}\x8c\x07entries]s\x8c\x09pg_config}\x8c\x010}\x8c\x05ranks"[..], ranks, b"sss."].concat()
+    };
+    refused("dump_0", &with_ranks(&[b"]".repeat(1_000_000), b"a".repeat(999_999)].concat()), "nested over 128 deep");
     // Each list holds the one before it twice.
-    refused("dump_0", &[&start[..], b"]q\0", &b"](h\0h\0eq\0".repeat(60), b"."].concat(), "grows by over 200 times");
-    refused("dump_0", &[&start[..], b"]q\0h\0a."].concat(), "nested over 128 deep");
-    refused("dump_0", &[&start[..], b"X\xff\xff\xff\xff"].concat(), "cut short");
+    let doubling = [&b"(]q\0"[..], &b"](h\0h\0eq\0".repeat(60), b"l"].concat();
+    refused("dump_0", &with_ranks(&doubling), "grows by over 200 times");
+    refused("dump_0", &with_ranks(b"]q\0h\0a"), "nested over 128 deep");
+    refused("dump_0", &with_ranks(b"X\xff\xff\xff\xff"), "cut short");
 }

@@ -1,31 +1,44 @@
 //! Operations that never ended: who waits, who never came, and who is at the root.
 
+mod chains;
+mod circles;
+mod deadlocks;
 mod found;
+mod gpus;
+mod history;
+mod last_calls;
 mod mismatches;
+mod patterns;
 mod roots;
 mod search;
+mod setup;
+mod unchecked;
 
-pub use found::{Hang, HangDiagnosis, Mismatch, Stalled};
+pub use found::{BlindSpot, Cause, Hang, HangDiagnosis, Mismatch, Numbered, Stalled};
 
 use super::figures::micros;
 use super::rules::Rules;
 use super::table::{RankList, table};
 use crate::model::{Job, Nanos, Rank};
+use history::Lives;
+use last_calls::{Comparison, Focus, LastCallRow, MOST_CULPRITS};
 use mismatches::MismatchRow;
-use std::collections::BTreeSet;
+use roots::{Culprit, Inquiry, Roots};
+use search::{Wait, WaitLength};
+use std::collections::{BTreeMap, BTreeSet};
 
 /// This many hangs get findings of their own. The table has all.
-const MOST_FINDINGS: usize = 4;
+const MOST_FINDINGS: usize = 3;
 
 table! {
     /// A row is the first hung operation of a communicator, or of a sender and a receiver.
     #[table(key = "hangs", title = "Operations that hang")]
     pub struct HangRow {
-        /// The communicator.
-        pub comm: String,
+        /// The communicator. Null for one that is still being made.
+        pub comm: Option<String>,
         /// The operation's number.
-        pub seq: u64,
-        /// The operation.
+        pub seq: Option<u64>,
+        /// The operation, or `comm init`.
         pub op: &'static str,
         /// The ranks that wait in it.
         pub waiting_ranks: RankList,
@@ -44,41 +57,137 @@ table! {
 pub struct Hangs {
     pub rows: Vec<HangRow>,
     pub mismatch_rows: Vec<MismatchRow>,
+    pub last_call_rows: Vec<LastCallRow>,
     /// The ranks at the root.
     pub stalled: BTreeSet<Rank>,
     pub diagnoses: Vec<HangDiagnosis>,
+    /// Where the check could not run or decide. If this and `diagnoses` are empty, nothing hangs.
+    pub unchecked: Vec<BlindSpot>,
 }
 
 /// `timeout` replaces the rules' time after which a wait is a hang.
 pub fn find(job: &Job, timeout: Option<Nanos>, rules: &Rules) -> Hangs {
-    let by_series = search::first_hangs(job, timeout, rules);
-    let mismatches = mismatches::first_mismatches(job);
-    let mut hangs = Vec::from_iter(by_series.values());
-    let mut stalled = roots::find(job, &hangs, rules);
-    for (series, mismatch) in &mismatches {
-        // All ranks came, so the disagreement is why it hangs.
-        if by_series.get(series).is_some_and(|hang| hang.missing.is_empty()) {
-            stalled.extend(&mismatch.odd_ranks);
+    let lives = &Lives::new(job, rules);
+    let mut waits = search::waits(job, lives, timeout, rules);
+    let mut mismatches = mismatches::find(job);
+    drop_doubtful(job, &mut mismatches, &waits);
+    let roots = Inquiry { job, lives, mismatches: &mismatches, timeout, rules }.roots(&mut waits);
+    let findings = Findings { job, waits: &waits, mismatches: &mismatches, roots: &roots };
+    let hangs = findings.hangs();
+
+    let mut diagnoses = findings.stalled(hangs.len());
+    diagnoses.extend(mismatches.iter().cloned().map(HangDiagnosis::Mismatch));
+    // Once the cause is known, a further hang that all ranks came to says nothing: it shares a launch with the first.
+    let has_cause = !diagnoses.is_empty();
+    let further = hangs.iter().skip(1).filter(|hang| !has_cause || hang.has_reason());
+    let told = hangs.first().into_iter().chain(further).take(MOST_FINDINGS);
+    diagnoses.extend(told.map(|&hang| HangDiagnosis::Hang(hang.clone())));
+    Hangs {
+        rows: hangs.iter().map(|hang| row(job, hang)).collect(),
+        mismatch_rows: mismatches::rows(job, &mismatches),
+        last_call_rows: last_calls::rows(job, &findings.comparisons()),
+        stalled: roots.culprits.keys().copied().collect(),
+        diagnoses,
+        unchecked: unchecked::find(job, &waits, &roots, rules),
+    }
+}
+
+/// Calls whose numbers are guessed are known to belong together only if each is the first that its rank waits in.
+fn drop_doubtful(job: &Job, mismatches: &mut Vec<Mismatch>, waits: &[Wait]) {
+    let foremost = chains::Foremost::new(job, waits);
+    let mut sure = BTreeSet::new();
+    for (index, wait) in waits.iter().enumerate() {
+        if wait.hang.waiting.iter().all(|&rank| foremost.has(rank, index)) {
+            sure.insert((wait.operation.series, wait.operation.seq));
         }
     }
-    // The hangs that wait for a root come first.
-    hangs.sort_by_cached_key(|hang| hang.missing.is_disjoint(&stalled));
+    mismatches.retain(|each| !each.operation.is_guessed || sure.contains(&(each.operation.series, each.operation.seq)));
+}
 
-    let mismatch_rows = mismatches::rows(job, mismatches.values());
-    let mut diagnoses = Vec::new();
-    if !stalled.is_empty() {
-        diagnoses.push(HangDiagnosis::Stalled(Stalled { ranks: stalled.clone(), hangs: hangs.len() }));
+/// What the search has found, to be put in order for the report.
+struct Findings<'a> {
+    job: &'a Job,
+    waits: &'a [Wait<'a>],
+    mismatches: &'a [Mismatch],
+    roots: &'a Roots,
+}
+
+impl<'a> Findings<'a> {
+    /// The first hang of each series. Those that ranks are really in and that wait for a root come first.
+    fn hangs(&self) -> Vec<&'a Hang> {
+        let is_culprit = |rank: Rank| self.roots.culprits.contains_key(&rank);
+        let mut firsts = Vec::new();
+        for of_series in self.waits.chunk_by(|a, b| a.operation.series == b.operation.series) {
+            let hangs = of_series.iter().filter(|wait| wait.length == WaitLength::Hang);
+            // What a rank without a GPU has left pending comes before the operation in which its peers wait.
+            firsts.extend(hangs.min_by_key(|wait| wait.overtaken_by > 0 && !chains::is_foremost(wait)));
+        }
+        firsts.sort_by_cached_key(|wait| {
+            let mut causes = chains::awaited(wait).chain(wait.hang.absent.iter().copied());
+            let is_at_root = if self.roots.culprits.is_empty() {
+                chains::awaited(wait).next().is_none()
+            } else {
+                wait.hang.follows_mismatch || causes.any(is_culprit)
+            };
+            (!chains::is_foremost(wait), !is_at_root, wait.operation.op.is_p2p())
+        });
+        self.roots.setup.iter().chain(firsts.into_iter().map(|wait| &wait.hang)).collect()
     }
-    diagnoses.extend(mismatches.into_values().map(HangDiagnosis::Mismatch));
-    diagnoses.extend(hangs.iter().take(MOST_FINDINGS).map(|&hang| HangDiagnosis::Hang(hang.clone())));
-    Hangs { rows: hangs.iter().map(|hang| row(job, hang)).collect(), mismatch_rows, stalled, diagnoses }
+
+    fn hang_of(&self, culprit: &Culprit) -> &'a Hang {
+        let of_operation = culprit.wait.map(|index| &self.waits[index].hang);
+        of_operation.or(self.roots.setup.as_ref()).expect("a culprit holds up an operation or a set-up")
+    }
+
+    /// One for each cause.
+    fn stalled(&self, hangs: usize) -> Vec<HangDiagnosis> {
+        let mut by_cause: BTreeMap<Cause, Stalled> = BTreeMap::new();
+        for (&rank, culprit) in &self.roots.culprits {
+            let stalled = by_cause.entry(culprit.cause).or_insert_with(|| Stalled {
+                ranks: BTreeSet::new(),
+                cause: culprit.cause,
+                hangs,
+                hang: self.hang_of(culprit).clone(),
+                own_call: culprit.own_call.or_else(|| history::last_call(self.job, rank)),
+                outlived_by: culprit.outlived_by,
+                mismatch: culprit.mismatch.map(|place| self.mismatches[place].clone()),
+            });
+            stalled.ranks.insert(rank);
+        }
+        by_cause.into_values().map(Box::new).map(HangDiagnosis::Stalled).collect()
+    }
+
+    /// The first few ranks at the root, and then those that disagree without causing a hang.
+    fn comparisons(&self) -> Vec<Comparison> {
+        let at_root = self.roots.culprits.iter().map(|(&rank, culprit)| match culprit.mismatch {
+            Some(place) => disagreement(rank, &self.mismatches[place]),
+            None => {
+                let hang = self.hang_of(culprit);
+                let is_peer = |peer: &Rank| !self.roots.culprits.contains_key(peer);
+                let members = hang.operation.into_iter().flat_map(|own| &self.job.comm(own.series.comm).members);
+                let peer = hang.waiting.iter().chain(members).copied().find(is_peer);
+                Comparison {
+                    culprit: Focus { rank, call: culprit.own_call },
+                    peer: peer.map(|rank| Focus { rank, call: hang.operation }),
+                }
+            }
+        });
+        let disagreeing = self.mismatches.iter().map(|each| disagreement(each.calls[0].ranks[0], each));
+        at_root.chain(disagreeing).take(MOST_CULPRITS).collect()
+    }
+}
+
+fn disagreement(rank: Rank, mismatch: &Mismatch) -> Comparison {
+    let call = Some(mismatch.operation);
+    let most = mismatch.calls.last().filter(|_| mismatch.has_norm);
+    Comparison { culprit: Focus { rank, call }, peer: most.map(|callers| Focus { rank: callers.ranks[0], call }) }
 }
 
 fn row(job: &Job, hang: &Hang) -> HangRow {
     HangRow {
-        comm: job.comm(hang.comm).name.clone(),
-        seq: hang.seq,
-        op: hang.op.name(),
+        comm: hang.operation.map(|operation| job.comm(operation.series.comm).name.clone()),
+        seq: hang.operation.map(|operation| operation.seq),
+        op: hang.operation.map_or("comm init", |operation| operation.op.name()),
         waiting_ranks: RankList::of(&hang.waiting),
         missing_ranks: RankList::of(&hang.missing),
         absent_ranks: RankList::of(&hang.absent),
@@ -140,7 +249,7 @@ mod tests {
         synthetic.pending(second, &[1], 0, 900);
         let job = synthetic.finish(900);
         assert_eq!(stalled(&job), [2]);
-        assert_eq!(hangs_of(&job).rows[0].comm, "1");
+        assert_eq!(hangs_of(&job).rows[0].comm.as_deref(), Some("1"));
     }
 
     #[test]

@@ -19,6 +19,7 @@ pub fn apply(local: Job<LocalTime>, clocks: &Clocks, placed: &[Placed]) -> Job {
         operators: local.operators,
         input_start: local.input_start,
         lost_events: local.lost_events,
+        silent_ranks: local.silent_ranks,
         warnings: local.warnings,
         notes: local.notes,
     };
@@ -59,6 +60,8 @@ fn correct_info(correction: &Correction, info: RankInfo) -> RankInfo<Time> {
         last_alive: info.last_alive.map(|time| correction.time(time)),
         exited: info.exited,
         aborted: info.aborted,
+        open_spans: info.open_spans,
+        comm_change: info.comm_change,
         first_span: info.first_span.map(|time| correction.time(time)),
         traced: info.traced.into_iter().map(|traced| correction.interval(traced)).collect(),
         tags: info.tags,

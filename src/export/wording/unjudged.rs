@@ -1,5 +1,7 @@
 //! The words for the checks that couldn't run, each with what would collect the missing data.
 
+use super::listed;
+use crate::analysis::hangs::BlindSpot;
 use crate::analysis::slowness::unjudged::Unjudged;
 use crate::export::units::{percent, time};
 use crate::model::Job;
@@ -72,4 +74,50 @@ pub fn slowness(job: &Job, unjudged: &Unjudged) -> Unchecked {
         ),
     };
     Unchecked { check: if matches!(unjudged, Unjudged::Replay { .. }) { "replay" } else { "slowness" }, reason }
+}
+
+/// Why a hang may have gone unseen, and how to collect what is missing.
+pub fn hangs(blind_spot: &BlindSpot) -> Unchecked {
+    let record = format!(
+        "Record the job with `{RECORD}`, or add the dumps that PyTorch writes with TORCH_NCCL_TRACE_BUFFER_SIZE=2000 \
+         TORCH_NCCL_DUMP_ON_TIMEOUT=1."
+    );
+    let reason = match blind_spot {
+        BlindSpot::OnlyFinishedOperations => {
+            format!("The input has only operations that ended, so it can't show a hang. {record}")
+        }
+        BlindSpot::NoCalls => {
+            format!("The input has no call of a collective library, so it can't show a hang. {record}")
+        }
+        BlindSpot::Connecting { ranks, waited } => format!(
+            "Rank {} spent the last {} making a communicator or inside its first call, which makes connections and may \
+             take that long. Report again later, or add `--hang-timeout SECONDS` to judge it now.",
+            listed(ranks),
+            time(*waited)
+        ),
+        BlindSpot::ShortWait { ranks, waited } => format!(
+            "Rank {} had waited for {} when the input ended, which is too short to call a hang. Report again later, or \
+             set `--hang-timeout SECONDS` below that.",
+            listed(ranks),
+            time(*waited)
+        ),
+        BlindSpot::RanksMissing { count, named } => {
+            let which = if named.is_empty() { String::new() } else { format!(" (rank {})", listed(named)) };
+            format!(
+                "The input lacks the last state of {count} of the job's ranks{which}, so a hang among those can't be \
+                 seen. Copy every host's files into one folder, and run `cclscope report FOLDER`."
+            )
+        }
+        BlindSpot::InFlight { ranks } => format!(
+            "Operations that other ranks have completed are pending for rank {}, and nobody waits for it. Its dump may \
+             only be older than theirs: write all dumps again, and run `cclscope report` on those.",
+            listed(ranks)
+        ),
+        BlindSpot::Paused { ranks } => format!(
+            "The recording of rank {} was paused, so a call that it never made can't be told from one that went \
+             unrecorded. Run `{RECORD}` without CCLSCOPE_DELAY, CCLSCOPE_DURATION or `cclscope stop`.",
+            listed(ranks)
+        ),
+    };
+    Unchecked { check: "hangs", reason }
 }

@@ -3,6 +3,7 @@
 //! Opening it reads headers and metadata, picks one attempt of the job, and chooses the chunks that are asked for. A
 //! stream then replays each process's chunks into spans, and folds those into operations.
 
+mod aborts;
 mod attempt;
 mod clock;
 mod family;

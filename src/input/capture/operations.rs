@@ -1,5 +1,6 @@
 //! Folds a replay's spans into entries: each rank's part in each operation.
 
+use super::aborts::Aborts;
 use super::kinds::Kinds;
 use super::ranks::Ranks;
 use crate::model::{
@@ -93,6 +94,7 @@ pub struct Folder<'a> {
     call_sites: FxHashMap<Participation, CallSite>,
     /// Those of earlier replays. Most ranks have the same kinds, so this saves an allocation for nearly every entry.
     known_kinds: &'a Kinds,
+    aborts: Aborts,
 }
 
 impl<'a> Folder<'a> {
@@ -105,10 +107,19 @@ impl<'a> Folder<'a> {
             tracks: FxHashMap::default(),
             call_sites: FxHashMap::default(),
             known_kinds,
+            aborts: Aborts::default(),
         }
     }
 
-    pub fn finish(self) -> Operations {
+    /// The process with this index begins to abort one of its communicators.
+    pub fn abort(&mut self, process: usize, time: LocalTime) {
+        for rank in self.ranks.all_of(process) {
+            self.aborts.add(rank, time);
+        }
+    }
+
+    pub fn finish(mut self) -> Operations {
+        self.aborts.cut_off(&mut self.operations.entries);
         Operations { halvings: self.sampling.halvings, ..self.operations }
     }
 
@@ -243,6 +254,9 @@ fn search(track: &[u32], entries: &[Entry<LocalTime>], seq: u64) -> Result<usize
 fn describe(kind: &mut Kind, span: &Span) {
     kind.bytes = span.bytes;
     kind.peer = span.peer.and_then(Peer::global).filter(|_| kind.op.is_p2p());
+    if span.category == Category::Call && [op::BROADCAST, op::REDUCE, op::GATHER, op::SCATTER].contains(&kind.op) {
+        kind.root = span.peer;
+    }
     kind.within = kind.within.or_else(|| span.within.map(intern));
     if let Some(method) = span.method {
         kind.datatype = kind.datatype.or(method.datatype);

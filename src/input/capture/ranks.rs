@@ -6,7 +6,7 @@ use crate::model::{Peer, Rank, RankInfo};
 use cclscope_capture::{Backend, CommId, CommRank, Device};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 /// The test suite's GPU has this in its name. It runs kernels on CPU threads.
 const VIRTUAL_GPU: &str = "virtual GPU";
@@ -202,6 +202,23 @@ impl Ranks {
         }
     }
 
+    /// The gaps among the launcher's ranks. A process writes no file until it makes a communicator or records a span.
+    /// If a communicator was made with a rank that has no file, then files were lost, and gaps say nothing.
+    pub fn silent(&self, processes: &[Process]) -> BTreeSet<Rank> {
+        let given = BTreeSet::from_iter(processes.iter().filter_map(|process| process.info.rank));
+        let sizes = FxHashMap::from_iter(
+            processes.iter().flat_map(|each| each.comms.values()).map(|comm| (comm.id, comm.size)),
+        );
+        let is_complete = sizes.values().map(|&size| size as usize).sum::<usize>() <= self.members.len();
+        let by_ranks = given.last().map_or(0, |highest| highest.saturating_add(1));
+        let job_size = processes.iter().map(|process| process.largest_joined).fold(by_ranks, u32::max);
+        // If most ranks have no file, this is a part of the job's files.
+        if !self.from_launcher || !is_complete || job_size as usize > 2 * given.len() {
+            return BTreeSet::new();
+        }
+        (0..job_size).filter(|rank| !given.contains(rank)).map(Rank).collect()
+    }
+
     pub fn describe(&self, processes: &[Process]) -> BTreeMap<Rank, RankInfo> {
         let mut infos = BTreeMap::new();
         for (unit, &rank) in &self.units {
@@ -213,7 +230,8 @@ impl Ranks {
             });
             info.tags.extend(process.tags.clone());
             // A rank's helpers, such as data loaders, don't show whether the rank is alive.
-            if !process.comms.is_empty() {
+            let is_first_launched = info.pid.is_none() && self.from_launcher && process.info.rank == Some(rank.0);
+            if !process.comms.is_empty() || is_first_launched {
                 info.last_alive = (!process.was_paused()).then(|| process.time(process.last_alive()));
                 info.exited = process.exited;
             }

@@ -42,6 +42,9 @@ pub fn run(recording: &Recording, sinks: &mut [&mut dyn Sink], progress: Progres
     for &rank in &tally.aborted {
         sinks[0].rank(rank, RankInfo { aborted: true, ..RankInfo::default() });
     }
+    for (rank, info) in &tally.last_states {
+        sinks[0].rank(*rank, info.clone());
+    }
     Ok(summarise(recording, tally))
 }
 

@@ -22,6 +22,7 @@ pub fn summarise(recording: &Recording, tally: Tally) -> Summary {
     Summary {
         start: Some(recording.origin),
         lost_events: tally.lost_events,
+        silent_ranks: recording.ranks.silent(&recording.processes),
         notes: notes(recording, &tally),
         gpu_clock_errors: tally.clock_errors,
         warnings,

@@ -66,7 +66,7 @@ fn recognises(file: &Candidate) -> Result<bool> {
 fn open(mut files: Vec<PathBuf>, _: &Options, earlier: &[&Description]) -> Result<Box<dyn Input>> {
     files.retain(|path| is_of_attempt(path, earlier));
     let devices = KnownDevices::new(earlier);
-    let shows = Shows { every_operation: true, ..Shows::LEAST };
+    let shows = Shows { every_operation: true, waits_for_device: true, ..Shows::LEAST };
     Ok(parsed::input(shows, earlier, move |wanted| Ok(parse_all(&files, &devices, wanted))))
 }
 

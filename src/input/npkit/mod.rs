@@ -61,7 +61,7 @@ fn open(files: Vec<PathBuf>, options: &Options, _: &[&Description]) -> Result<Bo
     let dump = Dump::open(&files, options.npkit_header.as_deref())?;
     let is_large = dump.ranks.values().map(RankDump::record_count).sum::<usize>() >= LEAST_RECORDS_FOR_SEVERAL_SINKS;
     let description = Description {
-        shows: Shows { every_operation: true, operation_spans: true, ..Shows::LEAST },
+        shows: Shows { every_operation: true, waits_for_device: true, operation_spans: true, ..Shows::LEAST },
         most_ordered_sinks: if is_large { dump.ranks.len().min(rayon::current_num_threads()) } else { 1 },
         ..Description::default()
     };

@@ -211,6 +211,9 @@ impl<'a> Replay<'a> {
         let is_at_end = self.drained_until >= self.context.time(self.context.process.last_alive());
         let never_started = output.tally.never_started;
         let bypassed = output.tally.bypassed;
+        if is_at_end {
+            self.note_open_spans(output);
+        }
         let unfinished = Cutoff { cut: Cut::Unfinished, until: self.drained_until };
         self.cut_everything(if is_at_end { unfinished } else { Cutoff::LOST }, output);
         self.works.finish(self.drained_until, output);

@@ -1,6 +1,6 @@
 //! What is counted during a replay.
 
-use crate::model::{PollErrors, Rank};
+use crate::model::{PollErrors, Rank, RankInfo};
 use cclscope_capture::Detail;
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -28,6 +28,8 @@ pub struct Tally {
     pub clock_errors: BTreeMap<Rank, Option<f64>>,
     /// The ranks that aborted a communicator.
     pub aborted: BTreeSet<Rank>,
+    /// What the ranks that had open spans were doing at the end.
+    pub last_states: Vec<(Rank, RankInfo)>,
     /// A sentence for each damaged chunk.
     pub damage: Vec<String>,
 }
@@ -51,6 +53,7 @@ impl Tally {
             self.note_clock_error(rank, error);
         }
         self.aborted.extend(other.aborted);
+        self.last_states.extend(other.last_states);
         self.damage.extend(other.damage);
     }
 

@@ -9,7 +9,10 @@ use super::stock::{CallSpan, ChannelClock, ChannelTime};
 use super::stream_spans::Place;
 use crate::input::capture::clock;
 use crate::input::capture::operations::CallSite;
-use crate::model::{Category, Evidence, Interval, Lane, LaneKind, LocalTime, Span, Tags, ThreadId, TimedBy};
+use crate::model::{
+    Category, CommChange, Evidence, Interval, Lane, LaneKind, LocalTime, RankInfo, Span, Tags, ThreadId, TimedBy,
+    intern,
+};
 use cclscope_capture::stock::{ChannelEdge, Function, StockEvent, Task};
 use cclscope_capture::{Call, End, ExtraEvent, HostEvent, HostNanos};
 
@@ -41,6 +44,26 @@ fn function_name(function: Function) -> &'static str {
 }
 
 impl<'a> Replay<'a> {
+    /// Notes what the process's threads are in at the end of its capture.
+    pub(super) fn note_open_spans(&self, output: &mut Output) {
+        let mut info = RankInfo::default();
+        for open in self.threads.values().flat_map(Stack::open_spans) {
+            info.open_spans.push(intern(open.name));
+            if open.category != Category::Library {
+                continue;
+            }
+            if [Function::Init, Function::Split, Function::Shrink].map(function_name).contains(&open.name) {
+                info.comm_change = Some(CommChange::Making(self.drained_until - open.start));
+            } else if open.name == function_name(Function::Destroy) {
+                info.comm_change = Some(CommChange::Destroying);
+            }
+        }
+        if !info.open_spans.is_empty() {
+            let ranks = self.context.recording.ranks.all_of(self.context.index);
+            output.tally.last_states.extend(ranks.map(|rank| (rank, info.clone())));
+        }
+    }
+
     /// Each event has the nanoseconds since the one before it.
     pub(super) fn thread_batch(&mut self, thread: u32, events: Vec<(i64, HostEvent)>, output: &mut Output) {
         // The stack is out of the map meanwhile, so that it is looked up once and the handlers can borrow the rest.
@@ -148,6 +171,9 @@ impl<'a> Replay<'a> {
                 self.stock.open_functions += 1;
                 if function == Function::Abort {
                     output.tally.aborted.insert(self.context.rank());
+                    if let Some(folder) = &mut output.folder {
+                        folder.abort(self.context.index, time);
+                    }
                 }
             }
             StockEvent::FunctionEnd => {

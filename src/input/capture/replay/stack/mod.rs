@@ -25,10 +25,10 @@ pub struct Stack<'a> {
 
 /// Most spans have no more than this, and a `Span` is large.
 #[derive(Clone, Copy)]
-struct OpenSpan<'a> {
-    name: &'a str,
-    category: Category,
-    start: LocalTime,
+pub struct OpenSpan<'a> {
+    pub name: &'a str,
+    pub category: Category,
+    pub start: LocalTime,
     bytes: Option<u64>,
     directions: Directions,
     has_details: bool,
@@ -87,6 +87,11 @@ impl<'a> Stack<'a> {
     #[inline(always)]
     pub fn lane(&mut self, output: &mut Output) -> LaneId {
         *self.lane_id.get_or_insert_with(|| output.sink.lane(self.lane.clone()))
+    }
+
+    /// Outermost first.
+    pub fn open_spans(&self) -> &[OpenSpan<'a>] {
+        &self.open
     }
 
     /// Returns the lane's time, which never runs backwards, whatever the clock did.
