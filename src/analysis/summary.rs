@@ -32,6 +32,10 @@ impl Measurements<'_> {
 
     /// `all_nanos` is the sum of all latencies.
     fn of_operations(&self, all_nanos: Nanos, rules: &Rules) -> Option<Fact> {
+        // A log of how communicators were set up doesn't say that they were never used.
+        if self.job.entries.is_empty() && self.job.comms.iter().any(|comm| comm.shows.comm_setup) {
+            return None;
+        }
         let Some(costliest) = self.groups.first() else {
             return Some(if self.job.entries.is_empty() { Fact::NoCommunication } else { Fact::AllWarmup });
         };

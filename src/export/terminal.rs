@@ -13,6 +13,8 @@ const MOST_CELL_CHARACTERS: usize = 72;
 const WIDTH: usize = 120;
 /// These tables are for looking things up, and their first rows say little. Only `--table` prints them.
 const LEFT_OUT: [&str; 4] = ["collectives", "transfers", "launcher_inputs", "communicators"];
+/// A table that knows this column is printed all the same, since a wrong transport explains many slow jobs.
+const TELLING_COLUMN: &str = "transports";
 const GUTTER: &str = "  ";
 /// That of the longest label below a finding.
 const LABEL_WIDTH: usize = "Evidence".len();
@@ -20,12 +22,20 @@ const ELLIPSIS: &str = "...";
 
 pub fn text(report: &Worded) -> String {
     let mut paragraphs = vec![headline(report)];
-    for each in report.tables.iter().filter(|each| !each.is_empty() && !LEFT_OUT.contains(&each.key())) {
+    for each in report.tables.iter().filter(|each| is_printed(each)) {
         paragraphs.push(layout(each, MOST_ROWS, MOST_CELL_CHARACTERS));
     }
     paragraphs.push(as_lines(&report.notes));
     paragraphs.retain(|paragraph| !paragraph.is_empty());
     paragraphs.join("\n\n")
+}
+
+fn is_printed(table: &Table) -> bool {
+    if !LEFT_OUT.contains(&table.key()) {
+        return !table.is_empty();
+    }
+    let telling = table.columns().iter().position(|column| column.name == TELLING_COLUMN);
+    telling.is_some_and(|column| cells::known_columns(table).contains(&column))
 }
 
 /// The findings and the summary.

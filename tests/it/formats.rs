@@ -59,11 +59,20 @@ struct Case {
     job: Job,
     report: Report,
     times: Times,
+    /// Without any, a timeline has nothing to draw.
+    has_timestamps: bool,
 }
 
 impl Case {
     fn check_all(job: Job, times: Times) -> Case {
-        let case = Case { report: job.report(), job, times };
+        Case::check(Case { report: job.report(), job, times, has_timestamps: true })
+    }
+
+    fn check_without_timestamps(job: Job, times: Times) -> Case {
+        Case::check(Case { report: job.report(), job, times, has_timestamps: false })
+    }
+
+    fn check(case: Case) -> Case {
         assert!(!case.report.rows("collectives").is_empty());
         case.check_reports();
         case.check_traces();
@@ -115,7 +124,11 @@ impl Case {
     fn check_timelines(&self) {
         let timeline = self.job.timeline();
         assert_eq!(json!(Vec::from_iter(timeline.ranks.keys())), self.report.column("ranks", "rank"));
-        assert!(timeline.slices.len() >= self.entries());
+        if self.has_timestamps {
+            assert!(timeline.slices.len() >= self.entries());
+        } else {
+            assert!(timeline.slices.is_empty() && self.text("trace.json").contains("a timeline is empty"));
+        }
 
         self.stdout("trace capture -o trace.json.gz");
         let packed = flate2::read::MultiGzDecoder::new(fs::File::open(self.job.path("trace.json.gz")).unwrap());
@@ -220,6 +233,16 @@ fn flight_recorder_dumps_go_through_every_command() {
 #[test]
 fn an_inspectors_logs_go_through_every_command() {
     Case::check_all(inspector_logs(), Times::Durations);
+}
+
+#[test]
+fn nccls_log_goes_through_every_command() {
+    Case::check_without_timestamps(crate::logs::log(), Times::None);
+}
+
+#[test]
+fn the_results_of_nccl_tests_go_through_every_command() {
+    Case::check_without_timestamps(crate::nccl_tests::results(), Times::Durations);
 }
 
 #[test]

@@ -234,3 +234,40 @@ fn matrix_products_have_tracelenss_flops_bytes_and_times() {
     }
     Report::of(&data("kineto/hta-ddp-rank0of2"), &[]).assert_says("notes", "no shapes");
 }
+
+#[test]
+fn nccls_logs_give_their_channels_and_the_bandwidth_of_their_tables() {
+    let report = Report::of(&data("nccl-debug"), &[]);
+    assert_eq!(
+        crate::logs::columns(&report, "communicators", &["ranks", "library", "channels", "transports"]),
+        json!([[[0, 1], "NCCL 2.27.7", 2, ["P2P"]], [[0, 1], "NCCL 2.27.7", 24, ["P2P"]]])
+    );
+    assert_eq!(report.column("ranks", "host"), json!(["mew0", "mew0"]));
+    for (comm, busbw) in report.rows("communicators").iter().zip([28.6, 216.6]) {
+        let rows = Vec::from_iter(report.rows("performance").iter().filter(|row| row["comm"] == comm["comm"]));
+        assert_eq!(rows.len(), 11);
+        assert!(rows.iter().all(|row| row["count"] == 45 && row["algorithm"] == "Ring" && row["protocol"] == "Simple"));
+        assert_near(rows[0]["busbw_gbps"].clone(), busbw, 0.05);
+    }
+}
+
+#[test]
+fn every_row_of_nccl_tests_has_the_bus_bandwidth_that_it_printed() {
+    let report = Report::of(&data("nccl-tests"), &[]);
+    let mut checked = 0;
+    for path in std::fs::read_dir(data("nccl-tests")).unwrap().map(|entry| entry.unwrap().path()) {
+        let text = std::fs::read_to_string(&path).unwrap();
+        for (number, run) in text.split("# Collective test starting").enumerate().skip(1) {
+            let comm = format!("{} #{number}", path.file_name().unwrap().display());
+            for line in run.lines().filter(|line| line.contains(" double ")) {
+                let cells = Vec::from_iter(line.split_whitespace());
+                let bytes: u64 = cells[0].parse().unwrap();
+                let row = report.rows("performance").iter().find(|row| row["comm"] == comm && row["bytes"] == bytes);
+                assert_near(row.unwrap()["busbw_gbps"].clone(), cells[7].parse().unwrap(), 0.04);
+                checked += 1;
+            }
+        }
+    }
+    assert!(checked > 0 && checked == report.rows("performance").len());
+    report.assert_finds(&[]);
+}

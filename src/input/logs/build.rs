@@ -3,7 +3,7 @@
 use super::benchmark::Benchmark;
 use super::calls;
 use super::choice::{LoggedRun, TestedProcesses};
-use super::comms::{self, LoggedComm, LoggedComms, Member};
+use super::comms::{self, LoggedComm, LoggedComms};
 use super::contents::{CommCalls, LogContents};
 use super::nccl_warnings::{self, Warner};
 use super::process::{LineNumber, LoggedProcess};
@@ -34,6 +34,8 @@ pub struct Builder<'a> {
 /// The contents, and whether their ranks are numbered as the job numbers them.
 pub struct Built {
     pub contents: LogContents,
+    /// These don't matter if another input has the calls.
+    pub call_warnings: Vec<String>,
     pub are_ranks_guessed: bool,
 }
 
@@ -49,15 +51,14 @@ impl Builder<'_> {
         adopt_known_ranks(&mut ranks, processes, &run.processes, &known_ranks);
         let tests_ranks =
             Vec::from_iter(tests.iter().zip(tested).map(|(test, tested)| rank_test(&mut ranks, test, tested)));
-        let indices = comms_of_run(processes, &run.processes, &comms, &damage);
+        let indices = comms_of_run(processes, &run.processes, &comms);
         let logged = Vec::from_iter(indices.iter().map(|&index| &comms.all[index]));
         ranks.add_logged(processes, &run.processes, &logged);
 
         let mut contents =
             LogContents { warnings: nccl_warned(processes, &run.processes, &ranks), ..LogContents::default() };
         contents.warnings.extend(damage.warnings());
-        contents.warnings.extend(setup_warnings(processes, &logged, &ranks));
-        contents.warnings.extend(left_out_warnings(processes, &run.processes));
+        contents.warnings.extend(setup_warnings(processes, &logged, &ranks, &damage));
         let transports = transports::find(processes, &run.processes, &comms);
         let transports = Vec::from_iter(indices.iter().map(|&index| &transports[index]));
         contents.warnings.extend(transports_warning(&logged, &transports));
@@ -69,7 +70,9 @@ impl Builder<'_> {
             contents.comms.push(CommCalls { info, lists: taken.lists });
             doubts.extend(taken.doubts);
         }
-        contents.warnings.extend(bounded(doubts, MOST_OF_A_KIND));
+        let mut call_warnings = bounded(doubts, MOST_OF_A_KIND);
+        call_warnings.extend(left_out_warnings(processes, &run.processes));
+        call_warnings.extend(inferred_warning(&logged));
 
         let places = FxHashMap::from_iter(indices.iter().enumerate().map(|(place, &index)| (index, place)));
         for ((test, tested), test_ranks) in tests.iter().zip(tested).zip(tests_ranks) {
@@ -79,10 +82,10 @@ impl Builder<'_> {
             }
         }
         contents.warnings.extend(bounded(tests.iter().flat_map(TestRun::warnings).collect(), MOST_ABOUT_TESTS));
-        contents.notes = notes(&contents, run.is_tests);
+        contents.notes = notes(&contents, tests.len());
         contents.make_names_unique();
         contents.ranks = ranks.infos;
-        Built { contents, are_ranks_guessed: ranks.are_guessed }
+        Built { contents, call_warnings, are_ranks_guessed: ranks.are_guessed }
     }
 }
 
@@ -181,16 +184,8 @@ fn adopt_known_ranks(
 }
 
 /// Their indices, in order.
-fn comms_of_run(processes: &[LoggedProcess], chosen: &[usize], comms: &LoggedComms, damage: &Damage) -> Vec<usize> {
-    // The start of one process's call and the end of another's make a call on a communicator that never was.
-    let is_spliced = |member: Member| {
-        let has_known_comms = processes[member.process].memberships.iter().any(|membership| membership.init.is_some());
-        damage.torn > 0
-            && member.of(processes).init.is_none()
-            && member.of(processes).call_count() == 1
-            && has_known_comms
-    };
-    let members = comms::members(processes, chosen.iter().copied()).filter(|&member| !is_spliced(member));
+fn comms_of_run(processes: &[LoggedProcess], chosen: &[usize], comms: &LoggedComms) -> Vec<usize> {
+    let members = comms::members(processes, chosen.iter().copied());
     Vec::from_iter(BTreeSet::from_iter(members.map(|member| comms.by_member[&member])))
 }
 
@@ -206,12 +201,15 @@ fn comm_info(processes: &[LoggedProcess], comm: &LoggedComm, transports: &Transp
     }
     let has_init = memberships.clone().any(|membership| membership.init.is_some());
     let is_known = (has_connections || (has_init && !used.is_empty())) && transports.possible.is_subset(&used);
+    // All members have the same number, unless a line is torn.
+    let mut channels = Vec::from_iter(memberships.filter_map(|membership| membership.channels));
+    channels.sort_unstable();
     CommInfo {
         name: comm.name.clone(),
         size: Some(comm.size),
         members: comm.members.iter().map(|&member| ranks.of(processes, member)).collect(),
         library: comm.members.iter().find_map(|member| processes[member.process].library.clone()),
-        channels: memberships.filter_map(|membership| membership.channels).max(),
+        channels: channels.get(channels.len().saturating_sub(1) / 2).copied(),
         transports: is_known.then(|| used.into_iter().collect()),
         ..CommInfo::default()
     }
@@ -220,11 +218,12 @@ fn comm_info(processes: &[LoggedProcess], comm: &LoggedComm, transports: &Transp
 fn transports_warning(comms: &[&LoggedComm], transports: &[&Transports]) -> Option<String> {
     let unsure =
         comms.iter().zip(transports).filter(|(_, transports)| !transports.possible.is_subset(&transports.certain));
+    let used = some_of(BTreeSet::from_iter(unsure.clone().flat_map(|(_, transports)| &transports.possible)));
     let names = some_of(unsure.map(|(comm, _)| &comm.name));
     (!names.is_empty()).then(|| {
         format!(
-            "the log doesn't say whose connections some are, so the transports of {names} are unknown. Add COLL to \
-             NCCL_DEBUG_SUBSYS"
+            "the log has connections through {used} without saying whose they are, so the transports of {names} are \
+             unknown. Add COLL to NCCL_DEBUG_SUBSYS"
         )
     })
 }
@@ -243,12 +242,19 @@ fn nccl_warned(processes: &[LoggedProcess], chosen: &[usize], ranks: &LogRanks) 
 }
 
 /// About the communicators whose making the log doesn't show in full.
-fn setup_warnings(processes: &[LoggedProcess], comms: &[&LoggedComm], ranks: &LogRanks) -> Vec<String> {
+fn setup_warnings(
+    processes: &[LoggedProcess],
+    comms: &[&LoggedComm],
+    ranks: &LogRanks,
+    damage: &Damage,
+) -> Vec<String> {
     let mut unfinished = Vec::new();
     for comm in comms {
         let making = comm.members.iter().filter(|member| member.of(processes).is_being_made());
         let making = BTreeSet::from_iter(making.map(|&member| ranks.of(processes, member)));
-        if !making.is_empty() {
+        // One rank's end shows that all came, and damage explains the rest.
+        let is_explained = !damage.is_none() && making.len() < comm.members.len();
+        if !making.is_empty() && !is_explained {
             unfinished.push(format!(
                 "rank {} began to make communicator {}, and the log has no end of that: it failed or hung, or lines are missing",
                 rank_list(making),
@@ -269,19 +275,22 @@ fn setup_warnings(processes: &[LoggedProcess], comms: &[&LoggedComm], ranks: &Lo
             comm.name
         ));
     }
-    if comms.iter().any(|comm| comm.is_inferred) {
+    if ranks.are_guessed {
         warnings.push(
-            "the log lacks the ids of some communicators, so they are named by a process and an address. Ranks are taken to \
-             share one only if their number is its size. NCCL prints the ids from 2.17, with INIT in NCCL_DEBUG_SUBSYS"
+            "the log doesn't give every process's rank in the job, so ranks are numbered by host and GPU. If the processes \
+             are of several jobs, report on each job's files alone"
                 .to_owned(),
         );
     }
-    if ranks.are_guessed {
-        warnings.push(
-            "the log doesn't give every process's rank in the job, so ranks are numbered by host and GPU".to_owned(),
-        );
-    }
     warnings
+}
+
+fn inferred_warning(comms: &[&LoggedComm]) -> Option<String> {
+    comms.iter().any(|comm| comm.is_inferred).then(|| {
+        "the log lacks the ids of some communicators, so they are named by a process and an address. Ranks are taken to \
+         share one only if their number is its size. NCCL prints the ids from 2.17, with INIT in NCCL_DEBUG_SUBSYS"
+            .to_owned()
+    })
 }
 
 fn left_out_warnings(processes: &[LoggedProcess], chosen: &[usize]) -> Vec<String> {
@@ -299,20 +308,26 @@ fn left_out_warnings(processes: &[LoggedProcess], chosen: &[usize]) -> Vec<Strin
     warnings
 }
 
-fn notes(contents: &LogContents, has_tests: bool) -> Vec<String> {
-    let has_calls = contents.lists().any(|list| !list.calls.is_empty());
-    let note = match (has_tests, has_calls) {
-        (true, _) => format!("{} It has no timestamps, so a timeline is empty.", results::NOTE),
-        (false, true) => {
-            "NCCL's log has no times, so it gives no latency, bandwidth, straggler or hang, and a timeline is \
-                          empty. `cclscope run` records those."
-                .to_owned()
-        }
-        (false, false) => "NCCL's log has no times, so a timeline is empty. It has calls and algorithms only with \
-                           NCCL_DEBUG=INFO and NCCL_DEBUG_SUBSYS=INIT,COLL,TUNING."
-            .to_owned(),
-    };
-    vec![note]
+fn notes(contents: &LogContents, tests: usize) -> Vec<String> {
+    let mut notes = Vec::new();
+    if tests > 1 {
+        notes.push(format!(
+            "The input has {tests} runs of nccl-tests, and each is a communicator. --table communicators lists them with \
+             their hosts."
+        ));
+    }
+    notes.push(if tests > 0 {
+        format!("{} It has no timestamps, so a timeline is empty.", results::NOTE)
+    } else if contents.lists().any(|list| !list.calls.is_empty()) {
+        "NCCL's log has no times, so it gives no latency, bandwidth, straggler or hang, and a timeline is empty. \
+         `cclscope run` records those."
+            .to_owned()
+    } else {
+        "NCCL's log has no times, so a timeline is empty. It has calls and algorithms only with NCCL_DEBUG=INFO and \
+         NCCL_DEBUG_SUBSYS=INIT,COLL,TUNING."
+            .to_owned()
+    });
+    notes
 }
 
 fn bounded(mut warnings: Vec<String>, most: usize) -> Vec<String> {

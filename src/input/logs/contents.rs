@@ -37,10 +37,6 @@ impl LogContents {
         self.comms.iter().flat_map(|comm| &comm.lists)
     }
 
-    pub fn has_untimed_calls(&self) -> bool {
-        self.lists().any(|list| list.calls.len() > list.durations.len())
-    }
-
     /// Ids repeat, and so do the names of files. A sink would take communicators of one name for the same.
     pub fn make_names_unique(&mut self) {
         let mut counts: FxHashMap<String, u32> = FxHashMap::default();

@@ -1,11 +1,15 @@
 //! Splits a log into lines, and finds NCCL's messages in a line whatever stands before them.
 
+use crate::input::text;
 use memchr::memmem::Finder;
+use std::borrow::Cow;
 use std::io::{self, BufRead};
 use std::ops::Range;
 
 /// Of a longer line only the end is kept. A message of NCCL's ends its line, and has a few thousand bytes at most.
 const LONGEST_LINE: usize = 64 << 10;
+/// Those of a `u32`.
+const MOST_DIGITS: usize = 10;
 const ESCAPE: u8 = 0x1b;
 
 /// Gives `take` each line without its end, and lastly what follows the last line end. A carriage return ends a line too,
@@ -36,6 +40,14 @@ pub fn for_each(reader: &mut dyn BufRead, mut take: impl FnMut(&[u8])) -> io::Re
         let length = block.len();
         reader.consume(length);
     }
+}
+
+/// A log that was pasted from a web page or a document has other spaces and dashes than the program printed.
+pub fn as_printed(line: &[u8]) -> Cow<'_, [u8]> {
+    if line.is_ascii() {
+        return line.into();
+    }
+    text::as_str(line).replace('\u{a0}', " ").replace(['–', '—'], "-").into_bytes().into()
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -96,8 +108,16 @@ fn prefix_around(line: &[u8], before: Range<usize>, word_start: usize) -> Option
 
 /// Splits `rest:123`.
 fn split_last_number(text: &[u8]) -> Option<(&[u8], u32)> {
-    let colon = text.iter().rposition(|byte| !byte.is_ascii_digit()).filter(|&at| text[at] == b':')?;
-    Some((&text[..colon], decimal(&text[colon + 1..])?))
+    let mut number = 0u64;
+    let mut place = 1;
+    for (at, &byte) in text.iter().enumerate().rev().take(MOST_DIGITS + 1) {
+        if !byte.is_ascii_digit() {
+            return (byte == b':' && place > 1).then_some((&text[..at], number.try_into().ok()?));
+        }
+        number += u64::from(byte - b'0') * place;
+        place *= 10;
+    }
+    None
 }
 
 fn decimal(digits: &[u8]) -> Option<u32> {

@@ -1,4 +1,4 @@
-//! The messages that `NCCL_DEBUG=INFO` prints, from NCCL 2.14 to 2.32 and from RCCL.
+//! The messages that `NCCL_DEBUG=INFO` prints, from NCCL 2.8 to 2.32 and from RCCL.
 //!
 //! Any message may be torn, or continue as another process's. So a message counts only with all its fields in order.
 
@@ -33,6 +33,13 @@ pub enum Message<'a> {
     /// It begins as one of the above, and isn't whole.
     Torn,
     Other,
+}
+
+impl Message<'_> {
+    /// Whether it marks the start of a process or of a communicator.
+    pub fn is_start(&self) -> bool {
+        matches!(self, Message::Startup | Message::Version(_) | Message::Init(Init { is_complete: false, .. }))
+    }
 }
 
 /// `Init START` or `Init COMPLETE`.
@@ -162,7 +169,7 @@ pub fn parse(text: &str) -> Message<'_> {
     let rest = &text[space + 1..];
     let parsed = match &text[..space] {
         name if rest.starts_with("opCount ") => call(name, rest),
-        "Channel" | "CollNet" if rest.contains(" via") => connection(rest).map(Message::Connection),
+        "Channel" | "CollNet" | "Coll" if rest.contains(" via") => connection(rest).map(Message::Connection),
         "cudaDriverVersion" => Some(Message::Startup),
         "Bootstrap" | "Bootstrap:" if rest.trim_start_matches(": ").starts_with("Using ") => Some(Message::Startup),
         "NCCL" | "RCCL" => Some(version(text).map_or(Message::Other, Message::Version)),
@@ -189,21 +196,46 @@ pub fn version(text: &str) -> Option<String> {
 struct Cursor<'a>(&'a str);
 
 impl<'a> Cursor<'a> {
-    #[inline]
+    #[inline(always)]
     fn skip(&mut self, expected: &str) -> Option<()> {
         self.0 = self.0.strip_prefix(expected)?;
         Some(())
     }
 
     /// The text from after `label` up to the next `end`, which stays.
-    #[inline]
+    #[inline(always)]
     fn after(&mut self, label: &str, end: u8) -> Option<&'a str> {
         self.skip(label)?;
-        let (value, rest) = self.0.split_at(self.0.bytes().position(|byte| byte == end)?);
+        let (value, rest) = self.0.split_at(memchr::memchr(end, self.0.as_bytes())?);
         self.0 = rest;
         Some(value)
     }
+
+    /// The digits after `label`. Calls are most of a log, so this passes over them only once.
+    #[inline(always)]
+    fn number(&mut self, label: &str, radix: u8) -> Option<u64> {
+        self.skip(label)?;
+        let mut number = 0u64;
+        let mut length = 0;
+        for digit in self.0.bytes().map(|byte| DIGITS[usize::from(byte)]).take_while(|&digit| digit < radix) {
+            number = number.checked_mul(radix.into())?.checked_add(digit.into())?;
+            length += 1;
+        }
+        self.0 = self.0.get(length..)?;
+        (length > 0).then_some(number)
+    }
 }
+
+/// Each byte's value as a digit, or `u8::MAX`.
+const DIGITS: [u8; 256] = {
+    let mut digits = [u8::MAX; 256];
+    let mut value = 0;
+    while value < 16 {
+        digits[b"0123456789abcdef"[value] as usize] = value as u8;
+        value += 1;
+    }
+    digits
+};
 
 /// The word after the word `name`.
 fn value<'a>(text: &'a str, name: &str) -> Option<&'a str> {
@@ -224,7 +256,7 @@ fn pointer(text: &str, name: &str) -> Option<u64> {
 
 fn op_named(name: &str) -> Op {
     // These are most of a log, and the general search is slow.
-    match name.trim_end_matches(':') {
+    match name.strip_suffix(':').unwrap_or(name) {
         "AllReduce" => op::ALL_REDUCE,
         "AllGather" => op::ALL_GATHER,
         "ReduceScatter" => op::REDUCE_SCATTER,
@@ -243,14 +275,14 @@ fn call<'a>(name: &str, fields: &str) -> Option<Message<'a>> {
     cursor.after(" recvbuff ", b' ')?;
     // RCCL has a third buffer, for all-reduce with a bias.
     cursor.after(" acc ", b' ');
-    let count: u64 = cursor.after(" count ", b' ')?.parse().ok()?;
-    let datatype: u8 = cursor.after(" datatype ", b' ')?.parse().ok()?;
+    let count = cursor.number(" count ", 10)?;
+    let datatype = u8::try_from(cursor.number(" datatype ", 10)?).ok()?;
     cursor.after(" op ", b' ')?;
     let root: i32 = cursor.after(" root ", b' ')?.parse().ok()?;
-    let pointer = hexadecimal(cursor.after(" comm ", b' ')?)?;
-    let comm_size = cursor.after(" [nranks=", b']')?.parse().ok().filter(|&size| size > 0)?;
-    cursor.after("] stream ", b' ');
-    let rank = number(cursor.0, "globalrank").filter(|&rank| rank < comm_size);
+    let pointer = cursor.number(" comm 0x", 16)?;
+    let comm_size = u32::try_from(cursor.number(" [nranks=", 10)?).ok().filter(|&size| size > 0)?;
+    cursor.skip("]")?;
+    let rank = rccl_rank(cursor).filter(|&rank| rank < comm_size);
 
     let op = op_named(name);
     if op == op::UNKNOWN {
@@ -260,6 +292,13 @@ fn call<'a>(name: &str, fields: &str) -> Option<Message<'a>> {
     let bytes = share.and_then(|share| whole_size(op, share, comm_size));
     let call = Call { op, bytes, datatype: Some(datatype), root: root.max(0) as u32, choice: None };
     Some(Message::Call(LoggedCall { pointer, comm_size, rank, call }))
+}
+
+/// RCCL ends a call's message with the caller's rank in the communicator.
+fn rccl_rank(mut cursor: Cursor) -> Option<u32> {
+    cursor.after(" stream ", b' ')?;
+    cursor.after(" task ", b' ')?;
+    cursor.number(" globalrank ", 10)?.try_into().ok()
 }
 
 fn lifecycle<'a>(text: &str) -> Option<Message<'a>> {
@@ -275,6 +314,13 @@ fn lifecycle<'a>(text: &str) -> Option<Message<'a>> {
 }
 
 fn init(fields: &str, is_complete: bool) -> Option<Init> {
+    // The start of one such line and the end of another may have all fields, and then has some twice.
+    if ["comm", "rank", "nranks", "cudaDev", "nvmlDev", "busId", "commId", "parent", "color"]
+        .iter()
+        .any(|name| fields.split(' ').filter(|word| word == name).count() > 1)
+    {
+        return None;
+    }
     let size = number(fields, "nranks")?;
     let split = match value(fields, "parent") {
         Some(parent) => Some(Split {
@@ -291,7 +337,10 @@ fn init(fields: &str, is_complete: bool) -> Option<Init> {
         device: number(fields, "cudaDev")?,
         nvml_device: number(fields, "nvmlDev"),
         bus_id: pointer(fields, "busId")?,
-        id: pointer(fields, "commId"),
+        id: match value(fields, "commId") {
+            Some(id) => Some(hexadecimal(id)?),
+            None => None,
+        },
         split,
         is_complete,
     })
@@ -328,6 +377,10 @@ fn connection(text: &str) -> Option<Connection<'_>> {
 }
 
 fn transport(route: &str) -> Option<&str> {
+    // NCCL says so until 2.12.
+    if route.starts_with("direct shared memory") {
+        return Some("SHM");
+    }
     let (family, rest) = route.split_once('/')?;
     if matches!(family, "P2P" | "SHM") {
         return Some(family);
@@ -336,7 +389,8 @@ fn transport(route: &str) -> Option<&str> {
     let (network, device) = rest.split_once('/')?;
     let transport = &route[..family.len() + 1 + network.len()];
     let is_name = network.chars().all(|c| c.is_ascii_alphanumeric() || " _-.".contains(c));
-    let is_whole = is_name && device.starts_with(|c: char| c.is_ascii_digit()) && transport.len() <= LONGEST_TRANSPORT;
+    let has_device = device.starts_with(|c: char| c.is_ascii_digit()) && !device.contains(" : ");
+    let is_whole = is_name && has_device && transport.len() <= LONGEST_TRANSPORT;
     (matches!(family, "NET" | "COLLNET") && is_whole).then_some(transport)
 }
 
@@ -428,6 +482,7 @@ mod tests {
             ("Channel 00/0 : 1[1] -> 0[0] via P2P/direct pointer/read", "P2P", 1),
             ("Channel 03 : 2[3b000] -> 0[1a000] via SHM/direct/direct comm 0x1 nRanks 04", "SHM", 2),
             ("Channel 00/1 : 8[0] -> 0[0] [receive] via NET/AWS Libfabric/0/GDRDMA/Shared", "NET/AWS Libfabric", 0),
+            ("Channel 01 : 1[3b000] -> 0[1a000] via direct shared memory", "SHM", 1),
             ("CollNet 00/0 : 3 [send] via COLLNET/SHARP/0", "COLLNET/SHARP", 3),
         ] {
             let Message::Connection(connection) = parse(text) else { panic!("{text}") };

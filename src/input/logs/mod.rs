@@ -18,6 +18,7 @@ mod ranks;
 mod results;
 mod runs;
 mod scan;
+mod splices;
 mod transports;
 mod wording;
 
@@ -67,8 +68,7 @@ fn open(files: Vec<PathBuf>, options: &Options, earlier: &[&Description]) -> Res
     input.read(scanned, &short_names(&files), options.attempt, earlier)?;
     warnings.append(&mut input.contents.warnings);
     input.contents.warnings = warnings;
-    input.description.shows =
-        Shows { comm_setup: true, untimed_calls: input.contents.has_untimed_calls(), ..Shows::LEAST };
+    input.description.shows = Shows { comm_setup: true, untimed_calls: true, ..Shows::LEAST };
     Ok(Box::new(input))
 }
 
@@ -106,7 +106,7 @@ impl LogInput {
         earlier: &[&Description],
     ) -> Result<()> {
         let mut comms = LoggedComms::identified(&scanned.processes);
-        let processes_by_run = runs::split(&scanned.processes, &comms);
+        let processes_by_run = runs::split(&scanned.processes, &comms, names);
         for processes in &processes_by_run {
             comms.infer_the_rest(&scanned.processes, processes);
         }
@@ -138,15 +138,20 @@ impl LogInput {
 
         let known_ranks = earlier.iter().flat_map(|input| &input.ranks).map(|(&rank, info)| (rank, info)).collect();
         let built = Builder { scanned, comms, run: &runs[chosen], tested: &tested, names, known_ranks }.build();
-        self.contents = if earlier.is_empty() { built.contents } else { only_setup(built) };
+        self.contents = if earlier.is_empty() { with_calls(built) } else { only_setup(built) };
         self.contents.warnings.splice(..0, warning);
         Ok(())
     }
 }
 
+fn with_calls(Built { mut contents, call_warnings, .. }: Built) -> LogContents {
+    contents.warnings.extend(call_warnings);
+    contents
+}
+
 /// Beside an input that says more, a log adds only its communicators' setup and NCCL's warnings. A rank that only the
 /// log has would look like one that made no calls.
-fn only_setup(Built { mut contents, are_ranks_guessed }: Built) -> LogContents {
+fn only_setup(Built { mut contents, are_ranks_guessed, .. }: Built) -> LogContents {
     contents.ranks.clear();
     contents.notes.clear();
     contents.comms.retain(|_| !are_ranks_guessed);

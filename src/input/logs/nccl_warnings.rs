@@ -8,6 +8,10 @@ use std::collections::BTreeSet;
 const MOST_KEPT_PER_PROCESS: usize = 32;
 const MOST_REPORTED: usize = 10;
 const MOST_CHARACTERS: usize = 300;
+/// How the variables start that the libraries' warnings advise.
+const LIBRARY_VARIABLES: [&str; 5] = ["NCCL_", "RCCL_", "CUDA_", "HSA_", "FI_"];
+/// Shorter names are fields of a network error, such as `RC=5`.
+const SHORTEST_VARIABLE: usize = 3;
 
 /// The warnings of one process, in order of their first appearance.
 #[derive(Default)]
@@ -40,6 +44,20 @@ fn pattern(text: &str) -> String {
     pattern
 }
 
+/// A torn warning goes on as other output, which may be the job's environment.
+fn before_foreign_variable(text: &str) -> &str {
+    for (equals, _) in text.match_indices('=') {
+        let before =
+            text[..equals].trim_end_matches(|c: char| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '_');
+        let name = &text[before.len()..equals];
+        let is_variable = name.len() >= SHORTEST_VARIABLE && name.contains(|c: char| c.is_ascii_uppercase());
+        if is_variable && !LIBRARY_VARIABLES.iter().any(|start| name.starts_with(start)) {
+            return before;
+        }
+    }
+    text
+}
+
 impl NcclWarnings {
     pub fn is_empty(&self) -> bool {
         self.groups.is_empty()
@@ -47,7 +65,8 @@ impl NcclWarnings {
 
     pub fn add(&mut self, message: &str, line: u64) {
         let text = without_colours(&message[..message.floor_char_boundary(MOST_CHARACTERS)]);
-        let pattern = pattern(&text);
+        let text = before_foreign_variable(&text);
+        let pattern = pattern(text);
         if let Some(group) = self.groups.iter_mut().find(|group| group.pattern == pattern) {
             group.count += 1;
         } else if self.groups.len() < MOST_KEPT_PER_PROCESS {

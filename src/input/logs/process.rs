@@ -24,6 +24,10 @@ pub struct LoggedProcess {
     pub file: usize,
     pub first_line: LineNumber,
     pub last_line: LineNumber,
+    pub messages: u64,
+    /// Two of its lines follow each other.
+    pub has_adjacent_lines: bool,
+    pub prints_init_starts: bool,
     pub memberships: Vec<Membership>,
     pub batches: Vec<ConnectionBatch>,
     pub warnings: NcclWarnings,
@@ -33,6 +37,10 @@ pub struct LoggedProcess {
     has_calls: bool,
     /// The allocator reuses addresses, so this has each one's latest membership.
     by_pointer: FxHashMap<u64, usize>,
+    /// The memberships that only calls show, by their addresses and sizes.
+    without_init: FxHashMap<(u64, u32), usize>,
+    /// The membership that its last message named.
+    last_named: Option<usize>,
     threads: FxHashMap<u32, ThreadState>,
     /// For each device, the membership of the latest call.
     latest_called: FxHashMap<u32, usize>,
@@ -54,6 +62,8 @@ pub struct Membership {
     pub destroyed_at: Option<LineNumber>,
     pub channels: Option<u32>,
     pub has_nvls: bool,
+    /// Both `Init` lines name it, or a line that can't end as another process's.
+    pub is_confirmed: bool,
     pub collectives: Vec<Call>,
     pub transfers: Vec<Call>,
 }
@@ -123,11 +133,42 @@ impl LoggedProcess {
         }
     }
 
+    /// Comes before each message.
+    pub fn enter_line(&mut self, line: LineNumber) {
+        let is_adjacent = line == self.last_line + 1;
+        if let Some(membership) = self.last_named.take() {
+            self.memberships[membership].is_confirmed |= is_adjacent;
+        }
+        self.has_adjacent_lines |= is_adjacent;
+        self.messages += 1;
+        self.last_line = line;
+    }
+
+    /// Comes after all messages. `is_kept` has an entry for each membership.
+    pub fn retain_memberships(&mut self, is_kept: &[bool]) {
+        let mut kept_before = vec![0];
+        for &is_kept in is_kept {
+            kept_before.push(kept_before[kept_before.len() - 1] + usize::from(is_kept));
+        }
+        let moved = |index: Option<usize>| index.filter(|&index| is_kept[index]).map(|index| kept_before[index]);
+        let mut verdicts = is_kept.iter();
+        self.memberships.retain(|_| verdicts.next() == Some(&true));
+        for membership in &mut self.memberships {
+            membership.parent = moved(membership.parent);
+        }
+        for ConnectionBatch { context, .. } in &mut self.batches {
+            context.owner = moved(context.owner);
+            context.latest_called = moved(context.latest_called);
+            context.memberships = kept_before[context.memberships];
+        }
+    }
+
     pub fn add(&mut self, prefix: &Prefix, message: Message) {
         match message {
             Message::Version(library) => self.library = Some(library),
             Message::Init(init) => self.add_init(prefix.thread, init),
             Message::Destroyed { pointer } => {
+                self.without_init.retain(|&(own, _), _| own != pointer);
                 if let Some(membership) = self.by_pointer.remove(&pointer) {
                     self.memberships[membership].destroyed_at = Some(self.last_line);
                 }
@@ -162,7 +203,13 @@ impl LoggedProcess {
         let index = started.unwrap_or_else(|| {
             self.add_membership(Membership { pointer: init.pointer, parent, ..Membership::default() })
         });
+        self.last_named = Some(index);
+        self.prints_init_starts |= !init.is_complete;
         let membership = &mut self.memberships[index];
+        // The two lines have the same fields, unless one is torn.
+        let whole_start = membership.init.filter(|_| membership.is_confirmed);
+        let init = whole_start.map_or(init, |start| Init { is_complete: true, ..start });
+        membership.is_confirmed = started.is_some();
         membership.size = init.size;
         membership.rank = Some(init.rank);
         membership.device = init.device;
@@ -212,17 +259,20 @@ impl LoggedProcess {
         self.batches[batch].add(connection);
     }
 
-    fn add_call(&mut self, prefix: &Prefix, logged: &LoggedCall) {
-        let known = self.by_pointer.get(&logged.pointer).copied();
-        let index = known.filter(|&known| self.memberships[known].size == logged.comm_size).unwrap_or_else(|| {
-            self.add_membership(Membership {
-                pointer: logged.pointer,
-                size: logged.comm_size,
-                rank: logged.rank,
-                device: prefix.device.unwrap_or(0),
-                ..Membership::default()
+    fn membership_of(&mut self, logged: &LoggedCall, device: u32) -> usize {
+        let LoggedCall { pointer, comm_size: size, rank, .. } = *logged;
+        let known = self.by_pointer.get(&pointer).copied().filter(|&known| self.memberships[known].size == size);
+        known.unwrap_or_else(|| {
+            *self.without_init.entry((pointer, size)).or_insert_with(|| {
+                self.memberships.push(Membership { pointer, size, rank, device, ..Membership::default() });
+                self.memberships.len() - 1
             })
-        });
+        })
+    }
+
+    fn add_call(&mut self, prefix: &Prefix, logged: &LoggedCall) {
+        let index = self.membership_of(logged, prefix.device.unwrap_or(0));
+        self.last_named = Some(index);
         self.has_calls = true;
         let membership = &mut self.memberships[index];
         self.latest_called.insert(membership.device, index);

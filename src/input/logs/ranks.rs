@@ -26,8 +26,8 @@ impl ProcessDevice {
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct TestedGpu {
     host: String,
-    number: u32,
-    bus: Option<String>,
+    /// Its bus id, or else its number. Slurm numbers a job's GPUs from 0, whichever they are.
+    place: String,
     /// Containers may give several GPUs of a run the same names.
     namesakes_before: u32,
 }
@@ -37,6 +37,8 @@ pub struct LogRanks {
     pub infos: BTreeMap<Rank, RankInfo>,
     by_device: FxHashMap<ProcessDevice, Rank>,
     by_tested_gpu: FxHashMap<TestedGpu, Rank>,
+    /// The first tested GPU with a host and a number.
+    by_number: FxHashMap<(String, u32), Rank>,
     free: FreeRanks,
     /// Some ranks are numbered by their hosts and GPUs, and may not be the job's own.
     pub are_guessed: bool,
@@ -64,15 +66,17 @@ impl LogRanks {
         for device in devices {
             let mut gpu = TestedGpu {
                 host: device.host.clone(),
-                number: device.number,
-                bus: device.bus.clone(),
+                place: device.bus.clone().unwrap_or_else(|| device.number.to_string()),
                 namesakes_before: 0,
             };
             let count = counts.entry(gpu.clone()).or_default();
             gpu.namesakes_before = *count;
             *count += 1;
             let rank = *self.by_tested_gpu.entry(gpu).or_insert_with(|| self.free.take_from(Rank(0)));
-            self.infos.entry(rank).or_insert_with(|| tested_info(device));
+            let first_with_number = *self.by_number.entry((device.host.clone(), device.number)).or_insert(rank);
+            let info = self.infos.entry(rank).or_insert_with(|| tested_info(device, first_with_number != rank));
+            // Each run has processes of its own.
+            info.pid.take_if(|pid| device.pid != Some(*pid));
             ranks.push(rank);
         }
         ranks
@@ -126,15 +130,17 @@ fn logged_info(processes: &[LoggedProcess], member: Member) -> RankInfo {
     }
 }
 
-fn tested_info(device: &TestedDevice) -> RankInfo {
+/// `has_namesake` says that another GPU of its host has had its number.
+fn tested_info(device: &TestedDevice, has_namesake: bool) -> RankInfo {
     if device.host.is_empty() {
         return RankInfo::default();
     }
+    let bus = device.bus.as_ref().filter(|_| has_namesake).map_or(String::new(), |bus| format!(" [{bus}]"));
     let model = device.model.as_ref().map_or(String::new(), |model| format!(": {model}"));
     RankInfo {
         host: Some(device.host.clone()),
         pid: device.pid,
-        device: Some(format!("GPU {}{model}", device.number)),
+        device: Some(format!("GPU {}{bus}{model}", device.number)),
         has_gpu: true,
         ..RankInfo::default()
     }

@@ -3,6 +3,7 @@
 use super::comms::{LoggedComms, Member};
 use super::process::LoggedProcess;
 use rustc_hash::FxHashSet;
+use std::path::Path;
 
 /// A GPU as far as a log tells it from the others of its host.
 #[derive(PartialEq, Eq, Hash)]
@@ -53,22 +54,26 @@ impl<'a> Cluster<'a> {
     }
 }
 
-/// The processes of each run, in order. The runs are in order of their first lines.
-pub fn split(all: &[LoggedProcess], comms: &LoggedComms) -> Vec<Vec<usize>> {
+/// The processes of each run, in order. The runs are in order of their first lines. `names` are those of the files.
+pub fn split(all: &[LoggedProcess], comms: &LoggedComms, names: &[String]) -> Vec<Vec<usize>> {
     // With one visible device for each process, all call theirs 0.
     let numbers_tell = all.iter().flat_map(|process| &process.memberships).any(|membership| membership.device > 0);
     let mut runs: Vec<Cluster> = Vec::new();
     let mut is_placed = vec![false; all.len()];
+    let folders = folders_of_own_files(all, names);
 
     for processes in connected_groups(all, comms) {
         for &index in &processes {
             is_placed[index] = true;
         }
         let first = &all[processes[0]];
+        let folder = folders[processes[0]];
         let group = Cluster::new(all, processes, numbers_tell);
         // A job need not have a communicator that ties all its groups together.
         let run = runs.iter().rposition(|run| {
-            run.gpus.is_disjoint(&group.gpus) && (!run.hosts.is_disjoint(&group.hosts) || run.interleaves(all, first))
+            let is_beside = folder.is_some() && folder == folders[run.processes[0]];
+            run.gpus.is_disjoint(&group.gpus)
+                && ((is_beside && !run.hosts.is_disjoint(&group.hosts)) || run.interleaves(all, first))
         });
         join_or_add(&mut runs, run, group);
     }
@@ -93,6 +98,16 @@ pub fn split(all: &[LoggedProcess], comms: &LoggedComms) -> Vec<Vec<usize>> {
         run.sort_unstable();
     }
     runs
+}
+
+/// For each process that has a file to itself, as with `NCCL_DEBUG_FILE`, that file's folder. Such files can't show which
+/// processes ran at the same time.
+fn folders_of_own_files<'a>(all: &[LoggedProcess], names: &'a [String]) -> Vec<Option<&'a Path>> {
+    let mut counts = vec![0; names.len()];
+    for process in all {
+        counts[process.file] += 1;
+    }
+    all.iter().map(|process| Path::new(&names[process.file]).parent().filter(|_| counts[process.file] == 1)).collect()
 }
 
 fn join_or_add<'a>(runs: &mut Vec<Cluster<'a>>, run: Option<usize>, cluster: Cluster<'a>) {

@@ -4,6 +4,7 @@ use super::benchmark::{self, Benchmark, Tables};
 use super::line::{self, Prefix, PrefixFinder, Severity};
 use super::message::{self, Message};
 use super::process::{LineNumber, LoggedProcess};
+use super::splices;
 use crate::input::text;
 use crate::input::warnings::{cant_read, left_out};
 use anyhow::Result;
@@ -29,13 +30,17 @@ pub struct Scanned {
 
 pub fn scan(files: &[PathBuf]) -> Scanned {
     let mut scanner = Scanner::new();
+    let mut tears_by_file = Vec::new();
     for (index, path) in files.iter().enumerate() {
         scanner.file = index;
+        let earlier_tears = scanner.scanned.torn_lines.len();
         if let Err(cause) = scanner.add_file(path) {
             scanner.scanned.unreadable.push(format!("{}: {cause:#}", cant_read(path)));
         }
+        tears_by_file.push((scanner.scanned.torn_lines.len() - earlier_tears) as u64);
     }
     let mut scanned = scanner.scanned;
+    splices::remove(&mut scanned, &tears_by_file, &scanner.lines_by_transport);
     scanned.warnings.extend(scanned.unreadable.iter().map(|cause| left_out(cause)));
     scanned
 }
@@ -55,6 +60,7 @@ struct Scanner {
     line: LineNumber,
     by_pid_and_host: FxHashMap<u32, FxHashMap<Box<[u8]>, KnownProcess>>,
     latest_process: Option<usize>,
+    lines_by_transport: FxHashMap<String, u64>,
     prefixes: PrefixFinder,
     /// Finds the end of a call's message whose start is lost.
     call_ends: Finder<'static>,
@@ -70,6 +76,7 @@ impl Scanner {
             line: 0,
             by_pid_and_host: FxHashMap::default(),
             latest_process: None,
+            lines_by_transport: FxHashMap::default(),
             prefixes: PrefixFinder::new(),
             call_ends: Finder::new("[nranks="),
             versions: Finder::new("CCL version "),
@@ -89,7 +96,7 @@ impl Scanner {
             }));
             return Ok(());
         }
-        let outcome = line::for_each(&mut reader, |line| self.add_line(line));
+        let outcome = line::for_each(&mut reader, |bytes| self.add_line(&line::as_printed(bytes)));
         let tables = std::mem::take(&mut self.tables).finish();
         self.scanned.benchmarks.extend(tables.into_iter().map(|each| Benchmark { file: self.file, ..each }));
 
@@ -131,7 +138,7 @@ impl Scanner {
 
     /// This is a launcher's prefix, or output that had no line end.
     fn add_text_before(&mut self, line: &[u8], prefix: &Prefix) {
-        if self.tables.is_in_table() {
+        if self.tables.is_in_table() && !self.starts_with_known_host(line, prefix) {
             let word = &line[prefix.host.clone()];
             let hosts = self.by_pid_and_host.get(&prefix.pid).into_iter().flat_map(|hosts| hosts.keys());
             let host_length = hosts.filter(|host| word.ends_with(host)).map(|host| host.len()).max();
@@ -140,6 +147,11 @@ impl Scanner {
         if self.call_ends.find(&line[..prefix.host.start]).is_some() {
             self.mark_torn();
         }
+    }
+
+    fn starts_with_known_host(&self, line: &[u8], prefix: &Prefix) -> bool {
+        let hosts = self.by_pid_and_host.get(&prefix.pid);
+        hosts.is_some_and(|hosts| hosts.contains_key(&line[..prefix.host.end]))
     }
 
     fn add_other_text(&mut self, text: &[u8]) {
@@ -159,13 +171,21 @@ impl Scanner {
     fn add_message(&mut self, line: &[u8], prefix: &Prefix) {
         let text = text::as_str(&line[prefix.message_start..]);
         let message = if prefix.severity == Severity::Info { message::parse(&text) } else { Message::Other };
-        if message == Message::Torn {
-            self.mark_torn();
+        // Ray holds such a line back for seconds, and by then its process has gone on.
+        if message.is_start() && self.scanned.deduplicated_lines.last() == Some(&self.line) {
+            return;
+        }
+        match &message {
+            Message::Torn => self.mark_torn(),
+            Message::Connection(connection) => {
+                *self.lines_by_transport.entry(connection.transport.to_owned()).or_default() += 1
+            }
+            _ => {}
         }
         let index = self.process_of(&line[prefix.host.clone()], prefix.pid, &message);
         self.latest_process = Some(index);
         let process = &mut self.scanned.processes[index];
-        process.last_line = self.line;
+        process.enter_line(self.line);
         match prefix.severity {
             Severity::Info => process.add(prefix, message),
             Severity::Warn => process.warnings.add(&text, self.line),

@@ -64,7 +64,15 @@ impl<'a> OwnerSearch<'a> {
         }
         let mut alike: FxHashMap<_, usize> = FxHashMap::default();
         for batch in open {
-            *alike.entry((self.candidates(batch), batch.far_ends[0], &batch.transports)).or_default() += 1;
+            let candidates = self.candidates(batch);
+            // One torn line makes a batch fit nothing, and its transports are still in use.
+            if candidates.is_empty() {
+                let of_rank = |&index: &usize| self.memberships[index].rank == Some(batch.context.rank);
+                for comm in (0..batch.context.memberships).filter(of_rank).map(|index| self.comms[index]) {
+                    transports[comm].possible.extend(&batch.transports);
+                }
+            }
+            *alike.entry((candidates, batch.far_ends[0], &batch.transports)).or_default() += 1;
         }
         for ((candidates, _, of_batch), count) in alike {
             for &candidate in &candidates {

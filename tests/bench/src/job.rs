@@ -63,6 +63,10 @@ impl Group {
         (self.first..).step_by(self.stride as usize).take(self.size as usize)
     }
 
+    pub fn member(&self, place: u32) -> u32 {
+        self.first + place * self.stride
+    }
+
     pub fn place_of(&self, rank: u32) -> u32 {
         (rank - self.first) / self.stride
     }

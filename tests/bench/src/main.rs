@@ -4,6 +4,7 @@ mod bench;
 mod drain;
 mod inputs;
 mod job;
+mod logs;
 mod measure;
 mod noise;
 mod reports;
@@ -30,6 +31,8 @@ enum Case {
     JsonLoad,
     /// The report on a large export of Nsight Systems, against the sqlite3 program's reading of its tables
     Nsight,
+    /// The report on logs of NCCL, on one core: the megabytes a second, and the memory against the size of the file
+    Logs,
     /// The report on 1,024 and 10,240 ranks with 1,000 collectives each
     Ranks,
     /// The report on 102,400 ranks with 100 collectives each
@@ -63,6 +66,7 @@ fn main() -> Result<()> {
             Case::Pytorch => reports::pytorch(&bench),
             Case::JsonLoad => reports::json_load(&bench),
             Case::Nsight => reports::nsight(&bench),
+            Case::Logs => logs::run(&bench),
             Case::Ranks => reports::ranks(&bench),
             Case::MostRanks => reports::most_ranks(&bench),
             Case::Watch => reports::watch(&bench),

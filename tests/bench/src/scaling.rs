@@ -3,7 +3,7 @@
 use crate::bench::{Bench, size};
 use crate::inputs::{CAPTURE, FLIGHT_RECORDER, Format, INSPECTOR, NPKIT, PROBES, PYTORCH, TT_METAL};
 use crate::inputs::{JAX_JSON, XPLANE};
-use crate::inputs::{NDTIMELINE, NSIGHT, ROCPD, ROCPROF_CSV, ROCPROF_JSON};
+use crate::inputs::{LOGS, NCCL_TESTS, NDTIMELINE, NSIGHT, ROCPD, ROCPROF_CSV, ROCPROF_JSON};
 use crate::job::Shape;
 use crate::measure::Repeats;
 use anyhow::Result;
@@ -51,7 +51,7 @@ struct Series {
     small: Shape,
 }
 
-const SERIES: [Series; 34] = [
+const SERIES: &[Series] = &[
     Series { format: CAPTURE, axis: Axis::Ranks, small: Shape::new(128, 75, 3) },
     Series { format: CAPTURE, axis: Axis::Events, small: Shape::new(16, 1000, 3) },
     Series { format: CAPTURE, axis: Axis::Communicators, small: Shape::new(16, 1200, 300) },
@@ -84,6 +84,12 @@ const SERIES: [Series; 34] = [
     Series { format: INSPECTOR, axis: Axis::Ranks, small: Shape::new(128, 60, 3) },
     Series { format: INSPECTOR, axis: Axis::Events, small: Shape::new(16, 500, 3) },
     Series { format: INSPECTOR, axis: Axis::Communicators, small: Shape::new(16, 500, 250) },
+    Series { format: LOGS, axis: Axis::Ranks, small: Shape::new(128, 300, 3) },
+    Series { format: LOGS, axis: Axis::Events, small: Shape::new(16, 3000, 3) },
+    Series { format: LOGS, axis: Axis::Communicators, small: Shape::new(16, 2000, 200) },
+    Series { format: NCCL_TESTS, axis: Axis::Ranks, small: Shape::new(512, 100, 5) },
+    Series { format: NCCL_TESTS, axis: Axis::Events, small: Shape::new(16, 3000, 5) },
+    Series { format: NCCL_TESTS, axis: Axis::Communicators, small: Shape::new(16, 3000, 150) },
     Series { format: TT_METAL, axis: Axis::Ranks, small: Shape::new(128, 45, 3) },
     Series { format: TT_METAL, axis: Axis::Events, small: Shape::new(16, 400, 3) },
 ];
@@ -133,7 +139,7 @@ pub fn run(bench: &Bench) -> Result<()> {
     println!("{:42} {:>8} {:>8} {:>7} {:>7}", "Ten times as many", "CPU s", "then", "times", "bytes");
     let mut measured = 0;
     let mut too_slow = 0;
-    for series in &SERIES {
+    for series in SERIES {
         let shape = series.shrunk(bench);
         for output in OUTPUTS.iter().filter(|output| is_chosen(bench, &series.row_name(output))) {
             let small = bench.input(series.format, shape)?;

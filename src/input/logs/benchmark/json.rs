@@ -73,7 +73,7 @@ fn small(value: &Value) -> Option<u32> {
 }
 
 fn figure(value: &Value) -> Option<f64> {
-    value.as_f64().filter(|figure| *figure >= 0.0)
+    value.as_f64().or_else(|| value.as_str()?.parse().ok()).filter(|figure| figure.is_finite() && *figure >= 0.0)
 }
 
 fn of_nccl_tests(run: &Value) -> Benchmark {

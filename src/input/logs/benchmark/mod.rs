@@ -17,8 +17,11 @@ const TYPES: [&str; 12] =
 const BANDWIDTH_ROUNDING: f64 = 0.0051;
 /// A table prints times with at least four digits, or with two decimals.
 const TIME_ROUNDING: f64 = 0.006;
+/// A time from this on may not fit its column, and is then printed with two digits, as in `1.8e+07`.
+const LEAST_COARSE_MICROS: f64 = 1e7;
+const COARSE_TIME_ROUNDING: f64 = 0.053;
 /// Below this, two decimals of a bandwidth are too few to give a time.
-const LEAST_PRECISE_GBPS: f64 = 0.5;
+const LEAST_PRECISE_GBPS: f64 = 0.1;
 /// A longer time is damage, and could overflow a sum.
 const LONGEST_MICROS: f64 = 1e11;
 /// The bus bandwidth tells apart at most so many ranks.
@@ -99,10 +102,16 @@ fn op_in_name(name: &str) -> Op {
     if words::letters(name).contains("sendrecv") { op::SEND } else { words::op(name) }
 }
 
+fn is_coarse(micros: f64) -> bool {
+    micros >= LEAST_COARSE_MICROS && micros % (LEAST_COARSE_MICROS / 10.0) == 0.0
+}
+
 impl Measurement {
     pub fn nanos(&self) -> Option<Nanos> {
         let by_bandwidth = (self.algbw >= LEAST_PRECISE_GBPS).then(|| self.bytes as f64 / self.algbw / 1e3);
-        let micros = self.micros.or(by_bandwidth).filter(|micros| (0.0..LONGEST_MICROS).contains(micros))?;
+        let precise = self.micros.filter(|&micros| !is_coarse(micros));
+        let micros =
+            precise.or(by_bandwidth).or(self.micros).filter(|micros| (0.0..LONGEST_MICROS).contains(micros))?;
         Some((micros * 1e3).round() as Nanos)
     }
 
@@ -110,7 +119,8 @@ impl Measurement {
     pub fn is_consistent(&self) -> bool {
         self.micros.is_none_or(|micros| {
             let algbw = self.bytes as f64 / micros / 1e3;
-            self.bytes == 0 || (algbw - self.algbw).abs() <= BANDWIDTH_ROUNDING + algbw * TIME_ROUNDING
+            let rounding = if is_coarse(micros) { COARSE_TIME_ROUNDING } else { TIME_ROUNDING };
+            self.bytes == 0 || (algbw - self.algbw).abs() <= BANDWIDTH_ROUNDING + algbw * rounding
         })
     }
 

@@ -74,7 +74,11 @@ impl Tables {
 
     /// Takes a line that has no message of NCCL's.
     pub fn add_line(&mut self, line: &[u8], number: LineNumber) {
-        if memchr::memchr(b'#', line).is_some() {
+        if let Some(hash) = memchr::memchr(b'#', line) {
+            // A job's own lines may have a `#` too, as in `step #7`.
+            if !line.get(hash + 1).is_some_and(u8::is_ascii_whitespace) {
+                return;
+            }
             let line = without_colours(&text::as_str(line));
             if let Some((prefix, comment)) = line.split_once('#') {
                 self.add_comment(prefix, comment, number);

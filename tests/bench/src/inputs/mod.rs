@@ -4,6 +4,8 @@ pub mod capture;
 mod flight_recorder;
 mod inspector;
 mod jax;
+pub mod logs;
+mod nccl_tests;
 mod ndtimeline;
 pub mod npkit;
 pub mod nsight;
@@ -40,6 +42,8 @@ pub const NDTIMELINE: Format = Format { name: "ndtimeline", write: ndtimeline::w
 pub const NPKIT: Format = Format { name: "npkit", write: npkit::write };
 pub const FLIGHT_RECORDER: Format = Format { name: "flight-recorder", write: flight_recorder::write };
 pub const INSPECTOR: Format = Format { name: "inspector", write: inspector::write };
+pub const LOGS: Format = Format { name: "logs", write: logs::write };
+pub const NCCL_TESTS: Format = Format { name: "nccl-tests", write: nccl_tests::write };
 pub const TT_METAL: Format = Format { name: "tt-metal", write: tt_metal::write };
 
 fn create(path: &Path) -> Result<BufWriter<File>> {
