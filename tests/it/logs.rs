@@ -133,7 +133,7 @@ pub fn columns(report: &Report, table: &str, names: &[&str]) -> Value {
 
 #[track_caller]
 pub fn assert_no_all_clear(report: &Report) {
-    let summary = report["summary"].to_string();
+    let summary = format!("{} {}", report["summary"], report["unjudged"]);
     let clears = ["to blame", "no communication"].iter().any(|words| summary.contains(words));
     assert!(!clears && report["verdict"] != "healthy", "{summary}");
 }
@@ -267,7 +267,9 @@ fn blocks_that_tear_lines_make_up_no_rank_communicator_or_size() {
         let mut texts = Vec::new();
         for rank in 0..4 {
             let process = Process { pid: 41000 + rank, ..Process::of_rank(rank) };
-            let member = Member { pointer: 0x55d5_0000_0000 + random.below(1 << 30) as u64, ..world(rank) };
+            // Forked processes have the same addresses.
+            let offset = if seed % 2 == 0 { random.below(1 << 30) as u64 } else { 0 };
+            let member = Member { pointer: 0x55d5_0000_0000 + offset, ..world(rank) };
             let start = process.start() + &process.info(&"-".repeat(random.below(900) as usize));
             let calls = (0..CALLS).map(|call| process.call(member, "AllReduce", 1000 + call % 2 * 234_567));
             texts.push(start + &process.init(member, "commId 0xc1", 2) + &calls.collect::<String>());
@@ -406,7 +408,22 @@ fn a_connection_that_fits_two_communicators_leaves_both_unknown() {
     }
     let report = job_with(text).report();
     assert_eq!(report.column("communicators", "transports"), json!([null, null]));
-    report.assert_says("warnings", "through SHM without saying whose they are, so the transports of 0xc1, 0xc2");
+    report.assert_says("warnings", "the transports of 0xc1, 0xc2 are unknown. They are among SHM");
+}
+
+#[test]
+fn a_communicator_that_one_rank_has_connected_is_connected_on_all() {
+    let mut text = String::new();
+    for rank in 0..4 {
+        let process = Process::of_rank(rank);
+        text += &process.init(world(rank), "commId 0xc1", 2);
+        text += &process.init(of_host(rank), &format!("commId 0xd{}", rank / 2), 2);
+    }
+    // The first fits the host's communicator too.
+    text += &Process::of_rank(0).connect(world(0), 1, 1, "via P2P/CUMEM");
+    text += &Process::of_rank(1).connect(world(1), 2, 0, "[send] via NET/Socket/0");
+    let report = job_with(text).report();
+    assert_eq!(report.column("communicators", "transports"), json!([["NET/Socket", "P2P"], null, null]));
 }
 
 #[test]

@@ -21,6 +21,9 @@ const RECORD: &str = "cclscope run -o capture -- CMD";
 
 pub fn slowness(job: &Job, unjudged: &Unjudged) -> Unchecked {
     let reason = match *unjudged {
+        Unjudged::NoOperations if job.comms.iter().any(|comm| comm.shows.comm_setup) => {
+            format!("The input has communicators, but none of their calls. Record the job with `{RECORD}`.")
+        }
         Unjudged::NoOperations => format!("The input has no communication. Record the job with `{RECORD}`."),
         Unjudged::NoTimes => {
             format!(

@@ -10,6 +10,7 @@ use super::process::{LineNumber, LoggedProcess};
 use super::ranks::{LogRanks, ProcessDevice};
 use super::results::{self, TestRun};
 use super::scan::Scanned;
+use super::splices;
 use super::transports::{self, Transports};
 use super::wording::{count_of, some_of};
 use crate::model::{CommInfo, Rank, RankInfo, rank_list};
@@ -66,6 +67,9 @@ impl Builder<'_> {
         let mut doubts = Vec::new();
         for (comm, transports) in logged.iter().zip(transports) {
             let info = comm_info(processes, comm, transports, &ranks);
+            if damage.torn > 0 {
+                splices::remove_calls(processes, comm);
+            }
             let taken = calls::take(processes, comm, &ranks, damage.is_none());
             contents.comms.push(CommCalls { info, lists: taken.lists });
             doubts.extend(taken.doubts);
@@ -218,12 +222,13 @@ fn comm_info(processes: &[LoggedProcess], comm: &LoggedComm, transports: &Transp
 fn transports_warning(comms: &[&LoggedComm], transports: &[&Transports]) -> Option<String> {
     let unsure =
         comms.iter().zip(transports).filter(|(_, transports)| !transports.possible.is_subset(&transports.certain));
-    let used = some_of(BTreeSet::from_iter(unsure.clone().flat_map(|(_, transports)| &transports.possible)));
+    let used = unsure.clone().flat_map(|(_, transports)| transports.possible.union(&transports.certain));
+    let used = some_of(BTreeSet::from_iter(used));
     let names = some_of(unsure.map(|(comm, _)| &comm.name));
     (!names.is_empty()).then(|| {
         format!(
-            "the log has connections through {used} without saying whose they are, so the transports of {names} are \
-             unknown. Add COLL to NCCL_DEBUG_SUBSYS"
+            "the log doesn't say whose connections some are, so the transports of {names} are unknown. They are among \
+             {used}. Add COLL to NCCL_DEBUG_SUBSYS"
         )
     })
 }

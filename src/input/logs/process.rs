@@ -325,6 +325,11 @@ impl ConnectionBatch {
         self.context == context && !self.has(connection.far_end, channel_bit(connection.channel))
     }
 
+    /// False if that is unknown: a connection through shared memory doesn't name its connector.
+    pub fn is_for_collectives(&self) -> bool {
+        !self.transports.contains(&"SHM") && self.far_ends.iter().any(|(far_end, _)| far_end.connector == 0)
+    }
+
     /// Whether it has connected that far end on any of those channels.
     pub fn has(&self, far_end: FarEnd, channels: u128) -> bool {
         self.far_ends.iter().any(|&(own, own_channels)| own == far_end && own_channels & channels != 0)

@@ -40,7 +40,7 @@ pub fn scan(files: &[PathBuf]) -> Scanned {
         tears_by_file.push((scanner.scanned.torn_lines.len() - earlier_tears) as u64);
     }
     let mut scanned = scanner.scanned;
-    splices::remove(&mut scanned, &tears_by_file, &scanner.lines_by_transport);
+    splices::remove(&mut scanned.processes, &tears_by_file, &scanner.lines_by_transport);
     scanned.warnings.extend(scanned.unreadable.iter().map(|cause| left_out(cause)));
     scanned
 }

@@ -4,20 +4,20 @@
 //! end of another's, and the result may look like a whole message of a host, a pid or a communicator that never was. Such
 //! a line is rare, and the next line is another process's.
 
+use super::comms::LoggedComm;
 use super::process::{LoggedProcess, Membership};
-use super::scan::Scanned;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 /// A block has over twenty lines, and few of its tears leave a line that looks whole.
 const LEAST_LINES_PER_SPLICE: u64 = 16;
 
 /// `tears_by_file` says how many lines of each file are known to be torn.
-pub fn remove(scanned: &mut Scanned, tears_by_file: &[u64], lines_by_transport: &FxHashMap<String, u64>) {
+pub fn remove(processes: &mut [LoggedProcess], tears_by_file: &[u64], lines_by_transport: &FxHashMap<String, u64>) {
     let mut most_messages = vec![0; tears_by_file.len()];
-    for process in &scanned.processes {
+    for process in processes.iter() {
         most_messages[process.file] = process.messages.max(most_messages[process.file]);
     }
-    for process in scanned.processes.iter_mut().filter(|process| tears_by_file[process.file] > 0) {
+    for process in processes.iter_mut().filter(|process| tears_by_file[process.file] > 0) {
         let tears = tears_by_file[process.file];
         let is_made_up = !process.has_adjacent_lines && is_rare(process.messages, most_messages[process.file], tears);
         let is_kept = Vec::from_iter(
@@ -28,6 +28,28 @@ pub fn remove(scanned: &mut Scanned, tears_by_file: &[u64], lines_by_transport: 
         for batch in &mut process.batches {
             batch.transports.retain(|&transport| !transport.contains('/') || lines_by_transport[transport] > 1);
         }
+    }
+}
+
+/// Forked processes may have one address for a communicator, and then a splice is a call on it, of a kind that too few
+/// lines have. A rank's last call stays, since the others may not have reached it.
+pub fn remove_calls(processes: &mut [LoggedProcess], comm: &LoggedComm) {
+    let pointers = FxHashSet::from_iter(comm.members.iter().map(|member| member.of(processes).pointer));
+    if pointers.len() == comm.members.len() {
+        return;
+    }
+    let mut counts: FxHashMap<_, usize> = FxHashMap::default();
+    for member in &comm.members {
+        let calls = &member.of(processes).collectives;
+        for call in calls {
+            *counts.entry((call.op, call.bytes)).or_default() += 1;
+        }
+        counts.extend(calls.last().map(|last| ((last.op, last.bytes), comm.members.len())));
+    }
+    for member in &comm.members {
+        let calls = &mut processes[member.process].memberships[member.membership].collectives;
+        // Only rank 0 has the calls that are made of NCCL's choices, which have no data type.
+        calls.retain(|call| call.datatype.is_none() || counts[&(call.op, call.bytes)] > comm.members.len() / 2);
     }
 }
 

@@ -17,6 +17,10 @@ pub struct Transports {
     pub certain: BTreeSet<&'static str>,
     /// Those of batches that may be another communicator's.
     pub possible: BTreeSet<&'static str>,
+    /// One of its ranks has connected for a collective, and so all have.
+    has_collectives: bool,
+    /// Those that it has if all its ranks have connected.
+    if_all_connected: BTreeSet<&'static str>,
 }
 
 /// For each communicator.
@@ -37,6 +41,9 @@ pub fn find(processes: &[LoggedProcess], chosen: &[usize], comms: &LoggedComms) 
             owned: vec![Vec::new(); memberships.len()],
         };
         search.run(&processes[index].batches, &mut transports);
+    }
+    for of_comm in transports.iter_mut().filter(|of_comm| of_comm.has_collectives) {
+        of_comm.certain.append(&mut of_comm.if_all_connected);
     }
     transports
 }
@@ -59,9 +66,11 @@ impl<'a> OwnerSearch<'a> {
                 let [owner] = self.candidates(batch)[..] else { return true };
                 self.owned[owner].push(batch);
                 transports[self.comms[owner]].certain.extend(&batch.transports);
+                transports[self.comms[owner]].has_collectives |= batch.is_for_collectives();
                 false
             });
         }
+        self.add_common_transports(&open, transports);
         let mut alike: FxHashMap<_, usize> = FxHashMap::default();
         for batch in open {
             let candidates = self.candidates(batch);
@@ -76,10 +85,24 @@ impl<'a> OwnerSearch<'a> {
         }
         for ((candidates, _, of_batch), count) in alike {
             for &candidate in &candidates {
-                let Transports { certain, possible } = &mut transports[self.comms[candidate]];
+                let Transports { certain, possible, .. } = &mut transports[self.comms[candidate]];
                 // If there are as many such batches as candidates, each has one.
                 if count >= candidates.len() { certain } else { possible }.extend(of_batch);
             }
+        }
+    }
+
+    /// A membership without a batch has one of the open ones if it has connected, and so what all that fit have in common.
+    fn add_common_transports(&self, open: &[&ConnectionBatch], transports: &mut [Transports]) {
+        let mut common: FxHashMap<usize, Vec<&'static str>> = FxHashMap::default();
+        for batch in open {
+            for candidate in self.candidates(batch).into_iter().filter(|&candidate| self.owned[candidate].is_empty()) {
+                let of_candidate = common.entry(candidate).or_insert_with(|| batch.transports.clone());
+                of_candidate.retain(|transport| batch.transports.contains(transport));
+            }
+        }
+        for (membership, of_membership) in common {
+            transports[self.comms[membership]].if_all_connected.extend(of_membership);
         }
     }
 
