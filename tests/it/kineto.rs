@@ -75,7 +75,8 @@ fn a_rank_is_a_gpu_and_not_a_file() {
 #[test]
 fn the_time_between_two_windows_is_not_idle() {
     let report = case("two-windows");
-    assert_eq!(report.column("collectives", "last_rank"), json!(vec![1; 12]));
+    report.assert_finds(&[("straggler", &[1])]);
+    assert_eq!(report.rows("collectives").len(), 12);
     assert_eq!(report.column("ranks", "idle_us"), json!([1000.0, 1000.0]));
 }
 
@@ -93,6 +94,7 @@ fn damage_around_the_events_loses_none() {
     let deep = format!("\"args\":{{\"deep\":{}{},", "[".repeat(100_000), "]".repeat(100_000));
     for report in [
         damaged(|text| [text.as_bytes(), &[0; 4096]].concat()),
+        damaged(|text| text.repeat(2).into()),
         damaged(|text| text.replacen("\"traceEvents\":[", "\"traceEvents\":[{\"ph\":7},", 1).into()),
         damaged(|text| text.replacen("\"args\":{", &deep, 1).into()),
     ] {
@@ -111,7 +113,15 @@ fn nuls_in_the_middle_lose_only_what_they_cover() {
     });
     assert_eq!(report.rows("collectives").len(), 10);
     assert!(report.mean("collectives", "ranks_seen") >= 1.8);
-    report.assert_says("warnings", "1.json: ");
+    report.assert_says("warnings", "1.json: it has a run of NUL bytes");
+}
+
+#[test]
+fn events_that_never_close_are_passed_one_by_one() {
+    let open = r#"{"ph":"i","args":{"a":[{},"#.repeat(5000);
+    let report = damaged(|text| text.replacen("\"traceEvents\":[", &format!("\"traceEvents\":[{open}"), 1).into());
+    assert_eq!(report.column("collectives", "ranks_seen"), json!(vec![2; 10]));
+    report.assert_says("warnings", "1.json: events that are damaged are left out");
 }
 
 #[test]

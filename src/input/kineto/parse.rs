@@ -25,6 +25,8 @@ pub struct Trace<'a> {
     /// About what is missing from the file. These don't name it.
     pub warnings: Vec<String>,
     is_cut: bool,
+    /// More text follows its last bracket.
+    has_trailer: bool,
     /// Where the text is first malformed, and how.
     first_fault: Option<String>,
 }
@@ -218,6 +220,9 @@ pub fn with_trace<T>(file: &Decoded, take: impl FnOnce(Trace) -> Result<T>) -> R
         trace = parse(&mended)?;
         ensure!(trace.events.spans().next().is_some(), "{fault}");
         trace.warnings.push(format!("it is no valid JSON ({fault}), and is read around that"));
+        if source.contains("\0\0") {
+            trace.warnings.push("it has a run of NUL bytes, and any events that belong there are lost".to_owned());
+        }
     }
     let count = trace.events.count();
     if trace.is_cut || file.is_cut {
@@ -226,6 +231,9 @@ pub fn with_trace<T>(file: &Decoded, take: impl FnOnce(Trace) -> Result<T>) -> R
         trace.warnings.push(format!("it {cause}, after {count} events"));
     } else if nuls > 0 {
         trace.warnings.push(format!("it ends in {nuls} NUL bytes, which are ignored"));
+    }
+    if trace.has_trailer {
+        trace.warnings.push("more text follows the end of its trace, and is ignored".to_owned());
     }
     trace.warnings.extend(trace.events.warnings());
     take(trace)
@@ -243,7 +251,7 @@ fn parse_in_batches(text: &str, batch_bytes: usize) -> Result<Trace<'_>> {
         _ => bail!("it is no JSON object"),
     };
     match outcome {
-        Ok(()) => {}
+        Ok(()) => parser.trace.has_trailer = parser.cursor.peek().is_some(),
         Err(Stop::EndOfText) => parser.trace.is_cut = true,
         Err(Stop::NoArray) => bail!("its traceEvents are not an array"),
         Err(Stop::Malformed(fault)) => parser.remember(&fault),
@@ -274,12 +282,13 @@ impl TraceParser<'_> {
             match self.member() {
                 Err(Stop::Malformed(fault)) => {
                     self.remember(&fault);
-                    let Some(next) = damage::next_needed_member(self.cursor.text, fault.at + 1) else { break };
-                    self.cursor.at = next;
+                    let next = damage::next_needed_member(self.cursor.text, fault.at + 1);
+                    self.cursor.at = next.ok_or(Stop::Malformed(fault))?;
                 }
                 outcome => outcome?,
             }
         }
+        self.cursor.at += 1;
         Ok(())
     }
 
@@ -349,7 +358,15 @@ impl<'a> TraceCursor<'a> {
             self.at = scanner.at;
             return Ok(fields.into_event());
         }
-        Ok(Fields::from(self.deserialize::<Event>()?).into_event())
+        Ok(Fields::from(self.unusual_event()?).into_event())
+    }
+
+    /// An event whose brackets don't close must not be followed through all later events, which may be like it.
+    #[cold]
+    fn unusual_event(&mut self) -> Result<Event<'a>, Stop> {
+        let is_whole = Scanner::new(self.text, self.at).skip().is_some();
+        let next = if is_whole { None } else { damage::next_event(self.text, self.at) };
+        self.deserialize_before(next.unwrap_or(self.text.len()))
     }
 
     fn value(&mut self) -> Result<Raw<'a>, Stop> {
@@ -366,14 +383,19 @@ impl<'a> TraceCursor<'a> {
         Ok(Raw(&self.text[start..self.at]))
     }
 
-    #[cold]
     fn deserialize<T: Deserialize<'a>>(&mut self) -> Result<T, Stop> {
-        let rest = &self.text[self.at..];
+        self.deserialize_before(self.text.len())
+    }
+
+    #[cold]
+    fn deserialize_before<T: Deserialize<'a>>(&mut self, end: usize) -> Result<T, Stop> {
+        let rest = &self.text[self.at..end];
         let mut values = serde_json::Deserializer::from_str(rest).into_iter();
         // There is no value only at the end of the text, and `from_str` gives the error for that.
         let value = values.next().unwrap_or_else(|| serde_json::from_str(rest));
         let value = value.map_err(|error| {
-            if error.is_eof() { Stop::EndOfText } else { Stop::Malformed(Malformed { at: self.at, error }) }
+            let is_cut = error.is_eof() && end == self.text.len();
+            if is_cut { Stop::EndOfText } else { Stop::Malformed(Malformed { at: self.at, error }) }
         })?;
         self.at += values.byte_offset();
         Ok(value)
