@@ -202,6 +202,13 @@ fn no_unknown_stat_reaches_an_output() {
 }
 
 #[test]
+fn a_device_that_lost_its_name_is_not_dropped_in_silence() {
+    let job = Job::new();
+    job.put("host.trace.json", String::from_utf8(case()).unwrap().replacen("process_name", "lost", 1));
+    job.report().assert_says("warnings", "a process without a name");
+}
+
+#[test]
 fn a_profile_of_tpus_is_refused() {
     let job = Job::new();
     job.put("a.xplane.pb", space("a", vec![Plane::default().finish("/device:TPU:0", "")], START, START));

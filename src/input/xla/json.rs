@@ -15,7 +15,13 @@ const EVENT_LIMITS: [usize; 2] = [1_000_000, 5_000_000];
 pub fn read(file: &Decoded, wanted: Wanted) -> Result<Profile> {
     parse::with_trace(file, |Trace { events, warnings, .. }| {
         let mut profile = Profile { is_damaged: !warnings.is_empty(), warnings, ..Profile::default() };
-        for plane in planes(&events, wanted).into_values() {
+        let planes = planes(&events, wanted);
+        if events.spans().any(|span| !planes.contains_key(span.process)) {
+            profile
+                .warnings
+                .push("events of a process without a name are left out, since its device is unknown".to_owned());
+        }
+        for plane in planes.into_values() {
             let lines = plane.lines.into_values();
             match plane.kind {
                 PlaneKind::Gpu(ordinal) => {
