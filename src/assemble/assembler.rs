@@ -1,6 +1,7 @@
 //! The sink that keeps what an input streams, as a part of a job.
 
 use super::in_kernels::{KernelLane, KernelTimes};
+use crate::model::setup::HealthSample;
 use crate::model::{
     Category, Comm, CommIndex, CommInfo, Content, Entry, Job, Kind, Lane, LaneId, LaneKind, LocalTime, Operators, Rank,
     RankData, RankInfo, Sink, Span, Step, StreamWait, Task, UserSpan, intern,
@@ -156,6 +157,10 @@ impl Sink for Assembler {
         self.rank_data(rank).stream_waits.push(wait);
     }
 
+    fn health(&mut self, rank: Rank, sample: HealthSample) {
+        self.rank_data(rank).health.push(sample);
+    }
+
     fn operators(&mut self, operators: Operators) {
         self.job.operators.absorb(operators);
     }
@@ -186,6 +191,7 @@ pub fn add_rank_info(known: &mut RankInfo, more: RankInfo) {
     fill(&mut known.comm_change, more.comm_change);
     known.first_span = known.first_span.into_iter().chain(more.first_span).min();
     known.traced.extend(more.traced);
+    known.setup.fill(more.setup);
     for (name, value) in more.tags {
         known.tags.entry(name).or_insert(value);
     }
@@ -199,6 +205,11 @@ fn add_comm_info(known: &mut CommInfo, more: CommInfo) {
     fill(&mut known.library, more.library);
     fill(&mut known.channels, more.channels);
     fill(&mut known.transports, more.transports);
+    for (rank, wiring) in more.wiring {
+        let known = known.wiring.entry(rank).or_default();
+        fill(&mut known.channels, wiring.channels);
+        known.connections.extend(wiring.connections);
+    }
     known.members.extend(more.members);
     known.reached.extend(more.reached);
     known.is_mixed |= more.is_mixed;

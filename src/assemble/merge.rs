@@ -67,6 +67,7 @@ impl Gathered {
         forget_unused_comms(&mut self.job);
         for data in self.job.ranks.values_mut() {
             data.tasks.sort_by_key(|task| (task.interval.start, Reverse(task.interval.end)));
+            data.health.sort_by_key(|sample| sample.time);
         }
         self.job
     }
@@ -115,6 +116,7 @@ fn add_rank_data(known: &mut RankData<LocalTime>, more: RankData<LocalTime>) {
     known.tasks.extend(more.tasks);
     known.user_spans.extend(more.user_spans);
     known.stream_waits.extend(more.stream_waits);
+    known.health.extend(more.health);
     if let Some(phases) = more.phases {
         in_kernels::add_phase_times(&mut known.phases, phases);
     }

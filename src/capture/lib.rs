@@ -13,6 +13,8 @@ mod contents;
 pub mod control;
 mod events;
 mod extra;
+pub mod health;
+pub mod known_settings;
 mod meta;
 mod numbers;
 pub mod polled;
@@ -20,6 +22,7 @@ pub mod polled;
 pub mod read;
 #[cfg(all(test, feature = "read"))]
 mod round_trip;
+pub mod setup;
 pub mod stock;
 pub mod streams;
 mod units;

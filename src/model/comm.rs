@@ -1,6 +1,7 @@
 //! Communicators.
 
 use super::rank::Rank;
+use super::setup::Wiring;
 use super::shows::Shows;
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -31,6 +32,8 @@ pub struct CommInfo {
     pub channels: Option<u32>,
     /// Those that it has connected, such as `P2P` or `NET/IB`, in alphabetical order. None unless all are known.
     pub transports: Option<Vec<&'static str>>,
+    /// For each member of which the input knows any.
+    pub wiring: BTreeMap<Rank, Wiring>,
     /// From an input that has only the latest calls: each member whose last state it shows. Other inputs leave it empty.
     pub reached: BTreeMap<Rank, Reached>,
 }

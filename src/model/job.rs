@@ -4,6 +4,7 @@ use super::activity::{Operators, Step, StreamWait, Task, UserSpan};
 use super::comm::{Comm, CommIndex};
 use super::entry::{Entry, Series};
 use super::rank::{Rank, RankInfo};
+use super::setup::HealthSample;
 use super::time::{Correction, LocalTime, Nanos, Time};
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -42,6 +43,8 @@ pub struct RankData<T = Time> {
     pub tasks: Vec<Task<T>>,
     pub user_spans: Vec<UserSpan<T>>,
     pub stream_waits: Vec<StreamWait<T>>,
+    /// In order of time.
+    pub health: Vec<HealthSample<T>>,
     /// The time that its kernels' groups spent in each phase.
     pub phases: Option<PhaseTimes<Nanos>>,
 }

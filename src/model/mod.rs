@@ -14,6 +14,7 @@ pub mod op;
 mod operation;
 mod rank;
 mod selection;
+pub mod setup;
 mod shows;
 mod sink;
 mod span;

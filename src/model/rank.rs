@@ -1,5 +1,6 @@
 //! Ranks, and what an input knows about each.
 
+use super::setup::Setup;
 use super::time::{Interval, LocalTime, Nanos};
 use cclscope_capture::CommRank;
 use serde::{Deserialize, Serialize};
@@ -47,6 +48,7 @@ pub struct RankInfo<T = LocalTime> {
     /// The times for which the input has all of its kernels. If there are none, that is from its first kernel to its last.
     pub traced: Vec<Interval<T>>,
     pub tags: Tags,
+    pub setup: Setup,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

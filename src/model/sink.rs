@@ -5,6 +5,7 @@ use super::comm::{CommIndex, CommInfo};
 use super::entry::Entry;
 use super::lane::{Lane, LaneId};
 use super::rank::{Rank, RankInfo};
+use super::setup::HealthSample;
 use super::span::Span;
 use super::time::LocalTime;
 use std::collections::{BTreeMap, BTreeSet};
@@ -62,6 +63,8 @@ pub trait Sink: Send {
     fn step(&mut self, _rank: Rank, _step: Step<LocalTime>) {}
 
     fn stream_wait(&mut self, _rank: Rank, _wait: StreamWait<LocalTime>) {}
+
+    fn health(&mut self, _rank: Rank, _sample: HealthSample) {}
 
     fn operators(&mut self, _operators: Operators) {}
 

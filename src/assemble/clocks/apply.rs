@@ -2,6 +2,7 @@
 
 use super::observe::Clocks;
 use super::place::Placed;
+use crate::model::setup::HealthSample;
 use crate::model::{
     Correction, Entry, Job, LocalTime, Rank, RankData, RankInfo, Step, StreamWait, Task, Time, UserSpan, rank_list,
 };
@@ -65,6 +66,7 @@ fn correct_info(correction: &Correction, info: RankInfo) -> RankInfo<Time> {
         first_span: info.first_span.map(|time| correction.time(time)),
         traced: info.traced.into_iter().map(|traced| correction.interval(traced)).collect(),
         tags: info.tags,
+        setup: info.setup,
     }
 }
 
@@ -89,6 +91,10 @@ fn correct_wait(correction: &Correction, wait: StreamWait<LocalTime>) -> StreamW
     StreamWait { waiting, awaited, recorded: correction.time(recorded), requested: correction.time(requested) }
 }
 
+fn correct_sample(correction: &Correction, sample: HealthSample) -> HealthSample<Time> {
+    HealthSample { time: correction.time(sample.time), gpu: sample.gpu, ports: sample.ports }
+}
+
 fn correct_rank(clock: &Placed, data: RankData<LocalTime>) -> RankData {
     let correction = if clock.correction.changes_times() { clock.correction.clone() } else { Correction::default() };
     RankData {
@@ -98,6 +104,7 @@ fn correct_rank(clock: &Placed, data: RankData<LocalTime>) -> RankData {
         tasks: data.tasks.into_iter().map(|task| correct_task(&correction, task)).collect(),
         user_spans: data.user_spans.into_iter().map(|span| correct_user_span(&correction, span)).collect(),
         stream_waits: data.stream_waits.into_iter().map(|wait| correct_wait(&correction, wait)).collect(),
+        health: data.health.into_iter().map(|sample| correct_sample(&correction, sample)).collect(),
         phases: data.phases,
         correction,
     }
