@@ -24,6 +24,14 @@ pub fn median(values: impl IntoIterator<Item = i64>) -> Option<i64> {
     Sample::from_iter(values).median()
 }
 
+/// That of a sample. None for fewer than two values.
+pub fn standard_deviation(values: &[f64]) -> Option<f64> {
+    let count = values.len() as f64;
+    let mean = values.iter().sum::<f64>() / count;
+    let squares: f64 = values.iter().map(|value| (value - mean).powi(2)).sum();
+    (values.len() > 1).then(|| (squares / (count - 1.0)).sqrt())
+}
+
 /// Times, in ascending order.
 #[derive(Default)]
 pub struct Sample(Vec<Nanos>);

@@ -100,6 +100,12 @@ pub struct Rules {
     /// With fewer transfers, its median time may be chance.
     pub route_transfers: usize,
 
+    /// Two runs without marks repeat the same step if neither launches more than this many times the other's operations
+    /// in it. A period that was taken for a step by mistake is half of it at most.
+    pub same_period_ratio: f64,
+    /// A rank or a phase is named for the difference between two runs' steps from this share of it.
+    pub explained_share: f64,
+
     /// A shorter wait is no hang.
     pub hang_wait: Nanos,
     /// Nor is a wait that is less than `hang_ratio` times this percentile of the job's own times, since some jobs wait
@@ -186,6 +192,9 @@ impl Default for Rules {
 
             route_ratio: ByDevice { real: 1.2, emulated: 20.0 },
             route_transfers: 5,
+
+            same_period_ratio: 1.25,
+            explained_share: 0.25,
 
             hang_wait: 500 * MILLISECOND,
             hang_percentile: 99,

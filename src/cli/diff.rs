@@ -1,24 +1,24 @@
 //! `cclscope diff`.
 
-use crate::analysis::diff::{Diff, SavedReport, compare};
-use crate::analysis::{Options, Table};
-use crate::export::{json, terminal};
+use crate::analysis::diff::Diff;
+use crate::analysis::diff::saved::SavedReport;
+use crate::analysis::{Options, Rules};
+use crate::export::{self, json};
 use crate::input::text;
 use crate::profile::{Inputs, analyse};
 use anyhow::{Result, ensure};
-use std::io::Write;
 use std::path::{Path, PathBuf};
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "The exit status is 3 if B is worse: an operation is slower by more than the threshold, or only B hangs.\n\nExample:\n  cclscope diff before after --threshold 5"
+    after_help = "The exit status is 3 if B is worse: its step or an operation is slower by more than the threshold, or only B hangs.\n\nExample:\n  cclscope diff before after --threshold 5"
 )]
 pub struct Args {
     /// The run to compare with: an input of `report`, or a report's JSON
     a: PathBuf,
     /// The run to judge, likewise
     b: PathBuf,
-    /// By how many percent a median latency may rise
+    /// By how many percent the mean step or a median latency may rise
     #[arg(long, value_name = "PERCENT", default_value_t = 10.0, value_parser = super::values::not_negative)]
     threshold: f64,
     /// Leave out the first N operations of each kind and size
@@ -50,28 +50,17 @@ fn read(path: &Path, warmup: usize) -> Result<SavedReport> {
 pub fn run(args: Args) -> Result<u8> {
     let a = read(&args.a, args.warmup)?;
     let b = read(&args.b, args.warmup)?;
-    let Diff { rows, compared, slower, has_new_hang } = compare(&a, &b, args.threshold);
+    let diff = Diff::new(&a, &b, args.threshold, &Rules::default());
     ensure!(
-        compared > 0 || has_new_hang,
-        "{} and {} have no timed operation of one kind and size in common",
+        diff.has_compared_anything(),
+        "{} and {} have no timed operation of one kind and size in common, and no steps to compare",
         args.a.display(),
         args.b.display()
     );
-    let table = Table::new(rows);
-    let threshold = args.threshold;
-    let is_worse = slower > 0 || has_new_hang;
     if args.json {
-        super::print_data(|out| {
-            writeln!(out, "{{\"worse\": {is_worse}, \"new_hang\": {has_new_hang}, \"threshold_pct\": {threshold},")?;
-            json::table(&table, out)?;
-            out.write_all(b"}\n")
-        })?;
+        super::print_data(|out| export::diff::write_json(&diff, out))?;
     } else {
-        let hang = if has_new_hang { " B hangs, and A doesn't." } else { "" };
-        super::say(&format!(
-            "Kinds of operation that are more than {threshold}% slower in B: {slower} of {compared}.{hang}\n\n{}",
-            terminal::table(&table, usize::MAX)
-        ));
+        super::say(&export::diff::text(&diff));
     }
-    Ok(if is_worse { super::values::WORSE } else { 0 })
+    Ok(if diff.is_worse() { super::values::WORSE } else { 0 })
 }

@@ -2,6 +2,7 @@
 
 mod cells;
 pub mod csv;
+pub mod diff;
 pub mod file;
 pub mod html;
 pub mod json;

@@ -1,6 +1,7 @@
 //! Keeps docs/tables.md equal to what the declarations of the tables say.
 
-use crate::analysis::diff::DiffRow;
+use crate::analysis::diff::causes::PhaseRow;
+use crate::analysis::diff::operations::DiffRow;
 use crate::analysis::table::{ColumnType, Table};
 use crate::analysis::{Options, Report};
 use crate::model::Job;
@@ -9,7 +10,7 @@ const INTRODUCTION: &str = "\
 <!-- Generated from the rows' structs in src/analysis: CCLSCOPE_TEST_BLESS=1 cargo test reference_page -->
 # Tables and columns
 
-These are the tables of [the report](report.md), in every format and in the APIs. The last is that of `cclscope diff`.
+These are the tables of [the report](report.md), in every format and in the APIs. The last two are those of `cclscope diff`.
 
 Times are in microseconds, and bandwidths in 10⁹ bytes a second. `bytes` and the bandwidths are those of nccl-tests. What
 is unknown is `null`. Percentiles go by nearest rank.
@@ -40,6 +41,7 @@ fn section(tables: &[Table]) -> String {
 
 fn page() -> String {
     let mut tables = Report::new(&Job::default(), Options::default()).tables;
+    tables.push(Table::new(Vec::<PhaseRow>::new()));
     tables.push(Table::new(Vec::<DiffRow>::new()));
     let sections = tables.chunk_by(|a, b| a.columns() == b.columns()).map(section);
     INTRODUCTION.to_owned() + &sections.collect::<String>()

@@ -23,6 +23,18 @@ pub enum Verdict {
     Unknown,
 }
 
+impl Verdict {
+    pub(crate) const ALL: [Verdict; 3] = [Verdict::Findings, Verdict::Healthy, Verdict::Unknown];
+
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Verdict::Findings => "findings",
+            Verdict::Healthy => "healthy",
+            Verdict::Unknown => "unknown",
+        }
+    }
+}
+
 /// The mean step, as measured and as replayed. All are None for a job without times.
 #[derive(Clone, Copy, Default, Serialize)]
 pub struct ReplayFigures {
@@ -32,11 +44,18 @@ pub struct ReplayFigures {
     pub error_pct: Option<f64>,
     pub steps: Option<usize>,
     pub steps_from: Option<&'static str>,
+    pub step_stddev_us: Option<f64>,
+    pub launches_per_step: Option<f64>,
 }
 
 impl ReplayFigures {
+    /// How many steps were judged. None if slices of the job's time stood in for them.
+    pub fn whole_steps(&self) -> Option<usize> {
+        self.steps.filter(|_| self.steps_from != Some("slices"))
+    }
+
     pub fn new(replayed: Option<Replayed>) -> ReplayFigures {
-        let Some(Replayed { measured, replayed, ideal, steps, source, .. }) = replayed else {
+        let Some(Replayed { measured, replayed, ideal, steps, source, deviation, launches, .. }) = replayed else {
             return Default::default();
         };
         let micros = |nanos: f64| nanos.round() / 1e3;
@@ -51,6 +70,8 @@ impl ReplayFigures {
                 StepSource::Repeats => "repeats",
                 StepSource::Slices => "slices",
             }),
+            step_stddev_us: deviation.map(micros),
+            launches_per_step: Some((10.0 * launches).round() / 10.0),
         }
     }
 }

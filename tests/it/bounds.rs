@@ -48,22 +48,22 @@ impl PolledRank {
 }
 
 /// Each step is some compute, in which `delay` holds a rank up, and an all-reduce.
-struct Training {
-    steps: u32,
-    compute: i64,
-    transfer: i64,
-    interval: i64,
+pub struct Training {
+    pub steps: u32,
+    pub compute: i64,
+    pub transfer: i64,
+    pub interval: i64,
     /// By step and rank.
-    delay: fn(u32, u32) -> i64,
+    pub delay: fn(u32, u32) -> i64,
     /// Its poller doesn't run while it is in an operation.
-    starved_rank: Option<u32>,
+    pub starved_rank: Option<u32>,
 }
 
-const USUAL: Training =
+pub const USUAL: Training =
     Training { steps: 200, compute: 10 * MS, transfer: 50 * US, interval: 2 * MS, delay: |_, _| 0, starved_rank: None };
 
 impl Training {
-    fn capture(&self) -> Job {
+    pub fn capture(&self) -> Job {
         let mut ranks: Vec<_> = (0..4).map(|rank| PolledRank::new(rank, 4, self.interval)).collect();
         let mut now = 10 * MS;
         for step in 0..self.steps {
@@ -129,7 +129,7 @@ fn a_long_operation_has_its_latency_and_bandwidth_and_a_short_ones_outliers_give
 #[test]
 fn a_change_within_the_bounds_is_no_regression() {
     let exit_status = |before: i64, after: i64| {
-        let [a, b] = [before, after].map(|transfer| Training { transfer, ..USUAL }.capture());
+        let [a, b] = [before, after].map(|transfer| Training { transfer, compute: 200 * MS, ..USUAL }.capture());
         run(cclscope(["diff"]).args([a.capture(), b.capture()])).code
     };
     assert_eq!([exit_status(7 * MS, 9 * MS), exit_status(7 * MS, 20 * MS)], [Some(0), Some(3)]);

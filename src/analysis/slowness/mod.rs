@@ -44,6 +44,10 @@ pub struct Replayed {
     /// None if the replay's error is too large.
     pub ideal: Option<f64>,
     pub steps: usize,
+    /// The standard deviation of the measured steps. None for a single step.
+    pub deviation: Option<f64>,
+    /// How many operations the first rank launches in a step.
+    pub launches: f64,
     pub source: StepSource,
     /// The critical path's shares, in the order of `PathKind::ALL`.
     pub path_shares: [f64; 4],
@@ -159,6 +163,8 @@ fn examine(job: &Job, chosen: &Chosen, rules: &Rules) -> Slowness {
         replayed: period.replayed(),
         ideal: None,
         steps: period.steps.len(),
+        deviation: period.deviation(),
+        launches: period.launches(),
         source: period.graph.step_source,
         path_shares: PathKind::ALL.map(|kind| path.share(kind)),
     };

@@ -1,6 +1,7 @@
 //! The steps that a job is judged by, and its replay over them.
 
 use super::problems::Gain;
+use crate::analysis::figures::standard_deviation;
 use crate::graph::{Change, Graph, Node};
 
 pub struct Period<'a> {
@@ -40,7 +41,19 @@ impl<'a> Period<'a> {
         mean(self.steps.iter().map(|&step| self.graph.steps[step].measured))
     }
 
-    /// The same, in the replay without a change.
+    /// The standard deviation of the measured steps.
+    pub fn deviation(&self) -> Option<f64> {
+        standard_deviation(&Vec::from_iter(self.steps.iter().map(|&step| self.graph.steps[step].measured)))
+    }
+
+    /// How many operations the first rank launches in the mean step.
+    pub fn launches(&self) -> f64 {
+        let nodes = self.graph.ranks.iter().take(1).flat_map(|rank| &rank.nodes);
+        let launches = nodes.filter(|node| node.is_operation() && self.position_of(node).is_some()).count();
+        launches as f64 / self.steps.len().max(1) as f64
+    }
+
+    /// The mean step in the replay without a change.
     pub fn replayed(&self) -> f64 {
         mean_over(self.unchanged, &self.steps)
     }
