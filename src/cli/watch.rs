@@ -18,6 +18,11 @@ const MOST_ROWS: usize = 6;
 const SHORTEST_INTERVAL: f64 = 0.05;
 const LONGEST_INTERVAL: f64 = 1e6;
 const LONGEST_WINDOW: f64 = 1e9;
+/// The default window, in seconds. It doubles until it has enough steps to judge, as long as it has few spans to read.
+const FIRST_WINDOW: f64 = 60.0;
+const WIDEST_WINDOW: f64 = 64.0 * FIRST_WINDOW;
+const ENOUGH_STEPS: usize = 10;
+const MOST_WIDENED_SPANS: u64 = 1_000_000;
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 
 #[derive(clap::Args)]
@@ -29,9 +34,9 @@ pub struct Args {
     /// How often to look
     #[arg(long, value_name = "SECONDS", default_value_t = 2.0, value_parser = values::not_negative)]
     interval: f64,
-    /// How much of the job's latest activity to judge by
-    #[arg(long, value_name = "SECONDS", default_value_t = 60.0, value_parser = values::not_negative)]
-    window: f64,
+    /// How much of the job's latest activity to judge by [default: 60, or more until it has 10 steps]
+    #[arg(long, value_name = "SECONDS", value_parser = values::not_negative)]
+    window: Option<f64>,
     /// After how long a wait is a hang [default: 0.5, or twice the job's own long waits]
     #[arg(long, value_name = "SECONDS", value_parser = values::seconds)]
     hang_timeout: Option<Nanos>,
@@ -47,24 +52,59 @@ pub struct Args {
 struct Look {
     report: Worded,
     /// None if the input can only be read whole.
-    window: Option<RecentWindow>,
+    window: Option<Window>,
+    spans: u64,
+}
+
+#[derive(Clone)]
+struct Window {
+    seconds: f64,
+    recent: RecentWindow,
 }
 
 impl Look {
     /// `held` is the window in which a hang was last seen. Its start stays in view for as long as the job hangs.
-    fn take(args: &Args, held: Option<RecentWindow>) -> Result<Look> {
-        let length = Duration::from_secs_f64(args.window.min(LONGEST_WINDOW));
-        let options = Options { recent: Some(Recent { length, held }), ..Options::default() };
-        let inputs = Inputs::open(slice::from_ref(&args.input), &options)?;
-        let window = inputs.recent_window().cloned();
+    fn take(args: &Args, held: Option<&Window>) -> Result<Look> {
+        let mut seconds = args.window.or(held.map(|held| held.seconds)).unwrap_or(FIRST_WINDOW);
+        loop {
+            let look = Look::over(args, seconds, held)?;
+            if args.window.is_some() || seconds >= WIDEST_WINDOW || !look.would_see_more() {
+                return Ok(look);
+            }
+            seconds *= 2.0;
+        }
+    }
+
+    fn over(args: &Args, seconds: f64, held: Option<&Window>) -> Result<Look> {
+        let length = Duration::from_secs_f64(seconds.min(LONGEST_WINDOW));
+        let recent = Recent { length, held: held.map(|held| held.recent.clone()) };
+        let inputs =
+            Inputs::open(slice::from_ref(&args.input), &Options { recent: Some(recent), ..Options::default() })?;
+        let window = inputs.recent_window().map(|recent| Window { seconds, recent: recent.clone() });
+        let spans = inputs.least_spans();
         let report = report::build(inputs, analysis::Options { warmup: 0, hang_timeout: args.hang_timeout })?;
-        Ok(Look { report, window })
+        Ok(Look { report, window, spans })
+    }
+
+    fn has_hang(&self) -> bool {
+        !self.report.table("hangs").is_empty()
+    }
+
+    /// Whether a wider window would have steps that this one lacks for a verdict.
+    fn would_see_more(&self) -> bool {
+        let has_earlier = self.window.as_ref().is_some_and(|window| window.recent.has_earlier);
+        let lacks_steps = self.report.replay.whole_steps().is_none_or(|steps| steps < ENOUGH_STEPS);
+        has_earlier && lacks_steps && !self.has_hang() && 2 * self.spans <= MOST_WIDENED_SPANS
     }
 
     fn screen(&self, args: &Args) -> String {
         let mut title = format!("{}: {} ranks", args.input.display(), self.report.table("ranks").len());
-        if self.window.is_some() {
-            title += &format!(", in their last {} s of activity", args.window);
+        if let Some(window) = &self.window {
+            title += &format!(", in their last {} s of activity", window.seconds);
+        }
+        title += &format!("\nVerdict: {}", self.report.verdict().name());
+        if let Some(steps) = self.report.replay.whole_steps() {
+            title += &format!(", over {steps} step{}", if steps == 1 { "" } else { "s" });
         }
         let mut paragraphs = vec![title, terminal::headline(&self.report)];
         for table in SHOWN_TABLES.map(|key| self.report.table(key)) {
@@ -83,12 +123,12 @@ pub fn run(args: Args) -> Result<()> {
     let mut last_screen = String::new();
     loop {
         let started = Instant::now();
-        let screen = match Look::take(&args, held.clone()) {
+        let screen = match Look::take(&args, held.as_ref()) {
             Ok(look) => {
                 if let Some(path) = &args.prometheus {
                     file::write(path, |out| prometheus::write(&look.report, out))?;
                 }
-                held = look.window.clone().filter(|_| !look.report.table("hangs").is_empty());
+                held = look.window.clone().filter(|_| look.has_hang());
                 look.screen(&args)
             }
             Err(error) if args.once => return Err(error),

@@ -1,9 +1,11 @@
 //! A report as Prometheus's text, for node_exporter's textfile collector.
 
 use super::cells;
-use super::worded::Worded;
+use super::worded::{Verdict, Worded};
+use super::wording::Finding;
 use crate::analysis::table::{Cell, Row};
-use crate::model::one_line;
+use crate::model::{Rank, one_line, rank_list};
+use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 /// Each metric has only the worst rows of its table, since a job may have a size for every token count.
@@ -83,10 +85,74 @@ pub fn write(report: &Worded, out: &mut impl Write) -> io::Result<()> {
     for rank in &report.stalled_ranks {
         writeln!(out, "cclscope_stalled{{rank=\"{rank}\"}} 1")?;
     }
+    verdict(report, out)?;
+    findings(report, out)?;
+    steps(report, out)?;
     for metric in &METRICS {
         header(metric.name, metric.help, out)?;
         for row in report.table(metric.table).rows().take(MOST_SERIES) {
             series(metric, row, out)?;
+        }
+    }
+    Ok(())
+}
+
+/// A reason has figures that change at each look, so it is no label.
+fn verdict(report: &Worded, out: &mut impl Write) -> io::Result<()> {
+    header("verdict", "1 for the job's verdict, and 0 for the others", out)?;
+    for each in Verdict::ALL {
+        writeln!(out, "cclscope_verdict{{{}}} {}", quoted("verdict", each.name()), u8::from(each == report.verdict()))?;
+    }
+    let mut reasons: BTreeMap<&str, usize> = BTreeMap::new();
+    for each in &report.unjudged {
+        *reasons.entry(each.check).or_default() += 1;
+    }
+    header("unjudged", "For how many reasons a check could not run", out)?;
+    for (check, count) in reasons {
+        writeln!(out, "cclscope_unjudged{{{}}} {count}", quoted("check", check))?;
+    }
+    Ok(())
+}
+
+/// Findings with equal labels are one series, with the first one's gain: Prometheus refuses a file that has one twice.
+fn findings(report: &Worded, out: &mut impl Write) -> io::Result<()> {
+    let mut gains = BTreeMap::new();
+    for finding in report.findings.iter().take(MOST_SERIES) {
+        gains.entry(finding_labels(finding)).or_insert(finding.gain_pct);
+    }
+    header("finding", "1 for each finding", out)?;
+    for labels in gains.keys() {
+        writeln!(out, "cclscope_finding{{{labels}}} 1")?;
+    }
+    header("finding_gain_ratio", "The share of the step that its fix would save", out)?;
+    for (labels, gain) in &gains {
+        if let Some(percent) = gain {
+            writeln!(out, "cclscope_finding_gain_ratio{{{labels}}} {}", percent / 100.0)?;
+        }
+    }
+    Ok(())
+}
+
+fn finding_labels(finding: &Finding) -> String {
+    let labels = [
+        quoted("kind", finding.kind),
+        quoted("cause", &finding.cause),
+        quoted("ranks", &rank_list(finding.ranks.iter().copied().map(Rank)).replace(", ", ",")),
+        quoted("hosts", &finding.hosts.join(",")),
+    ];
+    labels.join(",")
+}
+
+fn steps(report: &Worded, out: &mut impl Write) -> io::Result<()> {
+    let replay = &report.replay;
+    count("steps", "The steps that the job was judged by", replay.whole_steps().unwrap_or(0) as u64, out)?;
+    for (name, help, micros) in [
+        ("step_seconds", "Their mean duration", replay.measured_step_us),
+        ("ideal_step_seconds", "The same if all ranks, stages and links were alike", replay.ideal_step_us),
+    ] {
+        header(name, help, out)?;
+        if let Some(micros) = replay.whole_steps().and(micros) {
+            writeln!(out, "cclscope_{name} {}", micros / 1e6)?;
         }
     }
     Ok(())
@@ -117,6 +183,9 @@ fn cell<'a>(row: Row<'a>, column: &str) -> Cell<'a> {
 }
 
 fn label(row: Row, column: &str) -> String {
-    let escaped = one_line(&cells::in_full(cell(row, column))).replace('\\', "\\\\").replace('"', "\\\"");
-    format!("{column}=\"{escaped}\"")
+    quoted(column, &cells::in_full(cell(row, column)))
+}
+
+fn quoted(name: &str, value: &str) -> String {
+    format!("{name}=\"{}\"", one_line(value).replace('\\', "\\\\").replace('"', "\\\""))
 }

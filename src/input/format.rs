@@ -299,4 +299,6 @@ pub struct Recent {
 pub struct RecentWindow {
     pub attempt: String,
     pub start: LocalTime,
+    /// The job began before that.
+    pub has_earlier: bool,
 }

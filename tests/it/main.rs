@@ -74,3 +74,4 @@ mod torch_overlap;
 mod trace;
 mod unknown_events;
 mod vgpu;
+mod watch;

@@ -177,5 +177,6 @@ fn recent_window(recording: &Recording, recent: &Recent) -> RecentWindow {
         return held.clone();
     }
     let length = Nanos::try_from(recent.length.as_nanos()).unwrap_or(Nanos::MAX);
-    RecentWindow { attempt, start: recording.last_event() - length }
+    let start = recording.last_event() - length;
+    RecentWindow { attempt, start, has_earlier: recording.origin < start }
 }
