@@ -16,7 +16,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 /// Raise it, here and in python/cclscope/_server.py, with every change to a request, an answer or the Spark job's stages.
-pub const PROTOCOL: u32 = 1;
+pub const PROTOCOL: u32 = 2;
 
 #[derive(Deserialize)]
 #[serde(tag = "request", rename_all = "snake_case", deny_unknown_fields)]
@@ -26,6 +26,11 @@ enum Request {
     /// The answer is a Parquet file.
     Table {
         name: String,
+    },
+    /// The answer is JSON.
+    WhatIf {
+        fixes: Vec<String>,
+        scales: Vec<String>,
     },
     WriteReport {
         path: PathBytes,
@@ -88,12 +93,19 @@ fn answer(profile: &mut Option<Profile>, line: &[u8]) -> Result<Vec<u8>> {
     match request {
         Request::Open(request) => body = overview(profile.insert(open(request)?)),
         Request::Table { name } => parquet::write_table(opened?.table(&name)?, &mut body)?,
+        Request::WhatIf { fixes, scales } => {
+            body = serde_json::to_vec(&opened?.what_if(&borrowed(&fixes), &borrowed(&scales))?)?;
+        }
         Request::WriteReport { path } => opened?.write_report(path.into_path())?,
         Request::WriteTimeline { path } => opened?.write_timeline(path.into_path())?,
         Request::WriteTraces { path } => opened?.write_traces(path.into_path())?,
         Request::WriteParquet { path } => opened?.write_parquet(path.into_path())?,
     }
     Ok(body)
+}
+
+fn borrowed(texts: &[String]) -> Vec<&str> {
+    texts.iter().map(String::as_str).collect()
 }
 
 fn open(request: OpenRequest) -> Result<Profile> {
@@ -109,7 +121,9 @@ fn open(request: OpenRequest) -> Result<Profile> {
 
 fn overview(profile: &Profile) -> Vec<u8> {
     let overview = json!({
+        "verdict": profile.verdict(),
         "findings": profile.findings(),
+        "unjudged": profile.unjudged(),
         "summary": profile.summary(),
         "warnings": profile.warnings(),
         "notes": profile.notes(),

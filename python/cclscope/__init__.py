@@ -12,10 +12,23 @@ from ._compute import trace_compute
 from ._spans import Span, span, tag
 from ._steps import step
 
-__all__ = ["Error", "Finding", "Profile", "Span", "hook", "load", "span", "step", "tag", "trace_compute"]
+__all__ = [
+    "Error",
+    "Finding",
+    "Profile",
+    "Span",
+    "Unchecked",
+    "WhatIf",
+    "hook",
+    "load",
+    "span",
+    "step",
+    "tag",
+    "trace_compute",
+]
 
 if TYPE_CHECKING:
-    from ._profile import Error, Finding, Profile, load
+    from ._profile import Error, Finding, Profile, Unchecked, WhatIf, load
 else:
 
     def __getattr__(name: str) -> object:

@@ -7,16 +7,16 @@ import math
 import operator
 import os
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Union
+from typing import TYPE_CHECKING, Any, Literal, Union
 
 from ._server import Error, Server
 
 if TYPE_CHECKING:
     import pyarrow
 
-__all__ = ["Error", "Finding", "Profile", "load"]
+__all__ = ["Error", "Finding", "Profile", "Unchecked", "WhatIf", "load"]
 
 Path = Union[str, "os.PathLike[str]"]
 
@@ -35,10 +35,49 @@ class Finding:
     gain_pct: float | None = None
     """The percentage of the step's time that a fix would save, if that is known."""
     advice: str = ""
+    first_step: int | None = None
+    """The step in which the fault begins, if that is in the middle of the input. The gain is that of its steps."""
+    last_step: int | None = None
+    """The last step with the fault, if it ends in the middle of the input."""
+
+
+@dataclass(frozen=True)
+class Unchecked:
+    """A check that could not run on the input, or not wholly."""
+
+    check: str
+    reason: str
+    """Why not, and what would collect the missing data."""
+
+
+@dataclass(frozen=True)
+class WhatIf:
+    """What a replay of the job says of a change."""
+
+    change: str
+    ranks: tuple[int, ...]
+    """The ranks that it changes. It is empty if it changes all."""
+    measured_step_us: float
+    step_us: float
+    """The mean step with the change."""
+    gain_pct: float | None
+    """The percentage of the step's time that the change saves. It is negative if the step gets longer."""
 
 
 def _finding(fields: dict[str, Any]) -> Finding:
     return Finding(**{**fields, "ranks": tuple(fields["ranks"]), "hosts": tuple(fields["hosts"])})
+
+
+def _changes(changes: str | Iterable[str] | None, example: str) -> list[str]:
+    """A mapping would pass for the list of its keys."""
+    if changes is None:
+        return []
+    is_list = isinstance(changes, Iterable) and not isinstance(changes, (str, Mapping))
+    listed = list(changes) if is_list else [changes]
+    texts = [each for each in listed if isinstance(each, str)]
+    if len(texts) < len(listed):
+        raise TypeError(f"give text such as {example!r}, or a list of such texts, and not {changes!r}")
+    return texts
 
 
 def _encoded(path: Path) -> list[int]:
@@ -54,7 +93,10 @@ def _encoded_output(path: Path) -> list[int]:
 class Profile:
     """A job that `load` has read. A subprocess holds it until `close`, or until this object is collected."""
 
+    verdict: Literal["findings", "healthy", "unknown"]
+    """A job without findings is healthy only if every check could run."""
     findings: tuple[Finding, ...]
+    unjudged: tuple[Unchecked, ...]
     summary: tuple[str, ...]
     """Where the time goes, in sentences."""
     warnings: tuple[str, ...]
@@ -68,6 +110,8 @@ class Profile:
         self._close = weakref.finalize(self, server.close)
         fields = json.loads(overview)
         self.findings = tuple(_finding(each) for each in fields["findings"])
+        self.verdict = fields["verdict"]
+        self.unjudged = tuple(Unchecked(**each) for each in fields["unjudged"])
         self.summary = tuple(fields["summary"])
         self.warnings = tuple(fields["warnings"])
         self.notes = tuple(fields["notes"])
@@ -81,6 +125,16 @@ class Profile:
             raise ImportError("cclscope's tables need pyarrow: pip install 'cclscope[arrow]'") from error
         content = self._server.ask("table", name=name)
         return pyarrow.parquet.ParquetFile(pyarrow.BufferReader(content)).read()
+
+    def what_if(self, fix: str | Iterable[str] | None = None, *, scale: str | Iterable[str] | None = None) -> WhatIf:
+        """Replay the job with all these changes at once, such as `fix="rank=2"` and `scale="all_reduce=0.5"`.
+
+        They are those of `cclscope what-if`. A name that doesn't exist raises `Error`, which lists the choices.
+        """
+        fixes = _changes(fix, "rank=2")
+        scales = _changes(scale, "all_reduce=0.5")
+        fields = json.loads(self._server.ask("what_if", fixes=fixes, scales=scales))
+        return WhatIf(**{**fields, "ranks": tuple(fields["ranks"])})
 
     def write_report(self, path: Path) -> None:
         """As `cclscope report -o`. The path's ending gives the format."""

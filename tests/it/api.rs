@@ -1,8 +1,11 @@
-//! Python's `cclscope.load`. The cases are in tests/programs/load.py.
+//! The Rust API, and Python's `cclscope.load`, whose cases are in tests/programs/load.py.
 
 use crate::formats::{capture, flight_recorder_dumps, pytorch_traces};
 use crate::harness::{Job, built, repository, succeed};
 use crate::import::inspector_logs;
+use crate::made_up::{MS, data_parallel};
+use crate::report::assert_near;
+use cclscope::{Profile, Verdict};
 use std::path::Path;
 use std::process::Command;
 
@@ -16,6 +19,39 @@ fn case(folder: &Job, name: &str, inputs: &[Job]) -> Command {
 fn each_table_equals_that_of_the_json_report() {
     let inputs = [capture(), pytorch_traces(), flight_recorder_dumps(), inspector_logs()];
     succeed(&mut case(&Job::new(), "tables", &inputs));
+}
+
+fn with_slow_rank_2() -> Job {
+    data_parallel(4, 2, 12, |rank, _| if rank == 2 { 30 * MS } else { 10 * MS }).traces()
+}
+
+#[test]
+fn python_asks_what_if_and_gets_the_choices_for_a_wrong_name() {
+    succeed(&mut case(&Job::new(), "what_if", &[with_slow_rank_2()]));
+}
+
+#[test]
+fn rust_asks_what_if_and_gets_the_choices_for_a_wrong_name() {
+    let job = with_slow_rank_2();
+    let profile = Profile::open([job.capture()]).unwrap();
+    assert_eq!(profile.verdict(), Verdict::Findings);
+    let fixed = profile.what_if(&["rank=2"], &[]).unwrap();
+    assert_eq!(fixed.ranks, [2]);
+    assert_near(fixed.gain_pct, 66.0, 2.0);
+    assert_near(profile.findings()[0].gain_pct, 66.0, 2.0);
+    assert_near(profile.what_if(&["rank=2"], &["compute=0.5"]).unwrap().step_us, 5250.0, 250.0);
+    let error = profile.what_if(&["rank=9"], &[]).unwrap_err().to_string();
+    assert!(error.ends_with("choose from 0-3"), "{error}");
+}
+
+#[test]
+fn a_job_without_findings_is_healthy_only_with_enough_steps() {
+    let short = data_parallel(4, 2, 2, |_, _| 10 * MS).traces();
+    let profile = Profile::open([short.capture()]).unwrap();
+    assert_eq!((profile.verdict(), profile.unjudged()[0].check), (Verdict::Unknown, "slowness"));
+    let long = data_parallel(4, 2, 12, |_, _| 10 * MS).traces();
+    let profile = Profile::open([long.capture()]).unwrap();
+    assert_eq!((profile.verdict(), profile.unjudged()), (Verdict::Healthy, &[][..]));
 }
 
 #[test]

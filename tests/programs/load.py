@@ -31,16 +31,42 @@ def servers():
     return pathlib.Path(f"/proc/self/task/{os.getpid()}/children").read_text().split()
 
 
+def as_json(records):
+    return json.loads(json.dumps([dataclasses.asdict(each) for each in records]))
+
+
+def what_if(path):
+    """Rank 2 works for 30 ms in each step, and its peers for 10 ms."""
+    job = cclscope.load(path)
+    assert (job.verdict, job.unjudged, job.findings[0].ranks) == ("findings", (), (2,))
+    fixed = job.what_if(fix="rank=2")
+    assert (fixed.change, fixed.ranks) == ("rank=2", (2,))
+    assert 64 < fixed.gain_pct < 68 and 10_000 < fixed.step_us < 11_000, fixed
+    assert job.what_if(fix="rank=1").gain_pct < 1
+
+    both = job.what_if(fix=["rank=1", "rank=2"], scale=iter(["compute=0.5"]))
+    printed = json.loads(command("what-if", path, "--fix=rank=1", "--fix=rank=2", "--scale=compute=0.5", "--json").stdout)
+    assert as_json([both])[0].items() <= printed.items() and 5_000 < both.step_us < 5_500, both
+    assert job.what_if(scale="all_reduce=2").gain_pct < 0
+
+    assert "choose from node0, node1" in failure(cclscope.Error, job.what_if, fix="host=node9")
+    assert "all_reduce" in failure(cclscope.Error, job.what_if, scale="allreduce=0.5")
+    assert "something to fix" in failure(cclscope.Error, job.what_if)
+    for bad in (2, [2], {"all_reduce": 0.5}):
+        assert "all_reduce=0.5" in failure(TypeError, job.what_if, scale=bad)
+
+
 def tables(*inputs):
     schemas = {}
     for path in inputs:
         report = json.loads(command("report", path, "--json", "--warmup=1").stdout)
         with cclscope.load(path, warmup=1) as job:
-            findings = [{**dataclasses.asdict(each), "ranks": list(each.ranks)} for each in job.findings]
-            assert findings == report.pop("findings")
+            assert as_json(job.findings) == report.pop("findings")
+            assert as_json(job.unjudged) == report.pop("unjudged")
+            assert job.verdict == report.pop("verdict")
             for name in ("summary", "warnings", "notes"):
                 assert list(getattr(job, name)) == report.pop(name)
-            assert set(report) - set(job.table_names) == {"cclscope", "stalled_ranks", "lost_events"}
+            assert set(report) - set(job.table_names) == {"cclscope", "replay", "stalled_ranks", "lost_events"}
             for name in job.table_names:
                 table = job.table(name)
                 assert table.to_pylist() == report[name], name
