@@ -57,7 +57,12 @@ pub fn run(args: Args) -> Result<()> {
     let status = status.with_context(|| format!("can't run {}", sample.display()))?;
     ensure!(status.success(), "{} failed: {status}", sample.display());
     let timeline = args.output.join("trace.json");
-    trace::run(trace::Args { inputs: InputArgs::of(&capture), output: timeline, selection: Default::default() })?;
+    trace::run(trace::Args {
+        inputs: InputArgs::of(&capture),
+        output: timeline,
+        critical_path: Default::default(),
+        selection: Default::default(),
+    })?;
     let found = report::build(InputArgs::of(&capture).open()?, Default::default())?;
     let page = args.output.join("report.html");
     save_report(&found, &page, None)?;

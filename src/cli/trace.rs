@@ -4,6 +4,7 @@ use super::inputs::InputArgs;
 use super::values;
 use crate::export::timeline::{TimelineFormat, WrittenTimeline};
 use crate::model::{Depth, Nanos, Selection};
+use crate::profile::{Inputs, PathChoice};
 use anyhow::{Error, Result};
 use cclscope_capture::Numbers;
 use std::io;
@@ -28,7 +29,37 @@ pub struct Args {
     #[arg(short, long, value_name = "FILE", value_parser = output_path)]
     pub output: PathBuf,
     #[command(flatten)]
+    pub critical_path: PathArgs,
+    #[command(flatten)]
     pub selection: SelectionArgs,
+}
+
+#[derive(Default, clap::Args)]
+pub struct PathArgs {
+    /// Draw the critical path, which reads the whole job into memory [default for a small job that is slow]
+    #[arg(long)]
+    critical_path: bool,
+    /// Leave it out
+    #[arg(long, conflicts_with = "critical_path")]
+    no_critical_path: bool,
+}
+
+impl PathArgs {
+    /// `inputs` are `given`, opened for the selection. The path runs through all ranks and times, whatever is selected.
+    fn choose(&self, given: &InputArgs, inputs: &Inputs, selection: &Selection) -> Result<PathChoice> {
+        let is_part = selection.cuts_operations() || !selection.comms.is_empty() || selection.depth != Depth::Phases;
+        if self.no_critical_path || is_part && !self.critical_path {
+            return Ok(PathChoice::LeftOut);
+        }
+        if !self.critical_path {
+            return Ok(if inputs.is_small() { PathChoice::if_slow(&inputs.job()?) } else { PathChoice::TooLarge });
+        }
+        let choice = PathChoice::of(&if is_part { given.open()?.job()? } else { inputs.job()? });
+        if matches!(&choice, PathChoice::Drawn(path) if path.is_empty()) {
+            super::say("There is no critical path to draw, since no operation has times on two ranks.");
+        }
+        Ok(choice)
+    }
 }
 
 #[derive(Default, clap::Args)]
@@ -97,17 +128,18 @@ fn too_big(slices: u64, format: TimelineFormat) -> Option<String> {
     ))
 }
 
-pub fn run(Args { inputs, output, selection }: Args) -> Result<()> {
+pub fn run(Args { inputs: given, output, critical_path, selection }: Args) -> Result<()> {
     let format = TimelineFormat::of(&output).map_err(Error::msg)?;
     let selection = Selection::from(selection);
     let keeps_all_spans = selection.depth == Depth::Phases && selection.comms.is_empty();
-    let inputs = inputs.open_part(selection)?;
+    let inputs = given.open_part(selection.clone())?;
     // The user hears of it before the long work, if the input can tell by then.
     let early_advice = too_big(inputs.least_spans(), format).filter(|_| keeps_all_spans);
     if let Some(advice) = &early_advice {
         super::print(io::stderr(), &format!("cclscope: at least {advice}."));
     }
-    let WrittenTimeline { ranks, slices, summary } = inputs.write_timeline(&output)?;
+    let critical_path = critical_path.choose(&given, &inputs, &selection)?;
+    let WrittenTimeline { ranks, slices, summary } = inputs.write_timeline(&output, &critical_path)?;
     super::warn_all(&summary.warnings);
     super::say(&format!(
         "Wrote {}: {slices} spans on {ranks} rank{}, {} events lost. Open it in https://ui.perfetto.dev",

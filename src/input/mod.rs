@@ -66,6 +66,8 @@ pub struct Opened {
     pub warnings: Vec<String>,
     /// Holds what was unpacked, for as long as the inputs need it.
     pub scratch: Arc<Scratch>,
+    /// The size of the inputs' files.
+    pub file_bytes: u64,
 }
 
 /// Opens the files, and what is in the folders and archives.
@@ -80,9 +82,10 @@ fn open_with(paths: &[PathBuf], options: &Options, scratch: &Arc<Scratch>) -> Re
     for (format, files) in FORMATS.iter().zip(files) {
         opener.add(format, files)?;
     }
+    let file_bytes = opener.file_bytes;
     let inputs = guarded::guard(opener.finish(&mut warnings)?, scratch.clone());
     let warnings = warnings.iter().map(|warning| scratch.translate(warning)).collect();
-    Ok(Opened { inputs, warnings, scratch: scratch.clone() })
+    Ok(Opened { inputs, warnings, scratch: scratch.clone(), file_bytes })
 }
 
 /// Whether a file has one of the formats.

@@ -13,6 +13,8 @@ use std::path::{Path, PathBuf};
 pub struct Opener<'a> {
     options: &'a Options,
     inputs: Vec<OpenedInput>,
+    /// The size of the files that it has opened.
+    pub file_bytes: u64,
     /// Some format so far has had the attempt that the user asks for.
     has_attempt: bool,
     /// The folders of the runs that are not read, as absolute paths.
@@ -35,6 +37,7 @@ impl Opener<'_> {
         Opener {
             options,
             inputs: Vec::new(),
+            file_bytes: 0,
             has_attempt: options.attempt.is_none_or(|attempt| attempt == 1),
             other_folders: FxHashSet::default(),
             of_other_runs: Vec::new(),
@@ -85,6 +88,8 @@ impl Opener<'_> {
     }
 
     fn open(&mut self, format: &Format, files: Vec<InputFile>) -> Result<()> {
+        self.file_bytes +=
+            files.iter().filter_map(|file| file.path.metadata().ok()).map(|file| file.len()).sum::<u64>();
         let (paths, shown) = files.into_iter().map(|file| (file.path, file.shown)).unzip();
         let earlier = Vec::from_iter(self.inputs.iter().map(|opened| opened.input.describe()));
         match (format.open)(paths, self.options, &earlier) {

@@ -18,6 +18,7 @@ pub struct Lane {
 pub enum LaneKind {
     /// For chunks of the capture that are missing.
     Gaps,
+    CriticalPath,
     Steps,
     Thread,
     /// Users' spans, as one thread put them on one stream.

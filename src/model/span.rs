@@ -29,6 +29,8 @@ pub enum Category {
     User,
     Step,
     Loss,
+    /// A part of the job's critical path. No input has these.
+    CriticalPath,
 }
 
 impl Category {
@@ -49,6 +51,7 @@ impl Category {
             Category::User => "user",
             Category::Step => "step",
             Category::Loss => "loss",
+            Category::CriticalPath => "critical_path",
         }
     }
 }

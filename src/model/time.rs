@@ -120,6 +120,13 @@ impl Correction {
         Time(local.0 + self.offset_at(local))
     }
 
+    /// The time on the rank's own clock that reads as `time`.
+    pub fn undo(&self, time: Time) -> LocalTime {
+        /// Each round shrinks the error by the drift, which is less than a thousandth.
+        const ROUNDS: usize = 5;
+        (0..ROUNDS).fold(LocalTime(time.0), |local, _| LocalTime(time.0 - self.offset_at(local)))
+    }
+
     /// A clock that was stepped could put the end before the start, so the end is held there.
     #[inline]
     pub fn interval(&self, local: Interval<LocalTime>) -> Interval {

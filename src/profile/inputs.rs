@@ -1,5 +1,6 @@
 //! A job's opened inputs, and all that is made by streaming them. The commands use this where they need no report.
 
+use super::path_choice::PathChoice;
 use crate::assemble;
 use crate::export::parquet;
 use crate::export::timeline::{Filter, Timeline, TimelineFormat, WrittenTimeline};
@@ -12,6 +13,9 @@ use std::sync::Arc;
 
 /// A smaller input is done before a progress bar could be read.
 const LONG_WORK_BYTES: u64 = 2 << 20;
+/// Up to these sizes, reading an input once more and whole takes about a second.
+const MOST_SMALL_FILE_BYTES: u64 = 64 << 20;
+const MOST_SMALL_SPANS: u64 = 100_000;
 
 pub struct Inputs {
     /// As the user gave them.
@@ -20,6 +24,7 @@ pub struct Inputs {
     /// About the files that are left out.
     warnings: Vec<String>,
     scratch: Arc<Scratch>,
+    file_bytes: u64,
     selection: Selection,
     shows_progress: bool,
 }
@@ -27,12 +32,13 @@ pub struct Inputs {
 impl Inputs {
     pub fn open(paths: &[PathBuf], options: &input::Options) -> Result<Inputs> {
         ensure!(!paths.is_empty(), "no input was given");
-        let input::Opened { inputs, warnings, scratch } = input::open(paths, options)?;
+        let input::Opened { inputs, warnings, scratch, file_bytes } = input::open(paths, options)?;
         Ok(Inputs {
             paths: paths.to_vec(),
             inputs,
             warnings,
             scratch,
+            file_bytes,
             selection: options.selection.clone(),
             shows_progress: false,
         })
@@ -59,6 +65,10 @@ impl Inputs {
 
     pub fn least_spans(&self) -> u64 {
         self.descriptions().map(|description| description.least_spans).fold(0, u64::saturating_add)
+    }
+
+    pub fn is_small(&self) -> bool {
+        self.file_bytes <= MOST_SMALL_FILE_BYTES && self.least_spans() <= MOST_SMALL_SPANS
     }
 
     fn with_progress<T>(&self, work: impl FnOnce(Progress) -> T) -> T {
@@ -93,7 +103,7 @@ impl Inputs {
         })
     }
 
-    pub fn write_timeline(&self, path: &Path) -> Result<WrittenTimeline> {
+    pub fn write_timeline(&self, path: &Path, critical_path: &PathChoice) -> Result<WrittenTimeline> {
         let format = TimelineFormat::of(path).map_err(|cause| anyhow!("can't write {}: {cause}", path.display()))?;
         self.protect(path)?;
         let outline = self.with_progress(|progress| assemble::outline(&self.inputs, &self.selection, progress))?;
@@ -105,7 +115,18 @@ impl Inputs {
             _ => 1,
         };
         let timeline = Timeline { job: &job, filter: Filter::new(&job, self.selection.clone(), known_steps)?, sinks };
-        timeline.write(path, format, |sinks| self.stream(sinks))
+        timeline.write(path, format, |sinks| {
+            let mut summary = self.stream(sinks)?;
+            match critical_path {
+                PathChoice::Drawn(drawn) => drawn.stream(sinks[0])?,
+                PathChoice::TooLarge => summary.notes.push(
+                    "The critical path is left out, since finding it takes the memory of a report. --critical-path draws it."
+                        .to_owned(),
+                ),
+                PathChoice::LeftOut => {}
+            }
+            Ok(summary)
+        })
     }
 
     /// `job` is what `local_job` gave.

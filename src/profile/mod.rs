@@ -2,10 +2,12 @@
 
 mod error;
 mod inputs;
+mod path_choice;
 mod report_file;
 
 pub use error::Error;
 pub use inputs::Inputs;
+pub use path_choice::PathChoice;
 pub use report_file::{ReportFormat, save_report};
 
 use crate::analysis::slowness::{Model, Question};
@@ -130,9 +132,10 @@ impl Profile {
         save_report(&self.report, path.as_ref(), None).map_err(Error::new)
     }
 
-    /// Writes all ranks on one timeline, for Perfetto: `.json`, `.json.gz` or `.pftrace`.
+    /// Writes all ranks on one timeline, for Perfetto: `.json`, `.json.gz` or `.pftrace`. It shows the critical path
+    /// of a job that has a finding of slowness.
     pub fn write_timeline(&self, path: impl AsRef<Path>) -> Result<(), Error> {
-        self.inputs.write_timeline(path.as_ref()).map(drop).map_err(Error::new)
+        self.inputs.write_timeline(path.as_ref(), &PathChoice::if_slow(&self.job)).map(drop).map_err(Error::new)
     }
 
     /// Writes a PyTorch trace for each rank into a folder, for HTA and TraceLens.

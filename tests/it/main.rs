@@ -9,6 +9,7 @@ mod captures;
 mod clocks;
 mod control;
 mod cost;
+mod critical_path;
 mod diff;
 mod differential;
 mod dumps;

@@ -4,6 +4,7 @@
 
 mod arguments;
 mod arrows;
+mod critical_path;
 mod encoder;
 mod filter;
 mod json;
@@ -12,6 +13,7 @@ mod operations;
 mod perfetto;
 mod protobuf;
 
+pub use critical_path::DrawnPath;
 pub use filter::Filter;
 
 use super::file::Replacement;
