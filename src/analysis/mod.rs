@@ -2,6 +2,7 @@
 //!
 //! Most analyses start from `operations::measure`. Each table's rows come from a function that can be called by itself.
 
+mod all_to_alls;
 pub mod collectives;
 mod communicators;
 pub mod diagnosis;
@@ -33,6 +34,7 @@ pub use rules::Rules;
 pub use table::Table;
 
 use crate::model::{Job, Nanos, Rank};
+use all_to_alls::AllToAlls;
 use dimensions::Dimensions;
 use facts::{Caveat, Fact};
 use hangs::HangDiagnosis;
@@ -111,13 +113,16 @@ impl Report {
     pub fn new(job: &Job, options: Options) -> Report {
         let rules = &Rules::default();
         let operations = operations::measure(job, options.warmup, rules);
-        let groups = performance::groups(job, &operations, rules);
-        // These four read every entry, and take most of the time.
-        let ((model, gpu_times), (hangs, performance_rows)) = rayon::join(
-            || (Model::new(job, &operations), ranks::gpu_times(job)),
-            || (hangs::find(job, options.hang_timeout, rules), performance::rows(job, &groups)),
+        // These read every entry, and take most of the time.
+        let (model, (hangs, gpu_times)) = rayon::join(
+            || Model::new(job, &operations),
+            || (hangs::find(job, options.hang_timeout, rules), ranks::gpu_times(job)),
         );
-        let slowness = model.slowness(job, &operations, rules);
+        let all_to_alls = AllToAlls::find(job, &model.graph);
+        let exchanges = all_to_alls.measure(job, options.warmup, rules);
+        let groups = performance::groups(job, all_to_alls.others(&operations).chain(&exchanges), rules);
+        let (slowness, performance_rows) =
+            rayon::join(|| model.slowness(job, &operations, rules), || performance::rows(job, &all_to_alls, &groups));
         let straggler_rows = waits::rows(job, &model.graph, &operations, &slowness.blamed(job));
         let links = links::compare(job, &operations, &slowness, rules);
         let steps = Steps::new(job);

@@ -102,7 +102,18 @@ impl Measured<'_> {
 /// Measures all operations of a job, in the order of its instances. The first `warmup` of each kind and size are
 /// warm-up, and so are those that our own profiling held up.
 pub fn measure<'a>(job: &'a Job, warmup: usize, rules: &Rules) -> Vec<Measured<'a>> {
-    let mut operations: Vec<_> = job.instances.iter().map(|instance| measure_one(job, instance, rules)).collect();
+    measure_all(job, job.instances.iter().map(|instance| (instance, job.entries_of(instance))), warmup, rules)
+}
+
+/// The same for any instances with their entries, in order of series and number.
+pub fn measure_all<'a>(
+    job: &Job,
+    instances: impl Iterator<Item = (&'a Instance, &'a [Entry])>,
+    warmup: usize,
+    rules: &Rules,
+) -> Vec<Measured<'a>> {
+    let mut operations =
+        Vec::from_iter(instances.map(|(instance, entries)| measure_one(job, instance, entries, rules)));
     let pauses = steps::pauses(job);
     for series in operations.chunk_by_mut(|a, b| a.series() == b.series()) {
         mark_warmup(series, warmup, &pauses);
@@ -110,8 +121,7 @@ pub fn measure<'a>(job: &'a Job, warmup: usize, rules: &Rules) -> Vec<Measured<'
     operations
 }
 
-fn measure_one<'a>(job: &'a Job, instance: &'a Instance, rules: &Rules) -> Measured<'a> {
-    let entries = job.entries_of(instance);
+fn measure_one<'a>(job: &Job, instance: &'a Instance, entries: &'a [Entry], rules: &Rules) -> Measured<'a> {
     let op = entries.iter().map(|entry| entry.op).find(|&op| op != op::UNKNOWN).unwrap_or(op::UNKNOWN);
     let Timing { latency, error } = timing(job, entries, rules);
     Measured {

@@ -1,5 +1,6 @@
 //! Operations that are alike, together.
 
+use super::all_to_alls::AllToAlls;
 use super::diagnosis::Workload;
 use super::figures::{Mean, Sample, median, micros, rounded};
 use super::latencies::Latencies;
@@ -16,7 +17,8 @@ table! {
     /// the most time come first.
     #[table(key = "performance", title = "Operations by kind and size")]
     pub struct PerformanceRow {
-        /// The operation. A send with its receive is `send_recv`.
+        /// The operation. A send with its receive is `send_recv`. A group of them in which a rank exchanges with all
+        /// its peers is one `all_to_all`, which lasts from its last start to its last end.
         pub op: &'static str,
         /// Its size, as nccl-tests counts it.
         pub bytes: Option<u64>,
@@ -94,9 +96,9 @@ impl Group<'_> {
 }
 
 /// The groups that took the most time come first.
-pub fn groups<'a>(job: &Job, operations: &'a [Measured<'a>], rules: &Rules) -> Vec<Group<'a>> {
+pub fn groups<'a>(job: &Job, operations: impl Iterator<Item = &'a Measured<'a>>, rules: &Rules) -> Vec<Group<'a>> {
     let mut alike: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    for each in operations.iter().filter(|each| !each.is_warmup) {
+    for each in operations.filter(|each| !each.is_warmup) {
         let comm = &job.comm(each.series().comm).name;
         let key = (each.op, each.bytes, each.datatype, comm, each.algorithm, each.protocol);
         alike.entry(key).or_default().push(each);
@@ -109,8 +111,8 @@ pub fn groups<'a>(job: &Job, operations: &'a [Measured<'a>], rules: &Rules) -> V
     groups
 }
 
-pub fn rows(job: &Job, groups: &[Group]) -> Vec<PerformanceRow> {
-    let gaps = gaps(job);
+pub fn rows(job: &Job, all_to_alls: &AllToAlls, groups: &[Group]) -> Vec<PerformanceRow> {
+    let gaps = gaps(job, all_to_alls);
     groups.iter().map(|group| row(job, group, &gaps)).collect()
 }
 
@@ -186,11 +188,12 @@ fn launch_delay(entry: &Entry) -> Option<Nanos> {
     Some((entry.earliest_start()? - entry.call?.end).max(0))
 }
 
-/// For each of the job's entries, the time since the rank's previous operation of that series ended.
-fn gaps(job: &Job) -> Vec<Option<Nanos>> {
+/// For each entry of the job and then of its all-to-alls, the time since the rank's previous operation of that series
+/// ended.
+fn gaps(job: &Job, all_to_alls: &AllToAlls) -> Vec<Option<Nanos>> {
     let mut latest_timed: FxHashMap<Rank, &Entry> = FxHashMap::default();
-    let mut gaps = Vec::with_capacity(job.entries.len());
-    for entry in &job.entries {
+    let mut gaps = Vec::with_capacity(job.entries.len() + all_to_alls.entries.len());
+    for entry in job.entries.iter().chain(&all_to_alls.entries) {
         let previous = if entry.gpu.is_some() { latest_timed.insert(entry.rank, entry) } else { None };
         gaps.push(match (previous.filter(|previous| follows(entry, previous)), entry.start()) {
             (Some(previous), Some(start)) => previous.gpu.map(|gpu| start - gpu.end).filter(|&gap| gap >= 0),

@@ -1,6 +1,7 @@
 //! The integration tests. They use the product as its users do, and need what `tests/run` sets up and builds.
 
 mod accuracy;
+mod all_to_all;
 mod api;
 mod bindings;
 mod blame;
