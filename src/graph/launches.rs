@@ -43,8 +43,13 @@ pub struct PollErrors {
 impl PollErrors {
     pub fn new(job: &Job) -> PollErrors {
         const SAMPLED_ENTRIES: usize = 1 << 14;
-        let sample = job.entries.iter().step_by(job.entries.len().div_ceil(SAMPLED_ENTRIES) | 1);
-        let mut errors = Vec::from_iter(sample.filter(|entry| entry.gpu.is_some()).map(|entry| entry.errors.start()));
+        /// Spreads the times' bits over the upper half of a word.
+        const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
+        // The sample goes by the times, so that it is the same in whatever order the entries are, as it must be for Spark.
+        let share = u64::MAX / job.entries.len().div_ceil(SAMPLED_ENTRIES).max(1) as u64;
+        let is_sampled = |start: Time| (start.0 as u64).wrapping_mul(GOLDEN_RATIO) <= share;
+        let sample = job.entries.par_iter().filter(|entry| entry.start().is_some_and(is_sampled));
+        let mut errors: Vec<Nanos> = sample.map(|entry| entry.errors.start()).collect();
         errors.sort_unstable();
         let polled = &errors[errors.partition_point(|&error| error == 0)..];
         let usual = polled.get(polled.len() / 2).copied().unwrap_or(0);

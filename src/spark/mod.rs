@@ -11,7 +11,7 @@
 //! | `clocks` | The driver | Nothing | Each rank's bound |
 //! | `collectives` | Each partition | Operations | Their rows of the report |
 //! | `pack` | Each partition | Operations | The same, matched and without what blame doesn't need |
-//! | `stragglers` | The driver | That | The rows of the report |
+//! | `stragglers` | The driver | That, the marks and the waits between streams | The rows of the report |
 
 mod alignment;
 mod packed;

@@ -1,9 +1,12 @@
-//! Matched operations, packed for the driver. Waits are followed in order of time across all communicators, so one
-//! process needs every operation, but it needs neither their calls nor each row's copy of the names.
+//! Matched operations, packed for the driver. The job's graph spans all communicators, so one process needs every
+//! operation, but not each row's copy of the names.
 
 use super::restore::{Kinds, interval};
+use crate::export::parquet::marks::MarkRow;
+use crate::export::parquet::rows::StreamWaitRow;
 use crate::model::{
-    CommIndex, Ending, Entry, Instance, Job, Kind, LocalTime, Nanos, Op, Pair, PollErrors, Rank, Series, State, intern,
+    CommIndex, Ending, Entry, Instance, Job, Kind, LocalTime, Nanos, Op, Pair, PollErrors, Rank, Series, State,
+    StreamId, StreamWait, ThreadId, intern,
 };
 use anyhow::{Context, Result, ensure};
 use rustc_hash::FxHashMap;
@@ -11,6 +14,17 @@ use serde::{Deserialize, Serialize};
 
 /// Python passes each block on as one string, so a block has about so many entries.
 const BLOCK_ENTRIES: usize = 1 << 13;
+
+const MISMATCH: &str = "the operations are of another job";
+
+/// A line of what the driver gets. The rows come straight from the export.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Packed {
+    Operations(Block),
+    Mark(MarkRow),
+    StreamWait(StreamWaitRow),
+}
 
 /// Some operations of one series.
 #[derive(Serialize, Deserialize)]
@@ -31,10 +45,13 @@ struct Shape {
     algorithm: Option<String>,
     protocol: Option<String>,
     peer: Option<Rank>,
+    within: Option<String>,
     duration: Option<Nanos>,
     state: State,
     ending: Ending,
     shared: bool,
+    stream: Option<u32>,
+    thread: Option<u32>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -49,6 +66,10 @@ struct PackedEntry {
     /// An index into the block's shapes.
     shape: usize,
     #[serde(skip_serializing_if = "Option::is_none")]
+    call_start: Option<Nanos>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    call_end: Option<Nanos>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     start: Option<Nanos>,
     #[serde(skip_serializing_if = "Option::is_none")]
     end: Option<Nanos>,
@@ -56,9 +77,9 @@ struct PackedEntry {
     errors: Option<PollErrors>,
 }
 
-pub fn pack(job: &Job<LocalTime>) -> impl Iterator<Item = Block> {
+pub fn pack(job: &Job<LocalTime>) -> impl Iterator<Item = Packed> {
     let series = job.instances.chunk_by(|a, b| a.series == b.series);
-    series.flat_map(blocks).map(|instances| pack_block(job, instances))
+    series.flat_map(blocks).map(|instances| Packed::Operations(pack_block(job, instances)))
 }
 
 /// Blocks reach the driver in any order, so the operations that have one number must stay in one block.
@@ -74,7 +95,7 @@ fn pack_block(job: &Job<LocalTime>, instances: &[Instance]) -> Block {
     for instance in instances {
         let mut entries = Vec::new();
         for entry in job.entries_of(instance) {
-            let key = (&entry.kind, entry.state, entry.ending, entry.shared);
+            let key = (&entry.kind, entry.state, entry.ending, entry.shared, entry.stream, entry.thread);
             let shape = *known_shapes.entry(key).or_insert(block.shapes.len());
             if shape == block.shapes.len() {
                 block.shapes.push(Shape::of(entry));
@@ -82,6 +103,8 @@ fn pack_block(job: &Job<LocalTime>, instances: &[Instance]) -> Block {
             entries.push(PackedEntry {
                 rank: entry.rank,
                 shape,
+                call_start: entry.call.map(|call| call.start.0),
+                call_end: entry.call.map(|call| call.end.0),
                 start: entry.gpu.map(|gpu| gpu.start.0),
                 end: entry.gpu.map(|gpu| gpu.end.0),
                 errors: entry.errors.any().then_some(entry.errors),
@@ -101,10 +124,13 @@ impl Shape {
             algorithm: entry.algorithm.map(str::to_owned),
             protocol: entry.protocol.map(str::to_owned),
             peer: entry.peer,
+            within: entry.within.map(str::to_owned),
             duration: entry.duration,
             state: entry.state,
             ending: entry.ending,
             shared: entry.shared,
+            stream: entry.stream.map(|stream| stream.0),
+            thread: entry.thread.map(|thread| thread.0),
         }
     }
 
@@ -118,18 +144,40 @@ impl Shape {
             algorithm: self.algorithm.as_deref().map(intern),
             protocol: self.protocol.as_deref().map(intern),
             peer: self.peer,
+            within: self.within.as_deref().map(intern),
             duration: self.duration,
             ..Kind::default()
         });
-        Entry { state: self.state, ending: self.ending, shared: self.shared, ..Entry::new(Rank(0), None, kind) }
+        Entry {
+            state: self.state,
+            ending: self.ending,
+            shared: self.shared,
+            stream: self.stream.map(StreamId),
+            thread: self.thread.map(ThreadId),
+            ..Entry::new(Rank(0), None, kind)
+        }
     }
 }
 
-/// Adds the blocks of all partitions to a job that has only its outline.
-pub fn unpack(mut job: Job<LocalTime>, blocks: impl Iterator<Item = Result<Block>>) -> Result<Job<LocalTime>> {
+/// Adds the lines of all partitions to a job that has only its outline.
+pub fn unpack(mut job: Job<LocalTime>, lines: impl Iterator<Item = Result<Packed>>) -> Result<Job<LocalTime>> {
     let mut kinds = Kinds::default();
-    for block in blocks {
-        unpack_block(&mut job, block?, &mut kinds)?;
+    for line in lines {
+        match line? {
+            Packed::Operations(block) => unpack_block(&mut job, block, &mut kinds)?,
+            Packed::Mark(row) => {
+                let data = job.ranks.get_mut(&row.rank).context(MISMATCH)?;
+                row.add_to(data);
+            }
+            Packed::StreamWait(row) => job.ranks.get_mut(&row.rank).context(MISMATCH)?.stream_waits.push(wait(&row)),
+        }
+    }
+    // Spark gives the rows in any order.
+    for data in job.ranks.values_mut() {
+        data.steps.sort_by_key(|step| (step.on_host, step.number));
+        data.user_spans.sort_by_key(|span| (span.interval, span.name, span.on_stream));
+        data.stream_waits.sort_by_key(|wait| (wait.requested, wait.recorded, wait.waiting, wait.awaited));
+        data.info.traced.sort_unstable();
     }
     // Operations that have one number come from one block, and keep its order. The entries stay where they are,
     // since moving them would take their memory twice.
@@ -137,8 +185,16 @@ pub fn unpack(mut job: Job<LocalTime>, blocks: impl Iterator<Item = Result<Block
     Ok(job)
 }
 
+fn wait(row: &StreamWaitRow) -> StreamWait<LocalTime> {
+    StreamWait {
+        waiting: StreamId(row.stream),
+        awaited: StreamId(row.awaited_stream),
+        recorded: LocalTime(row.recorded_ns),
+        requested: LocalTime(row.requested_ns),
+    }
+}
+
 fn unpack_block(job: &mut Job<LocalTime>, block: Block, kinds: &mut Kinds) -> Result<()> {
-    const MISMATCH: &str = "the operations are of another job";
     ensure!(block.comm < job.comms.len(), MISMATCH);
     let series = Series { comm: CommIndex(block.comm), pair: block.pair, op: block.counted_op };
     let templates = Vec::from_iter(block.shapes.iter().map(|shape| shape.template(series, kinds)));
@@ -149,6 +205,7 @@ fn unpack_block(job: &mut Job<LocalTime>, block: Block, kinds: &mut Kinds) -> Re
             job.entries.push(Entry {
                 rank: packed.rank,
                 seq: Some(seq),
+                call: interval(packed.call_start, packed.call_end),
                 gpu: interval(packed.start, packed.end),
                 errors: packed.errors.unwrap_or_default(),
                 ..templates.get(packed.shape).context(MISMATCH)?.clone()

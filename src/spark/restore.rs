@@ -3,8 +3,8 @@
 use crate::assemble::match_entries;
 use crate::export::parquet::rows::{CommInfoRow, OperationRow, RankInfoRow, ending_of, state_of};
 use crate::model::{
-    Category, Comm, CommIndex, CommInfo, Entry, Interval, Job, Kind, LocalTime, Nanos, Pair, PollErrors, Rank,
-    RankInfo, Series, Shows, Step, StreamId, ThreadId, UserSpan, intern, op,
+    Comm, CommIndex, CommInfo, Entry, Interval, Job, Kind, LocalTime, Nanos, Pair, PollErrors, Rank, RankInfo, Series,
+    Shows, StreamId, ThreadId, intern, op,
 };
 use anyhow::{Context, Result, ensure};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -18,22 +18,10 @@ pub struct Outline {
     ranks: Vec<RankInfoRow>,
     /// One for each communicator, with the members of all hosts.
     communicators: Vec<CommInfoRow>,
-    /// The times when our own profiling held a rank up, and the steps of such ranks. Blame leaves those times out.
-    spans: Vec<OutlineSpan>,
-}
-
-#[derive(Deserialize)]
-struct OutlineSpan {
-    rank: Rank,
-    category: String,
-    name: String,
-    start_ns: Nanos,
-    end_ns: Nanos,
-    step: Option<u64>,
 }
 
 impl Outline {
-    pub fn into_job(mut self) -> Job<LocalTime> {
+    pub fn into_job(self) -> Job<LocalTime> {
         let input_start = self.ranks.iter().filter_map(|row| row.input_start_ns).min().map(LocalTime);
         let mut job = Job { input_start, ..Job::default() };
         for row in self.ranks {
@@ -41,17 +29,6 @@ impl Outline {
             data.info = rank_info(row);
         }
         job.comms = self.communicators.into_iter().map(|row| comm(&job, row)).collect();
-        self.spans.sort_by_key(|span| span.start_ns);
-        for span in self.spans {
-            let Some(data) = job.ranks.get_mut(&span.rank) else { continue };
-            let interval = Interval::new(LocalTime(span.start_ns), LocalTime(span.end_ns));
-            if span.category == Category::Step.name() {
-                data.steps.push(Step { number: span.step.unwrap_or(0), interval, on_host: interval });
-            } else {
-                let name = intern(&span.name);
-                data.user_spans.push(UserSpan { name, interval, step: span.step, on_stream: false, error: 0 });
-            }
-        }
         job
     }
 }
@@ -65,6 +42,9 @@ fn rank_info(row: RankInfoRow) -> RankInfo {
         gpu_error: row.gpu_error_ns,
         aborted: row.aborted != 0,
         first_span: row.first_span_ns.map(LocalTime),
+        last_alive: row.last_alive_ns.map(LocalTime),
+        exited: row.exited == Some(1),
+        tags: row.tags.and_then(|tags| serde_json::from_str(&tags).ok()).unwrap_or_default(),
         ..RankInfo::default()
     }
 }
@@ -80,7 +60,7 @@ fn comm(job: &Job<LocalTime>, row: CommInfoRow) -> Comm {
     };
     Comm {
         members_in_input: info.members.iter().filter(|rank| job.ranks.contains_key(rank)).count(),
-        shows: Shows { lifetimes: row.from_start != 0, ..Shows::LEAST },
+        shows: Shows { lifetimes: row.from_start != 0, mesh_axes: row.mesh_axis == Some(1), ..Shows::LEAST },
         info,
     }
 }
@@ -129,6 +109,7 @@ fn kind(row: &OperationRow, comm: CommIndex) -> Kind {
         algorithm: row.algorithm.as_deref().map(intern),
         protocol: row.protocol.as_deref().map(intern),
         peer: row.peer,
+        within: row.within.as_deref().map(intern),
         duration: row.duration_ns,
         ..Kind::default()
     }

@@ -114,7 +114,7 @@ fn duckdb_answers_the_manuals_queries_from_each_hosts_own_parquet() {
     crate::report::assert_near(latencies[0][3].clone(), job.report().mean("collectives", "latency_us"), 0.1);
     assert_eq!(*shortest, json!([[5, "node2", 60]]));
     assert_eq!(json!([spans[0][0], spans[0][1], spans[0][2]]), json!(["channel", "all_reduce", 480]));
-    for table in ["operations", "spans", "stream_waits", "ranks", "communicators"] {
+    for table in ["operations", "spans", "stream_waits", "marks", "ranks", "communicators"] {
         for column in duckdb(&job, &format!("describe from 'tables/{table}/*.parquet'")).as_array().unwrap() {
             assert!(manual.contains(&format!("`{}`", column[0].as_str().unwrap())), "{column}");
         }

@@ -39,7 +39,9 @@ impl PolledWriter {
         let name = "H100".to_owned();
         let device =
             Device { id: 0, backend: Backend::Cuda, ordinal: 0, name, pci: String::new(), ticks_per_second: 1 };
-        let meta = vec![Meta::Process(process), Meta::Device(device), Meta::Exit];
+        let tags = Meta::RankTags { tags: format!("{{\"pp\": {}}}", rank / 8) };
+        let first_step = Meta::Step { number: 0, time: HostNanos(clock(host, 0)) };
+        let meta = vec![Meta::Process(process), Meta::Device(device), tags, first_step, Meta::Exit];
         PolledWriter { rank, host, meta, data: DataChunk::default(), handles: HashMap::new(), counts: HashMap::new() }
     }
 
@@ -83,6 +85,9 @@ impl PolledWriter {
         let launch = HostEvent::Stock(StockEvent::Polled(Stamped { call, tag, shared: false }));
         self.data.add_host_events(1, [(begin.not_before, launch)]);
         self.data.add_edges(&Edges { device: 0, edges: vec![begin, self.edge(tag, EdgeKind::End, kernel.end)] });
+        if kernel.args["Process Group Name"] == "world" {
+            self.meta.push(Meta::Step { number: seq + 1, time: HostNanos(clock(self.host, kernel.end)) });
+        }
     }
 
     fn finish(mut self, end: i64) -> Vec<u8> {
@@ -150,6 +155,11 @@ fn sparks_tables_equal_the_reports() {
     export_each_host(&early, "exported");
     fs::create_dir_all(early.path("tables/operations")).unwrap();
 
+    // This one has calls and streams, and a host that is late.
+    let real = Job::new();
+    let late = repository("tests/cases/capture-late");
+    succeed(cclscope(["export", "--parquet", "-o"]).arg(real.path("tables")).arg(&late));
+
     let twice = data_parallel(2, 2, 1, |_, _| MS).captures_with(&clock);
     export_each_host(&twice, "tables");
     let part = fs::read_dir(twice.path("tables/operations")).unwrap().next().unwrap().unwrap().path();
@@ -157,7 +167,7 @@ fn sparks_tables_equal_the_reports() {
 
     let mut spark = current.python();
     spark.arg("python").arg(repository("tests/programs/spark_jobs.py"));
-    spark.args([&current, &early, &twice].map(|job| job.path("")));
+    spark.args([&current, &real, &early, &twice].map(|job| job.path("")));
     // Spark would otherwise join such small partitions into one.
     let options = "--master local[2] --conf spark.ui.enabled=false --conf spark.sql.shuffle.partitions=3 \
                    --conf spark.sql.adaptive.enabled=false pyspark-shell";
@@ -172,6 +182,8 @@ fn sparks_tables_equal_the_reports() {
         report.rows("collectives").iter().all(|row| row["error_us"].is_f64()) && !report.rows("transfers").is_empty()
     );
     assert_equals_report(&current, &report, &["step"]);
+    assert_eq!(report["replay"]["steps_from"], "marks");
+    assert_equals_report(&real, &Report::of(&late, &[]), &["step"]);
     assert_equals_report(&early, &early.report(), &["step", "start_us"]);
     assert!(ran.stdout.contains("has rank 0's operations twice"), "{}", ran.stdout);
 }

@@ -16,8 +16,9 @@ def analyse(folder):
     runpy.run_module("cclscope.spark", run_name="__main__")
 
 
-current, early, twice = sys.argv[1:]
+current, real, early, twice = sys.argv[1:]
 analyse(current)
+analyse(real)
 
 duckdb.sql(
     f"copy (select {FIRST_RELEASES_COLUMNS} from '{early}/exported/operations/*.parquet') to '{early}/tables/operations/all.parquet'"

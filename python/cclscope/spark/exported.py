@@ -27,7 +27,7 @@ def _as_dicts(frame: Any) -> list[dict[str, Any]]:
 
 def _optional_table(spark: Any, path: str) -> Any:
     try:
-        return spark.read.parquet(path)
+        return spark.read.option("mergeSchema", "true").parquet(path)
     except AnalysisException:
         return None
 
@@ -37,6 +37,10 @@ def _union(*frames: Any) -> Any:
     for other in others:
         first = first.unionByName(other, allowMissingColumns=True)
     return first
+
+
+def _tagged_lines(frame: Any, tag: str) -> Any:
+    return None if frame is None else frame.selectExpr(f"to_json(named_struct('{tag}', struct(*))) as line")
 
 
 def _early_ranks(early: Any) -> Any:
@@ -71,7 +75,8 @@ class Exported:
         operations = spark.read.option("mergeSchema", "true").parquet(f"{folder}/operations")
         missing = {name: kind for name, kind in _LATER_COLUMNS.items() if name not in operations.columns}
         self._operations = operations.withColumns({name: sql.lit(None).cast(kind) for name, kind in missing.items()})
-        self._spans = _optional_table(spark, f"{folder}/spans")
+        self._spark = spark
+        self._folder = folder
 
         by_rank = self._operations.withColumn("file", sql.input_file_name()).groupBy("rank")
         survey = by_rank.agg(
@@ -109,20 +114,27 @@ class Exported:
 
     def outline(self) -> str:
         """All that is known beside the operations, as JSON."""
+        merged = {"comm_size", "role", "mixed", "from_start", "mesh_axis"} & set(self._communicators.columns)
         communicators = self._communicators.groupBy("comm").agg(
             sql.expr("array_distinct(flatten(collect_set(members))) as members"),
-            *(sql.max(name).alias(name) for name in ("comm_size", "role", "mixed", "from_start")),
+            *(sql.max(name).alias(name) for name in sorted(merged)),
         )
-        tables = {"ranks": _as_dicts(self._ranks), "communicators": _as_dicts(communicators), "spans": self._pauses()}
-        return json.dumps(tables)
+        return json.dumps({"ranks": _as_dicts(self._ranks), "communicators": _as_dicts(communicators.orderBy("comm"))})
 
-    def _pauses(self) -> list[dict[str, Any]]:
-        """The spans in which cclscope's own use of torch.profiler held a rank up, and the steps of those ranks."""
-        if self._spans is None:
-            return []
-        spans = self._spans.select("rank", "category", "name", "start_ns", "end_ns", "step", "cut")
-        pauses = _as_dicts(spans.where((spans.name == PAUSE) & (spans.category == "user") & spans.cut.isNull()))
-        if not pauses:
-            return []
-        ranks = sorted({pause["rank"] for pause in pauses})
-        return pauses + _as_dicts(spans.where((spans.category == "step") & spans.rank.isin(ranks)))
+    def with_activity(self, packed: Any) -> Any:
+        """Add the lines that the job's graph needs beside its operations: the marks, and the waits between streams."""
+        has_marks = "exited" in self._ranks.columns
+        marks = _optional_table(self._spark, f"{self._folder}/marks") if has_marks else self._early_marks()
+        has_waits = "stream" in self._operations.columns
+        waits = _optional_table(self._spark, f"{self._folder}/stream_waits") if has_waits else None
+        return _union(packed, _tagged_lines(marks, "mark"), _tagged_lines(waits, "stream_wait"))
+
+    def _early_marks(self) -> Any:
+        """The steps, and the spans in which cclscope's own use of torch.profiler held a rank up."""
+        spans = _optional_table(self._spark, f"{self._folder}/spans")
+        if spans is None:
+            return None
+        is_pause = (spans.name == PAUSE) & (spans.category == "user")
+        marks = spans.where((is_pause | (spans.category == "step")) & spans.cut.isNull())
+        kind = "if(category = 'step', 'step', 'host_span') as kind"
+        return marks.selectExpr("rank", kind, "name", "step", "start_ns", "end_ns")

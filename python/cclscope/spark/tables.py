@@ -39,7 +39,7 @@ def analyse(spark: Any, folder: str, *, stragglers: bool = True) -> Tables:
 
     blamed = None
     if stragglers:
-        rows = stages.on_driver("stragglers", stages.on_executors("pack", operations))
+        rows = stages.on_driver("stragglers", exported.with_activity(stages.on_executors("pack", operations)))
         blamed = _frame(spark, rows, schemas["stragglers"])
     return Tables(
         # An operation's step follows from its ranks' steps, which are too many to send to every executor.

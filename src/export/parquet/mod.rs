@@ -1,5 +1,6 @@
 //! Parquet: a report's tables, and the export of a job or of one host's part of it, on each rank's own clock.
 
+pub mod marks;
 pub mod rows;
 mod writer;
 
@@ -9,6 +10,7 @@ use super::file::Replacement;
 use crate::analysis::table::TypedRow;
 use crate::model::{Content, Job, Lane, LaneId, LocalTime, Peer, Sink, Span};
 use anyhow::{Context, Result};
+use marks::MarkRow;
 use rows::{CommInfoRow, OperationRow, RankInfoRow, SliceRow, StreamWaitRow};
 use std::io;
 use std::path::{Path, PathBuf};
@@ -51,6 +53,7 @@ impl<'a> Export<'a> {
         }
         self.write(ranks)?;
         self.write(stream_waits)?;
+        self.write(job.ranks.iter().flat_map(|(&rank, data)| MarkRow::all_of(rank, data)))?;
         self.write(job.comms.iter().map(CommInfoRow::new))?;
         let operations = self.write(operation_rows(job))?;
         let spans = self.spans.finish(job)?;

@@ -212,6 +212,7 @@ table! {
 table! {
     /// A stream was made to wait for another.
     #[table(key = "stream_waits", title = "Waits between streams")]
+    #[derive(serde::Deserialize)]
     pub struct StreamWaitRow {
         /// The rank's host.
         pub host: Option<String>,
@@ -264,6 +265,12 @@ table! {
         pub first_span_ns: Option<Nanos>,
         /// The start of the input that it was exported from, if the input says.
         pub input_start_ns: Option<Nanos>,
+        /// When its process was last known to be alive, if it was recording all the time.
+        pub last_alive_ns: Option<Nanos>,
+        /// 1 if its process has exited.
+        pub exited: Option<u32>,
+        /// Its tags, as JSON.
+        pub tags: Option<String>,
     }
 }
 
@@ -279,6 +286,9 @@ impl RankInfoRow {
             emulated: info.is_emulated.into(),
             first_span_ns: info.first_span.map(|time| time.0),
             input_start_ns: job.input_start.map(|time| time.0),
+            last_alive_ns: info.last_alive.map(|time| time.0),
+            exited: Some(info.exited.into()),
+            tags: (!info.tags.is_empty()).then(|| serde_json::Value::from(info.tags.clone()).to_string()),
         }
     }
 }
@@ -300,6 +310,8 @@ table! {
         pub mixed: u32,
         /// 1 if the input follows the job from its start.
         pub from_start: u32,
+        /// 1 if it is a whole axis of a mesh, and so stands for several groups of devices.
+        pub mesh_axis: Option<u32>,
     }
 }
 
@@ -312,6 +324,7 @@ impl CommInfoRow {
             members: RankList::of(&comm.members),
             mixed: comm.is_mixed.into(),
             from_start: comm.shows.lifetimes.into(),
+            mesh_axis: Some(comm.shows.mesh_axes.into()),
         }
     }
 }
