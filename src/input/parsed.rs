@@ -4,7 +4,6 @@ use super::footprint::Footprint;
 use super::format::{Admit, Description, Input};
 use super::loose::LooseSpans;
 use super::marked::Marks;
-use super::ranks::RankList;
 use super::text;
 use super::warnings::{Unreadable, Warnings, cant_read, left_out};
 use crate::model::{
@@ -12,7 +11,7 @@ use crate::model::{
     Sink, Step, StreamWait, Summary,
 };
 use anyhow::{Error, Result};
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::{Path, PathBuf};
@@ -61,7 +60,6 @@ pub struct ParsedRank {
 pub struct Comms {
     all: Vec<CommInfo>,
     by_name: FxHashMap<String, CommIndex>,
-    added_lists: FxHashSet<(CommIndex, usize)>,
 }
 
 impl Comms {
@@ -74,13 +72,6 @@ impl Comms {
         self.all.push(CommInfo { name: name.to_owned(), ..CommInfo::default() });
         self.by_name.insert(name.to_owned(), index);
         index
-    }
-
-    /// Every member's file lists all members, so a list that was added before is skipped.
-    pub fn add_members(&mut self, comm: CommIndex, list: &RankList) {
-        if self.added_lists.insert((comm, list.id)) {
-            self[comm].members.extend(list.ranks.iter());
-        }
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &CommInfo> {

@@ -37,8 +37,6 @@ fn final_number(name: &str) -> Option<u32> {
 /// The members of a process group, in the group's order.
 #[derive(Clone)]
 pub struct RankList {
-    /// Equal for lists that one `RankLists` has read from the same text.
-    pub id: usize,
     pub ranks: Arc<[Rank]>,
 }
 
@@ -54,7 +52,7 @@ impl RankLists {
         let mut by_text = self.by_text.lock().unwrap_or_else(PoisonError::into_inner);
         let list = by_text.get(text).cloned().unwrap_or_else(|| {
             let ranks: Vec<Rank> = serde_json::from_str(text).unwrap_or_default();
-            let list = RankList { id: by_text.len(), ranks: ranks.into() };
+            let list = RankList { ranks: ranks.into() };
             by_text.insert(text.into(), list.clone());
             list
         });

@@ -200,7 +200,7 @@ fn row(job: &Job, hang: &Hang) -> HangRow {
 mod tests {
     use super::*;
     use crate::analysis::synthetic::{MS, SyntheticJob};
-    use crate::model::{Kind, Time};
+    use crate::model::{Interval, Kind, State, Time};
     use std::sync::Arc;
 
     fn hangs_of(job: &Job) -> Hangs {
@@ -233,7 +233,7 @@ mod tests {
 
     #[test]
     fn an_input_that_cannot_show_the_wait_or_the_absence_blames_nobody() {
-        let mut job = rank_2_missing(0, 900);
+        let mut job = rank_2_missing(1, 900);
         job.ranks.get_mut(&Rank(2)).unwrap().info.last_alive = None;
         assert_eq!(hangs_of(&job).rows[0].missing_ranks, RankList(vec![]));
         job.comms[0].shows.pending_operations = false;
@@ -273,6 +273,20 @@ mod tests {
         assert_eq!(stalled(&job), [0; 0]);
         job.ranks.get_mut(&Rank(1)).unwrap().info.last_alive = Some(Time(100 * MS));
         assert_eq!(stalled(&job), [1]);
+    }
+
+    #[test]
+    fn a_rank_has_lost_its_gpu_only_if_it_stays_long_after_its_peers_completed() {
+        for (peers_end_ms, expected) in [(100, vec![2]), (890, vec![])] {
+            let mut synthetic = SyntheticJob::new(3);
+            let comm = synthetic.comm(&[0, 1, 2]);
+            synthetic.all_reduce(comm, &[0, 0, 0]);
+            for peer in &mut synthetic.pending(comm, &[0, 1, 2], 10, 900)[..2] {
+                peer.state = State::Done;
+                peer.gpu = Some(Interval::new(Time(10 * MS), Time(peers_end_ms * MS)));
+            }
+            assert_eq!(stalled(&synthetic.finish(900)), expected);
+        }
     }
 
     #[test]
