@@ -34,6 +34,9 @@ pub struct Rules {
     /// A finding's fix saves this share of the step. Less is not worth a user's attention, and is within the replay's
     /// error. The scheduler holds an emulated rank up by much more.
     pub least_gain: ByDevice<f64>,
+    /// A fault that others hide needs this many times that gain, once they are fixed. The replay is then further from
+    /// what was measured.
+    pub hidden_gain_ratio: f64,
     /// Every job loses some time to the noise in its ranks' work. It is a finding from this share of the step.
     pub least_noise_gain: f64,
     /// Nearly every job has some exposed communication and some idle time. They are findings from this share of the step.
@@ -62,14 +65,19 @@ pub struct Rules {
     pub late_places: usize,
     pub late_places_share: f64,
 
-    /// An excess in a single step is a lapse from so many standard deviations.
+    /// An excess in a single step is a lapse from so many standard deviations. A job of many ranks needs more, so that
+    /// noise makes a lapse in less than `lapse_rate` of its steps.
     pub lapse_deviations: f64,
+    pub lapse_rate: f64,
     /// A rank is blamed for its lapses if the chance that any rank has so many is below this.
     pub lapse_chance: f64,
     /// Only the lapses that are at least this part of its own count for that chance.
     pub alike_lapse_parts: f64,
-    /// A single lapse of this length is not noise.
+    /// If no other rank has a lapse of this part of its own, it is enough that they add up to `stall`.
+    pub lone_lapse_parts: f64,
     pub stall: Nanos,
+    /// If no more than this share of the ranks has lapses in `least_steps` steps, they don't count for each other's chance.
+    pub pausing_ranks: f64,
     /// Lapses of changing ranks are jitter if this share of the steps has one.
     pub frequent_steps: f64,
 
@@ -87,6 +95,8 @@ pub struct Rules {
     pub equally_late: f64,
     /// A rank is given more work if its operations are this many times the size of its peers'.
     pub more_load: f64,
+    /// Beside such a rank, another is late only with this many times the excess of an even share of the work.
+    pub later_than_even: f64,
     /// Work is uneven, and not jittery, from this correlation with the sizes or between the passes.
     pub work_correlation: f64,
 
@@ -155,6 +165,7 @@ impl Default for Rules {
 
             least_steps: 3,
             least_gain: ByDevice { real: 0.02, emulated: 0.15 },
+            hidden_gain_ratio: 2.0,
             least_noise_gain: 0.1,
             least_common_gain: 0.2,
             unseen_cost: 0.05,
@@ -171,10 +182,13 @@ impl Default for Rules {
             late_places: 20,
             late_places_share: 0.8,
 
-            lapse_deviations: 5.0,
+            lapse_deviations: 4.0,
+            lapse_rate: 0.03,
             lapse_chance: 0.01,
-            alike_lapse_parts: 3.0,
+            alike_lapse_parts: 1.5,
+            lone_lapse_parts: 3.0,
             stall: 200 * MILLISECOND,
+            pausing_ranks: 0.15,
             frequent_steps: 0.3,
 
             long_step: 1.2,
@@ -184,7 +198,8 @@ impl Default for Rules {
             late_on_host: 0.75,
             later_than_host: 1.5,
             equally_late: 0.85,
-            more_load: 1.2,
+            more_load: 1.08,
+            later_than_even: 1.5,
             work_correlation: 0.8,
 
             stage_excess: ByDevice { real: 0.025, emulated: 0.5 },

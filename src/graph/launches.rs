@@ -1,7 +1,7 @@
 //! Turns a job's entries into nodes: one for each launch, with the time that its transfer took.
 
 use super::node::{Attendance, Length, Node, NodeId, RankGraph, Standing, Timing};
-use crate::model::{Entry, Instance, Interval, Job, Nanos, Rank, State, Time, op};
+use crate::model::{Ending, Entry, Instance, Interval, Job, Nanos, Rank, State, Time, op};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
@@ -31,6 +31,13 @@ pub struct Meeting {
     shortest: Nanos,
     /// Some node's clock can't be compared with the others.
     has_loose_clock: bool,
+}
+
+impl Meeting {
+    /// One that is none of the job's instances.
+    pub fn of_barrier(size: usize) -> Meeting {
+        Meeting { size: size as u32, ..Meeting::default() }
+    }
 }
 
 /// How well a job's polled times are known.
@@ -89,7 +96,9 @@ fn meeting(job: &Job, instance: &Instance) -> Meeting {
 }
 
 fn interval(entry: &Entry, is_timed: bool) -> Option<Interval> {
-    if is_timed { entry.gpu } else { entry.call }.filter(|_| entry.state != State::Pending)
+    // An operation that has only a duration on its device doesn't end with its call.
+    let is_usable = if is_timed { entry.ending != Ending::Unsure } else { entry.duration.is_none() };
+    if is_timed { entry.gpu } else { entry.call }.filter(|_| entry.state != State::Pending && is_usable)
 }
 
 fn attendances(job: &Job, meetings: &[Meeting]) -> Vec<RankGraph> {

@@ -3,7 +3,10 @@
 //! Each rank is a list of [`Node`]s: some work of its own, and then an operation in which it meets other ranks. A replay
 //! runs that graph again with a [`Change`] to the durations, and the critical path is its longest chain.
 
+mod barriers;
+mod blockers;
 mod change;
+mod hidden;
 mod launches;
 mod node;
 mod order;
@@ -35,7 +38,7 @@ pub struct Graph {
     pub ranks: Vec<RankGraph>,
     /// The number of each pipeline stage. A job without a pipeline has one stage, without a number.
     pub stages: Vec<Option<u64>>,
-    /// One for each of the job's instances.
+    /// One for each of the job's instances, and then one for each barrier that was inferred.
     pub meetings: Vec<Meeting>,
     /// For each of the job's communicators, a number that it shares with those that do the same job for other ranks.
     pub roles: Vec<u32>,
@@ -69,10 +72,17 @@ impl Graph {
             ranks.par_iter_mut().for_each(|rank| traced::connect(job, rank));
             launches::add_arrivals(job, &ranks, &mut meetings);
         } else {
-            untraced::connect(job, &mut ranks, &places);
+            let positions = places::Positions::new(&ranks, &places);
+            untraced::connect(job, &mut ranks, &positions, poll_errors.usual);
+            let barriers = barriers::find(&ranks, &positions, &steps, poll_error);
+            if !barriers.is_empty() {
+                barriers::insert(&barriers, &mut ranks, &mut meetings);
+                launches::add_arrivals(job, &ranks, &mut meetings);
+            }
         }
         let step_ends = ranks.par_iter().map(|rank| step_ends(rank, &places)).collect();
-        peers::compare(job, &mut ranks, &mut places);
+        peers::compare(job, &mut ranks, &mut places, poll_error);
+        hidden::estimate(job, &mut ranks, &mut places);
         let order = order::find(&ranks, &meetings);
         Graph { ranks, stages, meetings, roles, places, steps, step_source, has_kernels, poll_error, order, step_ends }
     }
@@ -83,6 +93,18 @@ impl Graph {
 
     pub fn place_of(&self, node: &Node) -> &Place {
         &self.places[node.place as usize]
+    }
+
+    /// By how much a node's work took longer than its median peer's, as far as that is certain.
+    pub fn excess(&self, node: &Node) -> Length {
+        let place = self.place_of(node);
+        let of_work = node.work - node.share * place.median;
+        let of_host = node.host - node.share * place.median_host;
+        match node.standing {
+            Standing::Comparable if node.follows_overlap => place.fresh_share * of_host.min(of_work.max(0.0)),
+            Standing::Comparable => place.fresh_share * of_work,
+            Standing::OutOfLine | Standing::Queued | Standing::Opaque => 0.0,
+        }
     }
 
     /// A rank's index among the graph's ranks.

@@ -17,6 +17,8 @@ pub enum Timing {
     Calls,
     /// The end of a run of traced kernels.
     Kernels,
+    /// A barrier that the input doesn't have, and that follows from the times.
+    Barrier,
 }
 
 /// Some work of a rank's own, and then the launch of an operation that this work leads up to.
@@ -43,6 +45,9 @@ pub struct Node {
     pub attendances_end: u32,
     pub timing: Timing,
     pub standing: Standing,
+    /// Its work is measured from the end of a collective that may have run beside it. The rank that comes last to that
+    /// collective then seems to have more work.
+    pub follows_overlap: bool,
 }
 
 /// Whether a node's work says anything about its rank.
@@ -72,11 +77,12 @@ impl Node {
             attendances_end: 0,
             timing,
             standing: Standing::Comparable,
+            follows_overlap: false,
         }
     }
 
     pub fn is_operation(&self) -> bool {
-        self.timing != Timing::Kernels
+        !matches!(self.timing, Timing::Kernels | Timing::Barrier)
     }
 
     pub fn ready(&self) -> Time {
@@ -89,12 +95,18 @@ impl Node {
     }
 
     /// Whether it was over when `later` started, as far as their times can tell.
-    pub fn precedes(&self, later: &Node) -> bool {
+    pub fn precedes(&self, later: &Node, poll_error: Nanos) -> bool {
         /// Kernels on one stream may overlap by this much, and traces round to microseconds.
-        const EXACT_SLACK: Nanos = 5_000;
-        /// One look of the polling thread may take this long to get from one stream to the next.
-        const POLLED_SLACK: Nanos = 200_000;
-        self.end <= later.start + if self.timing == Timing::Polled { POLLED_SLACK } else { EXACT_SLACK }
+        const LEAST_SLACK: Nanos = 5_000;
+        /// Times from events on two streams may overlap by this much, which is little beside a long operation.
+        const MOST_SLACK: Nanos = 100_000;
+        let slack = if self.timing == Timing::Polled || later.timing == Timing::Polled {
+            // One look at the streams may see the later one start, and only the next one see this end.
+            poll_error + poll_error / 2
+        } else {
+            ((self.end - self.start) / 4).clamp(LEAST_SLACK, MOST_SLACK)
+        };
+        self.end <= later.start + slack
     }
 }
 
@@ -121,9 +133,9 @@ pub struct Edge {
 /// A node's part in one operation. A launch of several sends and receives has several.
 #[derive(Clone, Copy, Debug)]
 pub struct Attendance {
-    /// An index into the job's instances.
+    /// An index into the graph's meetings. That of an operation is also one into the job's instances.
     pub instance: u32,
-    /// An index into the job's entries.
+    /// An index into the job's entries. A barrier has that of the operation after it.
     pub entry: u32,
     /// Whether the node can't end before all members have started.
     pub waits: bool,
@@ -181,15 +193,27 @@ impl RankGraph {
         if edge.dependency == Dependency::Start { earlier.start } else { earlier.end }
     }
 
+    /// When a connected node's work could begin. None if it depends on no other node.
+    pub fn ready(&self, node: usize) -> Option<Time> {
+        let before_work = self.edges_of(node).iter().filter(|edge| edge.dependency != Dependency::Queue);
+        before_work.map(|&edge| self.time_of(node, edge)).max()
+    }
+
+    /// Adds a node after all others, connects it, and returns its index.
+    pub fn push(&mut self, node: Node, edges: &[Edge], attendances: &[Attendance]) -> usize {
+        self.attendances.extend(attendances);
+        self.nodes.push(Node { attendances_end: self.attendances.len() as u32, ..node });
+        self.connect(self.nodes.len() - 1, edges);
+        self.nodes.len() - 1
+    }
+
     /// Gives the next node without edges its edges, and the work that follows from them.
     pub fn connect(&mut self, node: usize, edges: &[Edge]) {
-        let start = self.nodes[node].start;
-        let before_work = edges.iter().filter(|edge| edge.dependency != Dependency::Queue);
-        match before_work.map(|&edge| self.time_of(node, edge)).max() {
-            Some(ready) => self.nodes[node].work = (start - ready) as Length,
-            None => self.nodes[node].standing = Standing::Opaque,
-        }
         self.edges.extend(edges);
         self.nodes[node].edges_end = self.edges.len() as u32;
+        match self.ready(node) {
+            Some(ready) => self.nodes[node].work = (self.nodes[node].start - ready) as Length,
+            None => self.nodes[node].standing = Standing::Opaque,
+        }
     }
 }

@@ -3,7 +3,7 @@
 use super::node::{Length, Node, RankGraph, Standing};
 use super::places::Place;
 use super::steps;
-use crate::model::{Job, RankData, Step, Time};
+use crate::model::{Job, Nanos, RankData, Step, Time};
 use rayon::prelude::*;
 
 /// A rank may have so many operations of its own between two that its peers have too.
@@ -20,7 +20,7 @@ struct Effort {
 }
 
 /// Sets each node's share and standing, and each place's usual work.
-pub fn compare(job: &Job, ranks: &mut [RankGraph], places: &mut [Place]) {
+pub fn compare(job: &Job, ranks: &mut [RankGraph], places: &mut [Place], poll_error: Nanos) {
     /// Bounds the memory for efforts that are yet to be sorted by place.
     const RANKS_AT_A_TIME: usize = 256;
     let mut efforts: Vec<Efforts> = vec![Efforts::default(); places.len()];
@@ -30,11 +30,7 @@ pub fn compare(job: &Job, ranks: &mut [RankGraph], places: &mut [Place]) {
             efforts[place as usize].add(effort);
         }
     }
-    places.par_iter_mut().zip(efforts).for_each(|(place, efforts)| efforts.describe(place));
-    for node in ranks.iter_mut().flat_map(|rank| &mut rank.nodes).filter(|node| node.standing == Standing::Queued) {
-        node.work = node.work.min(places[node.place as usize].median);
-        node.host = node.host.min(node.work);
-    }
+    places.par_iter_mut().zip(efforts).for_each(|(place, efforts)| efforts.describe(place, poll_error));
 }
 
 /// A rank's work at a place is that of all nodes since its operation at the previous place.
@@ -86,7 +82,7 @@ fn standing(nodes: &[Node], data: &RankData, unmarked: &[Time], is_in_line: bool
         Standing::Opaque
     } else if has(Standing::Queued) {
         Standing::Queued
-    } else if is_in_line {
+    } else if is_in_line && nodes[nodes.len() - 1].standing == Standing::Comparable {
         Standing::Comparable
     } else {
         Standing::OutOfLine
@@ -105,6 +101,7 @@ struct Efforts {
     hosts: Vec<Length>,
     host_paces: Vec<Length>,
     out_of_line: Vec<Length>,
+    queued: usize,
     /// Some rank's GPU waited for its host during most of its work.
     is_host_bound: bool,
 }
@@ -119,21 +116,23 @@ impl Efforts {
                 self.is_host_bound |= effort.host_pace.is_none() && 2.0 * effort.host > effort.work;
             }
             Standing::OutOfLine => self.out_of_line.push(effort.work),
-            Standing::Queued | Standing::Opaque => {}
+            Standing::Queued => self.queued += 1,
+            Standing::Opaque => {}
         }
     }
 
-    fn describe(mut self, place: &mut Place) {
+    fn describe(mut self, place: &mut Place, poll_error: Nanos) {
         let count = self.works.len();
         place.peers = count as u32;
+        place.is_mostly_queued = self.queued >= count.max(1);
         if count == 0 {
             place.median = nth(&mut self.out_of_line, 2);
             place.usual = place.median;
             place.mean = place.median;
             return;
         }
-        place.usual = nth(&mut self.works, 4);
-        place.median = nth(&mut self.works, 2);
+        place.usual = smoothed(nth(&mut self.works, 4), &self.works, poll_error);
+        place.median = smoothed(nth(&mut self.works, 2), &self.works, poll_error);
         place.mean = (self.works.iter().map(|&work| f64::from(work)).sum::<f64>() / count as f64) as Length;
         place.median_host = nth(&mut self.hosts, 2);
         // While a rank waits for a peer its host runs ahead, which hides the host's time. Without the wait it would show.
@@ -148,10 +147,21 @@ impl Efforts {
 }
 
 /// The value that about one in `parts` of the values is below: the lower median for 2. It is 0 without values.
-fn nth(values: &mut [Length], parts: usize) -> Length {
+pub fn nth(values: &mut [Length], parts: usize) -> Length {
     if values.is_empty() {
         return 0.0;
     }
     let index = ((values.len() + 1) / parts).min((values.len() - 1) / 2);
     *values.select_nth_unstable_by(index, Length::total_cmp).1
+}
+
+/// Polled work comes in whole intervals, so its quantiles do too. The mean of the values near one is right on average.
+fn smoothed(quantile: Length, works: &[Length], poll_error: Nanos) -> Length {
+    /// Two polled durations of the same work differ by up to so many intervals.
+    const REACH: Length = 1.5;
+    if poll_error == 0 {
+        return quantile;
+    }
+    let near = works.iter().filter(|&&work| (work - quantile).abs() <= REACH * poll_error as Length);
+    (near.clone().map(|&work| f64::from(work)).sum::<f64>() / near.count() as f64) as Length
 }

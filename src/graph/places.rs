@@ -4,11 +4,14 @@
 use super::node::{Length, NodeId, RankGraph, Timing};
 use crate::model::{Comm, Job, Op, Rank, Time, op};
 use rustc_hash::FxHashMap;
+use std::ops::RangeInclusive;
 
 #[derive(Clone, Debug, Default)]
 pub struct Place {
     /// Places of one stage, role and operation have the same number here.
     pub kind: u32,
+    /// A collective's places have the same number here in all stages.
+    pub family: u32,
     pub seq: u64,
     /// Its first node.
     pub example: NodeId,
@@ -24,6 +27,13 @@ pub struct Place {
     pub mean: Length,
     /// The median of the parts of that work that were the host's.
     pub median_host: Length,
+    /// Most ranks were queued here, so their work follows from that of the few that came late.
+    pub is_mostly_queued: bool,
+    /// An estimate of the work that ran beside the previous operation, if all ranks were queued behind that.
+    pub hidden: Length,
+    /// The share of the work here that is not also the work before an earlier operation. Two operations on different
+    /// streams may wait for the same work, which must count once in a sum.
+    pub fresh_share: f32,
 }
 
 /// What the communicators have in common that do one job for different ranks, such as all tensor-parallel groups.
@@ -85,22 +95,28 @@ struct PlaceKind {
 /// Gives each node its place, and returns the places.
 pub fn assign(job: &Job, ranks: &mut [RankGraph], roles: &[u32], has_pipeline: bool) -> Vec<Place> {
     let mut kinds: FxHashMap<PlaceKind, u32> = FxHashMap::default();
+    let mut families: FxHashMap<PlaceKind, u32> = FxHashMap::default();
     let mut known: FxHashMap<(u32, u64), u32> = FxHashMap::default();
     let mut places = Vec::new();
     for (rank_index, rank) in (0..).zip(ranks) {
         for index in 0..rank.nodes.len() {
             let (kind, seq) = identify(job, rank, index, roles, has_pipeline);
-            let next_kind = kinds.len() as u32;
-            let kind = *kinds.entry(kind).or_insert(next_kind);
+            let family = PlaceKind { stage: if kind.op.is_p2p() { kind.stage } else { 0 }, ..kind };
+            let kind = number(&mut kinds, kind);
             let place = *known.entry((kind, seq)).or_insert(places.len() as u32);
             if place as usize == places.len() {
                 let example = NodeId { rank: rank_index, node: index as u32 };
-                places.push(Place { kind, seq, example, ..Place::default() });
+                places.push(Place { kind, family: number(&mut families, family), seq, example, ..Place::default() });
             }
             rank.nodes[index].place = place;
         }
     }
     places
+}
+
+fn number(numbers: &mut FxHashMap<PlaceKind, u32>, kind: PlaceKind) -> u32 {
+    let next = numbers.len() as u32;
+    *numbers.entry(kind).or_insert(next)
 }
 
 /// A launch of sends and receives with more entries than this is an all-to-all, and no step of a pipeline.
@@ -168,6 +184,42 @@ impl Members {
 
     pub fn of(&self, place: usize) -> &[NodeId] {
         &self.nodes[self.starts[place] as usize..self.starts[place + 1] as usize]
+    }
+}
+
+/// The places, grouped by their position in the step. It holds while all nodes are operations.
+pub struct Positions<'a> {
+    pub places: &'a [Place],
+    /// Each is a list of indices into the places.
+    pub all: Vec<Vec<usize>>,
+    pub members: Members,
+    /// For each kind of place and step, its first and its last number.
+    numbers: FxHashMap<(u32, Option<u32>), RangeInclusive<u64>>,
+}
+
+impl<'a> Positions<'a> {
+    pub fn new(ranks: &[RankGraph], places: &'a [Place]) -> Positions<'a> {
+        let mut numbers = FxHashMap::default();
+        for place in places {
+            let range = numbers.entry((place.kind, place.step)).or_insert(place.seq..=place.seq);
+            *range = place.seq.min(*range.start())..=place.seq.max(*range.end());
+        }
+        let mut by_position: FxHashMap<_, Vec<usize>> = FxHashMap::default();
+        for (index, place) in places.iter().enumerate() {
+            let ordinal = place.seq - numbers[&(place.kind, place.step)].start();
+            let previous_kind = place.previous.map(|previous| places[previous as usize].kind);
+            by_position.entry((place.kind, ordinal, previous_kind)).or_default().push(index);
+        }
+        Positions {
+            places,
+            all: by_position.into_values().collect(),
+            members: Members::new(ranks, places.len()),
+            numbers,
+        }
+    }
+
+    pub fn is_last_in_step(&self, place: &Place) -> bool {
+        place.seq == *self.numbers[&(place.kind, place.step)].end()
     }
 }
 

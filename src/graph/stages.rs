@@ -1,11 +1,13 @@
 //! Finds the stages of a pipeline. Ranks of one stage run the same program, and those of two stages don't.
 
-use crate::model::{Job, Rank};
+use crate::model::{CommIndex, Job, Rank};
 use rustc_hash::FxHashMap;
 use std::collections::{BTreeMap, BTreeSet};
 
 /// In a chain or a ring, a rank has one neighbour on each side.
 const MOST_NEIGHBOURS: usize = 2;
+/// In a pipeline, at least one in so many transfers has its launch to itself: those that fill it and drain it.
+const ALONE_PARTS: usize = 500;
 
 type Neighbours = BTreeMap<Rank, BTreeSet<Rank>>;
 
@@ -15,20 +17,35 @@ pub fn find(job: &Job) -> FxHashMap<Rank, u64> {
     tagged.collect::<Option<_>>().unwrap_or_else(|| from_chains(neighbours(job)))
 }
 
-/// A pipeline passes data on by sends and receives, some of which have their launch to themselves. An all-to-all or a
-/// ring exchange has none of those.
+/// A pipeline passes data on by sends and receives, and a good part of them have their launch to themselves. An all-to-all
+/// or a ring exchange has none of those, unless the rest of a launch was lost.
 fn neighbours(job: &Job) -> Neighbours {
-    let mut neighbours = Neighbours::new();
-    let mut counts: FxHashMap<Rank, usize> = FxHashMap::default();
+    #[derive(Default)]
+    struct Count {
+        all: usize,
+        alone: usize,
+    }
+    let mut of_comms: FxHashMap<CommIndex, Count> = FxHashMap::default();
+    let mut links: FxHashMap<(CommIndex, Rank, Rank), usize> = FxHashMap::default();
     let transfers = job.instances.iter().filter(|instance| instance.series.pair.is_some());
     for entry in transfers.flat_map(|instance| job.entries_of(instance)) {
-        let Some(peer) = entry.peer.filter(|&peer| peer != entry.rank && !entry.shared) else { continue };
-        *counts.entry(entry.rank).or_default() += 1;
-        neighbours.entry(entry.rank).or_default().insert(peer);
-        neighbours.entry(peer).or_default().insert(entry.rank);
+        let Some(peer) = entry.peer.filter(|&peer| peer != entry.rank) else { continue };
+        let count = of_comms.entry(entry.series.comm).or_default();
+        count.all += 1;
+        if !entry.shared && (entry.gpu.is_some() || job.lost_events == 0) {
+            count.alone += 1;
+            *links.entry((entry.series.comm, entry.rank, peer)).or_default() += 1;
+        }
     }
-    // A single transfer, such as that of a job's settings, makes no pipeline.
-    if counts.values().all(|&count| count < 2) { Neighbours::new() } else { neighbours }
+    let mut neighbours = Neighbours::new();
+    for ((comm, rank, peer), count) in links {
+        // A single transfer, such as that of a job's settings, makes no pipeline.
+        if count > 1 && ALONE_PARTS * of_comms[&comm].alone >= of_comms[&comm].all {
+            neighbours.entry(rank).or_default().insert(peer);
+            neighbours.entry(peer).or_default().insert(rank);
+        }
+    }
+    neighbours
 }
 
 /// In each chain or ring, the stages are in the order of their ranks, as frameworks lay them out.

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 
 /// With fewer occurrences, an operation's rhythm may be chance.
 const LEAST_REPEATS: usize = 3;
-/// Operations that are rarer than a step, such as those for logging, move less than this share of the bytes.
+/// Collectives that are rarer than a step, such as those for logging, move less than this share of the bytes.
 const NEGLIGIBLE_SHARE: f64 = 0.01;
 /// A job that repeats nothing is cut into so many slices, which stand in for steps.
 const SLICES: usize = 16;
@@ -130,6 +130,7 @@ struct Rhythm {
     ends: Vec<usize>,
     weight: f64,
     comm_size: u32,
+    is_transfer: bool,
 }
 
 fn rarest_rhythm(symbols: &[Symbol], weights: &[f64]) -> Option<Vec<usize>> {
@@ -141,7 +142,7 @@ fn rarest_rhythm(symbols: &[Symbol], weights: &[f64]) -> Option<Vec<usize>> {
     for (symbol, all) in occurrences {
         if let Some(ends) = period_ends(&all, symbols.len()) {
             let weight = all.iter().map(|&index| weights[index]).sum();
-            rhythms.push(Rhythm { ends, weight, comm_size: symbol.comm_size });
+            rhythms.push(Rhythm { ends, weight, comm_size: symbol.comm_size, is_transfer: symbol.op.is_p2p() });
         }
     }
     rhythms.sort_by_key(|rhythm| (rhythm.ends.len(), rhythm.ends[0]));
@@ -149,7 +150,7 @@ fn rarest_rhythm(symbols: &[Symbol], weights: &[f64]) -> Option<Vec<usize>> {
     let mut so_far = 0.0;
     let rarest = rhythms.iter().find(|rhythm| {
         so_far += rhythm.weight;
-        so_far >= enough
+        so_far >= enough || rhythm.is_transfer
     });
     let count = rarest.or(rhythms.first())?.ends.len();
     // A step is best cut where all ranks meet. Start-up or a lost event may add an occurrence or take one away.

@@ -3,9 +3,9 @@
 //! The kernels are cut into runs wherever an operation depends on them or they on an operation. Each run is one node,
 //! whose work is its kernels and the idle time among them.
 
+use super::blockers::OperationLane;
 use super::node::{Dependency, Edge, Length, Node, RankGraph, Timing};
 use super::stream_waits;
-use super::untraced::OperationLane;
 use crate::model::{Activity, Interval, Job, Nanos, RankData, Task, Time};
 use rustc_hash::FxHashMap;
 
@@ -76,15 +76,14 @@ impl<'a> Kernels<'a> {
         ended - self.tasks[..ended].iter().rev().take_while(is_later).count()
     }
 
-    /// The first kernel that runs after an operation: the first that was launched once the host had asked to wait for it,
-    /// or else the one that the GPU was idle for when the operation ended.
+    /// The first kernel that runs after an operation: the one that the GPU was idle for when the operation ended, or else
+    /// the first that was launched once the host had asked to wait for it.
     fn first_after(&self, operation: &Node, awaited_from: Option<Time>) -> Option<usize> {
         let next = self.tasks.partition_point(|task| task.interval.start < operation.end - SLACK);
         let was_idle = self.latest_ends[next] <= operation.end + SLACK;
-        let later = match awaited_from {
-            Some(from) => self.tasks[next..].iter().position(|task| task.launched_at.is_none_or(|time| time >= from)),
-            None => was_idle.then_some(0),
-        };
+        let launched_after =
+            |from| self.tasks[next..].iter().position(|task| task.launched_at.is_none_or(|time| time >= from));
+        let later = if was_idle { Some(0) } else { awaited_from.and_then(launched_after) };
         later.map(|later| next + later).filter(|&first| first < self.tasks.len())
     }
 }
@@ -155,13 +154,6 @@ impl Weaver<'_> {
         Some(Edge { back: u16::try_from(self.graph.nodes.len() - earlier).ok()?, dependency, is_inferred })
     }
 
-    fn push(&mut self, node: Node, edges: &[Edge]) -> usize {
-        self.graph.nodes.push(Node { attendances_end: self.graph.attendances.len() as u32, ..node });
-        let index = self.graph.nodes.len() - 1;
-        self.graph.connect(index, edges);
-        index
-    }
-
     /// Adds the kernels up to `end`, as work for a place.
     fn add_kernels(&mut self, end: usize, place: u32) {
         while self.woven_kernels < end {
@@ -188,7 +180,7 @@ impl Weaver<'_> {
         }
 
         let end = self.kernels.latest_ends[self.woven_kernels];
-        let index = self.push(Node { place, ..Node::new(end, end, Timing::Kernels) }, &edges);
+        let index = self.graph.push(Node { place, ..Node::new(end, end, Timing::Kernels) }, &edges, &[]);
         let node = &mut self.graph.nodes[index];
         if edges.is_empty() {
             node.work = (end - first_start) as Length;
@@ -201,20 +193,21 @@ impl Weaver<'_> {
         let node = &old.nodes[operation];
         let nodes = &self.graph.nodes;
         let on_lane = self.latest_on_lane.insert(OperationLane::of(old.entry(operation, job)), nodes.len());
-        let known = [self.latest_run, on_lane].into_iter().flatten().filter(|&earlier| nodes[earlier].precedes(node));
+        let known =
+            [self.latest_run, on_lane].into_iter().flatten().filter(|&earlier| nodes[earlier].precedes(node, 0));
         let mut edges = Vec::from_iter(known.clone().filter_map(|earlier| self.edge(earlier, Dependency::End, false)));
 
         // An operation that ended after all of those has held this one up, as a receive does the send that passes it on.
         let ready = known.map(|earlier| nodes[earlier].end).max();
-        let recent = self.operations.iter().rev().take(LOOKED_BACK).filter(|&&earlier| nodes[earlier].precedes(node));
+        let recent =
+            self.operations.iter().rev().take(LOOKED_BACK).filter(|&&earlier| nodes[earlier].precedes(node, 0));
         if let Some(&last) = recent.max_by_key(|&&earlier| nodes[earlier].end)
             && Some(nodes[last].end) > ready
         {
             edges.extend(self.edge(last, Dependency::End, true));
         }
 
-        self.graph.attendances.extend(old.attendances_of(operation));
-        let index = self.push(node.clone(), &edges);
+        let index = self.graph.push(node.clone(), &edges, old.attendances_of(operation));
         self.graph.nodes[index].host = self.graph.nodes[index].work.max(0.0);
         self.operations.push(index);
         index

@@ -33,12 +33,15 @@ fn a_slow_rank_of_a_pipeline_is_found_by_its_replicas() {
 }
 
 #[test]
-fn a_healthy_pipeline_with_uneven_stages_blames_no_machine() {
+fn a_pipeline_with_uneven_stages_blames_its_heaviest_stage_and_no_machine() {
     for (seed, layout) in (0..).zip([[2, 2, 4], [1, 2, 4], [2, 1, 4], [1, 1, 4], [4, 2, 2]]) {
         for stages in [[30, 10, 10, 10], [10, 10, 10, 30], [10, 250, 8, 12]] {
             let report = three_dimensions(layout, seed, |_, stage| stages[stage] * MS).traces().report();
-            report.assert_finds(&[]);
-            report.assert_says("summary", "No finding");
+            let [tp, dp, pp] = layout;
+            let heaviest = (0..pp).max_by_key(|&stage| stages[stage]).filter(|&stage| stages[stage] > 10);
+            let ranks = heaviest.map(|stage| Vec::from_iter(stage * tp * dp..(stage + 1) * tp * dp));
+            assert_eq!(report["findings"][0]["ranks"], json!(ranks));
+            assert!(report.rows("findings").iter().all(|finding| finding["kind"] == "slow_stage"));
         }
     }
 }

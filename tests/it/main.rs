@@ -62,6 +62,7 @@ mod run;
 mod runtime;
 mod samples;
 mod signals;
+mod slowness;
 mod snapshots;
 mod spark;
 mod stock;

@@ -1,10 +1,10 @@
 //! Tells why ranks are late, from the parts of their work and the sizes of their operations.
 
-use super::period::{Period, median};
+use super::period::{Period, mean, median};
 use super::problems::{LateCause, SpreadCause};
 use crate::analysis::rules::Rules;
 use crate::analysis::stages::{BACKWARD, FORWARD};
-use crate::graph::{Node, RankGraph, Standing, Timing};
+use crate::graph::{Change, Graph, Node, RankGraph, Standing, Timing};
 use crate::model::{Job, Op};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
@@ -27,8 +27,13 @@ fn load(job: &Job, rank: &RankGraph, node: usize) -> f64 {
     bytes(true).max(bytes(false))
 }
 
-/// The median load at each place, over a sample of the ranks of some stages.
-pub struct Loads(FxHashMap<u32, f64>);
+/// The usual load at each place, over a sample of the ranks of some stages.
+pub struct Loads(FxHashMap<u32, UsualLoad>);
+
+struct UsualLoad {
+    median: f64,
+    mean: f64,
+}
 
 impl Loads {
     pub fn new(job: &Job, period: &Period, stages: &[Vec<usize>]) -> Loads {
@@ -38,7 +43,21 @@ impl Loads {
                 loads.entry(node.place).or_default().push(load(job, rank, index));
             }
         }
-        Loads(loads.into_iter().map(|(place, loads)| (place, median(loads))).collect())
+        let usual = |loads: Vec<f64>| UsualLoad { mean: mean(loads.iter().copied()), median: median(loads) };
+        Loads(loads.into_iter().map(|(place, loads)| (place, usual(loads))).collect())
+    }
+
+    /// Shortens the operations in which a rank moves more than its peers.
+    pub fn even_out(&self, job: &Job, graph: &Graph, rank: usize, change: &mut Change) {
+        let rank = &graph.ranks[rank];
+        change.transfer_factors.resize(graph.meetings.len(), 1.0);
+        for (index, node) in rank.nodes.iter().enumerate().filter(|(_, node)| node.is_operation()) {
+            let Some(usual) = self.0.get(&node.place) else { continue };
+            let factor = (usual.mean / load(job, rank, index)).min(1.0);
+            for attendance in rank.attendances_of(index) {
+                change.transfer_factors[attendance.instance as usize] = factor as f32;
+            }
+        }
     }
 
     /// For each node, how many times as large as its peers' the operations on either side of its work are.
@@ -47,7 +66,7 @@ impl Loads {
         let mut first = 0;
         let mut before: f64 = 1.0;
         for (index, node) in rank.nodes.iter().enumerate().filter(|(_, node)| node.is_operation()) {
-            let usual = self.0.get(&node.place).filter(|&&usual| usual > 0.0);
+            let usual = self.0.get(&node.place).map(|usual| usual.median).filter(|&usual| usual > 0.0);
             let ratio = usual.map_or(1.0, |usual| load(job, rank, index) / usual);
             ratios[first..=index].fill(if (ratio - 1.0).abs() > (before - 1.0).abs() { ratio } else { before });
             before = ratio;
@@ -98,7 +117,7 @@ impl Examiner<'_> {
             let place = graph.place_of(node);
             let excess = f64::from(node.work - node.share * place.usual.min(place.median));
             parts.total += excess;
-            parts.usual += f64::from(node.share * place.usual);
+            parts.usual += f64::from(place.fresh_share * node.share * place.usual);
             parts.host += f64::from(node.host - node.share * place.median_host);
             if ratios[index] >= self.rules.more_load {
                 parts.with_more_load += excess;

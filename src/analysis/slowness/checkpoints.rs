@@ -37,15 +37,14 @@ pub fn choose<'a>(
     let excess = Excess::new(&all);
     let ranks = Vec::from_iter(0..graph.ranks.len());
     let durations = Vec::from_iter(all.steps.iter().map(|&step| graph.steps[step].measured));
-    let long = long_steps(&durations, rules);
-    let is_rare = is_rare(&long, durations.len(), rules);
+    let usual = median(durations.iter().copied());
 
     let mut steps = all.steps.clone();
     let mut unexplained = Vec::new();
-    for &position in long.iter().rev() {
+    for Long { position, is_rare } in long_steps(&durations, usual, rules).into_iter().rev() {
         let Some(latest) = latest_in(&excess, &ranks, position) else { continue };
         let rank = &graph.ranks[latest.rank];
-        let extra = durations[position] - median(durations.iter().copied());
+        let extra = durations[position] - usual;
         let is_named = has_pause_span(job, &all, latest.rank, position, extra);
         // One rank of each stage writes a checkpoint, or many do. Any other rank that stalls alone is at fault.
         let also_late = ranks.iter().filter(|&&other| f64::from(excess.by_rank[other][position]) > latest.excess / 2.0);
@@ -67,17 +66,30 @@ pub fn choose<'a>(
     Chosen { excess: Excess::new(&period), period, unexplained }
 }
 
-/// The positions of the steps that are much longer than the median, apart from those in a run of such steps.
-fn long_steps(durations: &[f64], rules: &Rules) -> Vec<usize> {
-    let least = rules.long_step * median(durations.iter().copied());
-    let long = Vec::from_iter((0..durations.len()).filter(|&position| durations[position] > least));
-    let runs = long.chunk_by(|a, b| a + 1 == *b).filter(|run| run.len() < rules.least_steps);
-    runs.flatten().copied().collect()
+/// A step that is much longer than the usual one.
+struct Long {
+    position: usize,
+    /// Few other steps are about as long.
+    is_rare: bool,
 }
 
-fn is_rare(long: &[usize], steps: usize, rules: &Rules) -> bool {
-    steps >= rules.steps_for_checkpoint
-        && (long.len() < rules.least_steps || (long.len() as f64) < rules.rare_steps * steps as f64)
+/// Those in a run of steps that are about as long are left out.
+fn long_steps(durations: &[f64], usual: f64, rules: &Rules) -> Vec<Long> {
+    let mut sorted = durations.to_vec();
+    sorted.sort_by(f64::total_cmp);
+    let mut long = Vec::new();
+    for (position, &duration) in durations.iter().enumerate().filter(|(_, each)| **each > rules.long_step * usual) {
+        let least = (rules.long_step * usual).max(f64::midpoint(usual, duration));
+        let is_alike = |other: &&f64| **other > least;
+        let before = durations[..position].iter().rev().take(rules.least_steps).take_while(is_alike).count();
+        let from_here = durations[position..].iter().take(rules.least_steps).take_while(is_alike).count();
+        if before + from_here < rules.least_steps {
+            let alike = sorted.len() - sorted.partition_point(|&other| other <= least);
+            let are_few = alike < rules.least_steps || (alike as f64) < rules.rare_steps * durations.len() as f64;
+            long.push(Long { position, is_rare: are_few && durations.len() >= rules.steps_for_checkpoint });
+        }
+    }
+    long
 }
 
 /// Whether a rank spent at least half of a step's extra time in a span that is named like a checkpoint.

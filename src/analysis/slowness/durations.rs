@@ -18,9 +18,31 @@ struct Record {
     /// How long the median peer waited when it was last, and was in the operations in all.
     wait: f64,
     in_operations: f64,
+    /// How long all its peers together waited when it was last.
+    all_waits: f64,
+}
+
+/// A rank's delays, over all its communicators.
+#[derive(Clone, Copy, Default)]
+pub struct Delays {
+    pub own: Nanos,
+    pub caused: Nanos,
 }
 
 pub fn stragglers(job: &Job, operations: &[Measured], rules: &Rules) -> Vec<Problem> {
+    records(job, operations).into_iter().filter_map(|(rank, records)| verdict(rank, &records, rules)).collect()
+}
+
+pub fn delays(job: &Job, operations: &[Measured]) -> BTreeMap<Rank, Delays> {
+    let mut delays: BTreeMap<Rank, Delays> = BTreeMap::new();
+    for (rank, records) in records(job, operations) {
+        let sum = |part: fn(&Record) -> f64| records.values().map(part).sum::<f64>() as Nanos;
+        delays.insert(rank, Delays { own: sum(|record| record.wait), caused: sum(|record| record.all_waits) });
+    }
+    delays
+}
+
+fn records(job: &Job, operations: &[Measured]) -> BTreeMap<Rank, BTreeMap<CommIndex, Record>> {
     let mut records: BTreeMap<Rank, BTreeMap<CommIndex, Record>> = BTreeMap::new();
     for operation in operations.iter().filter(|each| op::waits_for_all(each.op) && !each.is_warmup && !each.is_first) {
         let comm = operation.series().comm;
@@ -35,10 +57,11 @@ pub fn stragglers(job: &Job, operations: &[Measured], rules: &Rules) -> Vec<Prob
             if rank == last {
                 record.times_last += 1;
                 record.wait += (typical - shortest) as f64;
+                record.all_waits += durations.iter().map(|each| (each.0 - shortest) as f64).sum::<f64>();
             }
         }
     }
-    records.into_iter().filter_map(|(rank, records)| verdict(rank, &records, rules)).collect()
+    records
 }
 
 fn verdict(rank: Rank, records: &BTreeMap<CommIndex, Record>, rules: &Rules) -> Option<Problem> {

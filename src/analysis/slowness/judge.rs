@@ -1,8 +1,9 @@
 //! Lets the replay decide which suspects matter.
 
 use super::period::{Period, mean_over};
-use super::problems::{Gain, Slow};
+use super::problems::{Gain, Problem, Slow};
 use super::suspect::Suspect;
+use crate::analysis::rules::Rules;
 use crate::graph::Change;
 use rayon::prelude::*;
 
@@ -10,13 +11,14 @@ use rayon::prelude::*;
 pub struct Convicted {
     pub slow: Slow,
     pub name: String,
+    pub fix: Change,
     /// Over all the period's steps.
     pub overall: Gain,
 }
 
 /// A second fault can hide the gain of fixing the first. So a suspect matters if fixing it alone gains enough, or if it
-/// would once all the others were fixed. Of suspects with one name, the first that matters counts.
-pub fn judge(period: &Period, suspects: Vec<Suspect>) -> Vec<Convicted> {
+/// would once all the others were fixed and there are enough steps to tell. Of suspects with one name, the first that matters counts.
+pub fn judge(period: &Period, suspects: Vec<Suspect>, rules: &Rules) -> Vec<Convicted> {
     let graph = period.graph;
     let all_but = |name: Option<&str>| {
         let mut change: Change = graph.no_change();
@@ -29,6 +31,9 @@ pub fn judge(period: &Period, suspects: Vec<Suspect>) -> Vec<Convicted> {
         let steps = &period.steps[suspect.steps.clone()];
         let alone = graph.replay(&suspect.fix);
         let gain = period.gain_in(steps, &alone);
+        if matches!(suspect.problem, Problem::Spread(_)) && !recurs(period, &alone) {
+            return None;
+        }
         let mut at_last = gain;
         let mut with_others = None;
         if suspects.iter().any(|other| other.name != suspect.name && other.hides_others()) {
@@ -40,7 +45,13 @@ pub fn judge(period: &Period, suspects: Vec<Suspect>) -> Vec<Convicted> {
             with_others = (2.0 * gain.share() < at_last.share()).then(|| period.gain_in(steps, &after));
         }
         // What slows all ranks alike also shortens a slow rank's work, and must not take the credit for that.
-        let share = if suspect.hides_others() { gain.share().max(at_last.share()) } else { at_last.share() };
+        let share = if period.steps.len() < rules.least_steps {
+            gain.share()
+        } else if suspect.hides_others() {
+            gain.share().max(at_last.share() / rules.hidden_gain_ratio)
+        } else {
+            at_last.share()
+        };
         (share >= suspect.least_gain).then(|| Convicted {
             slow: Slow {
                 problem: suspect.problem.clone(),
@@ -49,6 +60,7 @@ pub fn judge(period: &Period, suspects: Vec<Suspect>) -> Vec<Convicted> {
                 extent: suspect.extent(period),
             },
             name: suspect.name.clone(),
+            fix: suspect.fix.clone(),
             overall: period.gain_in(&period.steps, &alone),
         })
     };
@@ -56,6 +68,15 @@ pub fn judge(period: &Period, suspects: Vec<Suspect>) -> Vec<Convicted> {
     convicted.dedup_by(|later, first| later.name == first.name);
     convicted.sort_by(|a, b| share(b).total_cmp(&share(a)));
     convicted
+}
+
+/// Whether a change gains in many steps. One or two long ones are neither jitter nor uneven work.
+fn recurs(period: &Period, changed: &[f64]) -> bool {
+    /// The two steps that gain the most have no more than this share of the gain, unless they are half of all.
+    const MOST_OF_TWO: f64 = 0.8;
+    let mut gains = Vec::from_iter(period.steps.iter().map(|&step| (period.unchanged[step] - changed[step]).max(0.0)));
+    gains.sort_by(|a, b| b.total_cmp(a));
+    gains.len() <= 4 || gains[0] + gains[1] <= MOST_OF_TWO * gains.iter().sum::<f64>()
 }
 
 fn share(convicted: &Convicted) -> f64 {

@@ -4,7 +4,7 @@ use super::episode;
 use super::excess::Excess;
 use super::period::{Period, mean, median};
 use crate::analysis::rules::Rules;
-use crate::graph::Standing;
+use crate::graph::{Change, Standing};
 use crate::model::Job;
 use std::ops::Range;
 
@@ -36,6 +36,9 @@ pub struct Lateness {
 pub fn find(job: &Job, period: &Period, excess: &Excess, rules: &Rules) -> Lateness {
     let mut lateness = Lateness { ranks: Vec::new(), lapses: Vec::new() };
     let least_excess = rules.least_excess * period.measured();
+    // The largest of n normal values is about the root of 2 ln n.
+    let trials = period.graph.ranks.len() as f64 / rules.lapse_rate;
+    let lapse_deviations = rules.lapse_deviations.max((2.0 * trials.ln()).sqrt());
     let mut with_peers = 0;
     for (rank, graph) in period.graph.ranks.iter().enumerate().filter(|(_, rank)| excess.stages[rank.stage].len() > 1) {
         with_peers += 1;
@@ -57,15 +60,21 @@ pub fn find(job: &Job, period: &Period, excess: &Excess, rules: &Rules) -> Laten
         match steady {
             Some(late) => lateness.ranks.push(late),
             None => {
-                let least =
-                    least_excess.max(rules.lapse_deviations * noise.quiet).max(rules.ignored_lapse.of(info) as f64);
+                let least = least_excess.max(lapse_deviations * noise.quiet).max(rules.ignored_lapse.of(info) as f64);
                 let lapses = series.into_iter().enumerate().filter(|&(_, excess)| excess > least);
                 lateness.lapses.extend(lapses.map(|(position, excess)| Lapse { rank, position, excess }));
             }
         }
     }
-    lateness.add_repeaters(with_peers, period.steps.len(), rules);
+    lateness.add_repeaters(Trials { ranks: with_peers, steps: period.steps.len() }, excess, rules);
     lateness
+}
+
+/// The change that takes these lapses away.
+pub fn without_lapses(period: &Period, lapses: &[Lapse]) -> Change {
+    let mut change = period.graph.no_change();
+    change.rank_steps = lapses.iter().map(|lapse| (lapse.rank as u32, period.steps[lapse.position] as u32)).collect();
+    change
 }
 
 /// A trace of a step or two still has many operations.
@@ -88,27 +97,58 @@ fn late_at_most_places(period: &Period, rank: usize, series: &[f64], least: f64,
 
 impl Lateness {
     /// Moves the lapses of the ranks that have more than their share to `ranks`.
-    fn add_repeaters(&mut self, ranks: usize, steps: usize, rules: &Rules) {
-        let mut sizes = Vec::from_iter(self.lapses.iter().map(|lapse| lapse.excess));
+    fn add_repeaters(&mut self, trials: Trials, excess: &Excess, rules: &Rules) {
+        let steps = trials.steps;
+        let of_ranks = || self.lapses.chunk_by(|a, b| a.rank == b.rank);
+        // A few ranks that pause often must not excuse each other.
+        let is_frequent = |own: &[Lapse]| own.len() >= rules.least_steps;
+        let are_few =
+            of_ranks().filter(|own| is_frequent(own)).count() as f64 <= rules.pausing_ranks * trials.ranks as f64;
+        let is_rival = |own: &[Lapse]| !(are_few && is_frequent(own));
+        let mut sizes = Vec::from_iter(of_ranks().filter(|own| is_rival(own)).flatten().map(|lapse| lapse.excess));
         sizes.sort_by(f64::total_cmp);
         let mut others = Vec::new();
-        for own in self.lapses.chunk_by(|a, b| a.rank == b.rank) {
-            let excess = median(own.iter().map(|lapse| lapse.excess));
-            let least = excess / rules.alike_lapse_parts;
-            let count = own.iter().filter(|lapse| lapse.excess >= least).count();
-            let rivals = sizes.len() - sizes.partition_point(|&size| size < least) - count;
-            // Half a lapse stands for none, since no rate is known to be 0.
-            let rate = (rivals as f64 + 0.5) / ((ranks - 1) * steps) as f64;
-            let is_beyond_chance = ranks as f64 * chance_of_at_least(count, steps, rate) < rules.lapse_chance;
-            let is_lone_stall = rivals == 0 && (count > 1 || excess >= rules.stall as f64);
-            if count > 1 && is_beyond_chance || is_lone_stall {
-                self.ranks.push(LateRank { rank: own[0].rank, steps: 0..steps, late_steps: count, excess });
-            } else {
-                others.extend(own);
+        for own in of_ranks() {
+            let mut own_sizes = Vec::from_iter(own.iter().map(|lapse| lapse.excess));
+            own_sizes.sort_by(f64::total_cmp);
+            // Its longest lapses may have a cause of their own, beside jitter that all ranks have. One or two of a stage's
+            // first rank may be checkpoints.
+            let may_save = steps >= rules.steps_for_checkpoint && excess.stages.iter().any(|all| all[0] == own[0].rank);
+            let fewest = if may_save { rules.least_steps } else { 1 };
+            let mut longest =
+                (0..own_sizes.len()).map(|first| &own_sizes[first..]).filter(|sizes| sizes.len() >= fewest);
+            let own_among_rivals = if is_rival(own) { &own_sizes[..] } else { &[] };
+            match longest.find(|longest| stand_out(longest, own_among_rivals, &sizes, trials, rules)) {
+                Some(longest) => self.ranks.push(LateRank {
+                    rank: own[0].rank,
+                    steps: 0..steps,
+                    late_steps: longest.len(),
+                    excess: median(longest.iter().copied()),
+                }),
+                None => others.extend(own),
             }
         }
         self.lapses = others;
     }
+}
+
+#[derive(Clone, Copy)]
+struct Trials {
+    ranks: usize,
+    steps: usize,
+}
+
+/// Whether a rank's `longest` lapses are beyond chance. `all` are the lapses to compare with, and `own` are its own among them. Each list is in order.
+fn stand_out(longest: &[f64], own: &[f64], all: &[f64], Trials { ranks, steps }: Trials, rules: &Rules) -> bool {
+    let rivals = |parts: f64| {
+        let at_least = |sizes: &[f64]| sizes.len() - sizes.partition_point(|&size| size < longest[0] / parts);
+        at_least(all) - at_least(own)
+    };
+    // Half a lapse stands for none, since no rate is known to be 0.
+    let rate = (rivals(rules.alike_lapse_parts) as f64 + 0.5) / ((ranks - 1) * steps) as f64;
+    let is_beyond_chance = ranks as f64 * chance_of_at_least(longest.len(), steps, rate) < rules.lapse_chance;
+    let is_lone_stall = rivals(rules.lone_lapse_parts) == 0 && longest.iter().sum::<f64>() >= rules.stall as f64;
+    longest.len() >= rules.least_steps && is_beyond_chance || is_lone_stall
 }
 
 /// An upper bound for the chance of `count` or more hits in so many trials: the number of choices times their chance.

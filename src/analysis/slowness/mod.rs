@@ -12,6 +12,7 @@ mod excess;
 mod exposure;
 mod judge;
 mod late;
+mod lineup;
 mod period;
 pub mod problems;
 mod routes;
@@ -27,9 +28,9 @@ use super::operations::Measured;
 use super::rules::Rules;
 use crate::graph::{Graph, Level, StepSource};
 use crate::model::{Job, Rank};
-use causes::{Examiner, Loads};
 use checkpoints::Chosen;
 use critical_path::{CriticalPath, PathKind, PathRow};
+use lineup::Lineup;
 use problems::{Gain, Problem, Slow};
 use rayon::prelude::*;
 use std::collections::BTreeSet;
@@ -63,6 +64,8 @@ pub struct Slowness {
     pub critical_path: Vec<PathRow>,
     /// The work of its ideal ranks.
     ideal_level: Level,
+    /// Those of its findings.
+    fixes: Vec<Trial>,
 }
 
 /// A job's graph, and its replay without a change.
@@ -122,8 +125,8 @@ impl Model {
     pub fn what_if(&self, job: &Job, question: &Question, rules: &Rules) -> Result<Answer, Refusal> {
         let (chosen, slowness) = self.judge(job, rules).ok_or(Refusal::NoTimes)?;
         let replayed = slowness.replayed.ok_or(Refusal::NoTimes)?;
-        let changes = Changes::new(job, &chosen.period, &chosen.excess).following(&slowness.findings);
-        let fixes = question.fixes.iter().map(|fix| changes.fix(fix, slowness.ideal_level));
+        let changes = Changes::new(job, &chosen.period, &chosen.excess);
+        let fixes = question.fixes.iter().map(|fix| slowness.fix(fix, &changes));
         let trials: Vec<Trial> =
             fixes.chain(question.scales.iter().map(|scale| changes.scale(scale))).collect::<Result<_, _>>()?;
         if replayed.ideal.is_none() {
@@ -174,25 +177,23 @@ fn examine(job: &Job, chosen: &Chosen, rules: &Rules) -> Slowness {
         return Slowness { replayed: Some(replayed), ..slowness };
     }
 
-    let changes = Changes::new(job, period, excess);
-    let mut suspects = Vec::new();
-    if period.steps.iter().all(|&step| !period.graph.steps[step].is_set_up) {
-        let examiner = Examiner { job, period, loads: Loads::new(job, period, &excess.stages), rules };
-        let lateness = late::find(job, period, excess, rules);
-        suspects.extend(stragglers::suspects(&lateness.ranks, &examiner));
-        suspects.extend(spread::suspects(excess, &lateness, &examiner));
-        suspects.extend(changes.stages.suspects(job, rules));
-        suspects.extend(changes.routes.suspects(rules));
-        suspects.extend(exposure::suspects(job, period, &path, rules));
-    }
-    for convicted in judge::judge(period, suspects) {
-        slowness.what_if.push(WhatIfRow::new(convicted.name, &convicted.slow.problem.ranks(job), convicted.overall));
+    let mut changes = Changes::new(job, period, excess);
+    let Lineup { suspects, unexplained } = lineup::gather(job, &mut changes, &path, rules);
+    for convicted in judge::judge(period, suspects, rules) {
+        let ranks = convicted.slow.problem.ranks(job);
+        slowness.what_if.push(WhatIfRow::new(convicted.name.clone(), &ranks, convicted.overall));
+        slowness.fixes.push(Trial { name: convicted.name, ranks, change: convicted.fix });
         slowness.findings.push(convicted.slow);
+    }
+
+    if slowness.findings.is_empty() {
+        slowness.unjudged.extend(unexplained);
+    } else if !slowness.blamed(job).is_empty() {
+        slowness.unjudged.retain(|each| !matches!(each, Unjudged::FewSteps { .. }));
     }
 
     let has_lost_time = slowness.findings.iter().any(|slow| slow.problem.is_lost_time());
     slowness.ideal_level = if has_lost_time { Level::Median } else { Level::Mean };
-    let changes = changes.following(&slowness.findings);
     let mut trials = changes.most_promising();
     trials.retain(|trial| slowness.what_if.iter().all(|row| row.change != trial.name));
     let (ideal, gains) = rayon::join(
@@ -208,6 +209,15 @@ fn examine(job: &Job, chosen: &Chosen, rules: &Rules) -> Slowness {
 }
 
 impl Slowness {
+    /// The change that a user's `--fix` names. If a finding has that name, it is the finding's.
+    fn fix(&self, text: &str, changes: &Changes) -> Result<Trial, Refusal> {
+        let of_finding = |name: &str| self.fixes.iter().find(|trial| trial.name == name).cloned();
+        if let Some(trial) = of_finding(text.trim()) {
+            return Ok(trial);
+        }
+        changes.fix(text, self.ideal_level).map(|trial| of_finding(&trial.name).unwrap_or(trial))
+    }
+
     /// The ranks that are late by their own doing.
     pub fn blamed(&self, job: &Job) -> BTreeSet<Rank> {
         let is_late = |problem: &&Problem| matches!(problem, Problem::Late(_) | Problem::Briefest { .. });

@@ -189,17 +189,23 @@ impl<'a> Routes<'a> {
         }
     }
 
-    pub fn suspects(&self, rules: &Rules) -> Vec<Suspect> {
-        self.slowest_first().into_iter().filter_map(|route| self.suspect(route, rules)).take(MOST_ROUTES).collect()
+    pub fn suspects(&self, late_ranks: &BTreeSet<Rank>, rules: &Rules) -> Vec<Suspect> {
+        self.slowest_first()
+            .into_iter()
+            .filter_map(|route| self.suspect(route, late_ranks, rules))
+            .take(MOST_ROUTES)
+            .collect()
     }
 
-    fn suspect(&self, route: Route, rules: &Rules) -> Option<Suspect> {
+    fn suspect(&self, route: Route, late_ranks: &BTreeSet<Rank>, rules: &Rules) -> Option<Suspect> {
         let graph = self.period.graph;
         let all = &self.traffic[&route];
         let info = &self.job.ranks[&graph.ranks[all[0].samples[0].node.rank as usize].rank].info;
+        // Where ranks start together, the last polled start is one that was seen late, so their transfers seem shorter.
+        let bias = if self.ranks(route).is_disjoint(late_ranks) { 0.0 } else { graph.poll_error as f64 };
         let is_slow = |traffic: &&Traffic| {
             let count = traffic.samples.len() as f64;
-            let polling = rules.steady_deviations * graph.poll_error as f64 * count.sqrt() / 2.0;
+            let polling = rules.steady_deviations * graph.poll_error as f64 * count.sqrt() / 2.0 + bias * count;
             traffic.cost >= rules.route_ratio.of(info) * traffic.usual_cost
                 && traffic.loss() > polling.max(rules.link_added as f64 * count)
         };

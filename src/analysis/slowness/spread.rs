@@ -2,7 +2,7 @@
 
 use super::causes::Examiner;
 use super::excess::Excess;
-use super::late::{Lapse, Lateness};
+use super::late::{Lapse, Lateness, without_lapses};
 use super::period::mean;
 use super::problems::{Problem, Spread, SpreadCause};
 use super::suspect::Suspect;
@@ -10,8 +10,9 @@ use crate::graph::Level;
 use crate::model::Nanos;
 use std::collections::BTreeSet;
 
-/// The first is for lapses that stand out from the noise, and the second for noise that is itself large.
-pub fn suspects(excess: &Excess, lateness: &Lateness, examiner: &Examiner) -> Vec<Suspect> {
+/// One is for lapses that stand out from the noise, and one for noise that is itself large. Work that
+/// has moved to one rank from the others would pass for such noise.
+pub fn suspects(excess: &Excess, lateness: &Lateness, examiner: &Examiner, judges_noise: bool) -> Vec<Suspect> {
     let Examiner { job, period, rules, .. } = examiner;
     let graph = period.graph;
     let stragglers = BTreeSet::from_iter(lateness.ranks.iter().map(|late| late.rank));
@@ -33,10 +34,12 @@ pub fn suspects(excess: &Excess, lateness: &Lateness, examiner: &Examiner) -> Ve
     };
 
     let mut suspects = Vec::new();
+    // Ranks that all take a healthy peer's time can gain no more than the latest one's excess.
+    let judges_noise = judges_noise && worst_excess as f64 >= rules.least_gain.of(info) * period.measured();
     // Polling's own errors look like noise in the work, and a replay without them would seem to gain.
     let operations = graph.ranks[0].nodes.len() as f64 / graph.steps.len() as f64;
     let polling = graph.poll_error as f64 * operations / period.measured().max(1.0);
-    if worst_excess > rules.ignored_lapse.of(info) {
+    if judges_noise && worst_excess > rules.ignored_lapse.of(info) {
         let mut fix = graph.no_change();
         for &rank in &others {
             fix.ranks[rank].level = if is_uneven_work { Level::Mean } else { Level::Median };
@@ -47,10 +50,7 @@ pub fn suspects(excess: &Excess, lateness: &Lateness, examiner: &Examiner) -> Ve
     let is_frequent =
         late_steps >= rules.least_steps && late_steps as f64 >= rules.frequent_steps * latest.len() as f64;
     if is_frequent && !is_uneven_work {
-        let mut fix = graph.no_change();
-        fix.rank_steps =
-            lateness.lapses.iter().map(|lapse| (lapse.rank as u32, period.steps[lapse.position] as u32)).collect();
-        suspects.push(suspect(fix, rules.least_gain.of(info)));
+        suspects.push(suspect(without_lapses(period, &lateness.lapses), rules.least_gain.of(info)));
     }
     suspects
 }

@@ -1,6 +1,7 @@
 //! Compares the work of a pipeline's stages.
 
 use super::episode;
+use super::excess::Excess;
 use super::period::{Period, mean, median};
 use super::problems::{Problem, SlowStage};
 use super::suspect::Suspect;
@@ -16,19 +17,41 @@ pub struct StageWork<'a> {
     period: &'a Period<'a>,
     /// For each stage and each of the period's steps, in nanoseconds.
     work: Vec<Vec<f64>>,
+    /// The part of it that ran beside operations.
+    estimated: Vec<Vec<f64>>,
 }
 
 impl<'a> StageWork<'a> {
+    /// The work of each stage's healthy rank.
+    pub fn of_healthy(period: &'a Period, excess: &Excess) -> StageWork<'a> {
+        let mut stages = StageWork::new(period, |place| place.median);
+        for (work, centre) in stages.work.iter_mut().flatten().zip(excess.centres.iter().flatten()) {
+            *work += centre;
+        }
+        stages
+    }
+
+    /// Gives a stage's healthy ranks their part of the work that went to others of them.
+    pub fn share_out(&mut self, stage: usize, excess: &Excess) {
+        for (position, work) in self.work[stage].iter_mut().enumerate() {
+            *work += excess.mean_in(stage, position);
+        }
+    }
+
     /// `of_place` gives the work of a stage's typical rank.
     pub fn new(period: &'a Period, of_place: fn(&Place) -> Length) -> StageWork<'a> {
         let graph = period.graph;
         let mut work = vec![vec![0.0; period.steps.len()]; graph.stages.len()];
+        let mut estimated = work.clone();
         for place in &graph.places {
             if let Some(position) = period.position(place.step) {
-                work[graph.ranks[place.example.rank as usize].stage][position] += f64::from(of_place(place));
+                let stage = graph.ranks[place.example.rank as usize].stage;
+                let seen = place.fresh_share * of_place(place);
+                work[stage][position] += f64::from(seen + place.hidden);
+                estimated[stage][position] += f64::from(if place.is_mostly_queued { seen } else { 0.0 } + place.hidden);
             }
         }
-        StageWork { period, work }
+        StageWork { period, work, estimated }
     }
 
     fn all_steps(&self) -> Range<usize> {
@@ -89,7 +112,8 @@ impl<'a> StageWork<'a> {
         let ranks = graph.ranks.iter().filter(|rank| rank.stage == stage).map(|rank| rank.rank);
         let info = &job.ranks[&ranks.clone().next()?].info;
         let in_step = |step: usize| self.work[stage][step] - self.others_in(stage, &(step..step + 1));
-        let excess = Vec::from_iter(self.all_steps().map(in_step));
+        // Work that was only estimated is no evidence against a stage.
+        let excess = Vec::from_iter(self.all_steps().map(|step| in_step(step) - self.estimated[stage][step]));
         // For normal noise, the median difference of two values is about one standard deviation.
         let noise = median(excess.windows(2).map(|pair| (pair[1] - pair[0]).abs()));
         let least = (rules.stage_excess.of(info) * self.others_in(stage, &self.all_steps()))

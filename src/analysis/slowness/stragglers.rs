@@ -1,12 +1,13 @@
 //! Puts late ranks together into suspects: a whole host, several ranks that are equally late, or one rank.
 
 use super::causes::{Examiner, Parts};
+use super::excess::Excess;
 use super::late::LateRank;
 use super::period::{mean, median};
 use super::problems::{Late, LateCause, Problem};
 use super::suspect::Suspect;
 use crate::model::{Nanos, rank_list};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::mem::discriminant;
 
 /// The cause of a group is that of so many of its ranks.
@@ -65,6 +66,28 @@ pub fn suspects(late: &[LateRank], examiner: &Examiner) -> Vec<Suspect> {
     merged.into_iter().map(|(group, cause)| suspect(&group, cause, examiner)).collect()
 }
 
+/// The stages in which some rank is given more work. Others there get less, so that the healthy ones may seem late. Those
+/// are taken out of `late`.
+pub fn allow_for_moved_work(late: &mut Vec<LateRank>, excess: &Excess, examiner: &Examiner) -> BTreeSet<usize> {
+    let stage_of = |late: &LateRank| examiner.period.graph.ranks[late.rank].stage;
+    let mut latest = late.clone();
+    latest.sort_by(|a, b| b.excess.total_cmp(&a.excess));
+    latest.truncate(EXAMINED_RANKS);
+    let has_more_work = |late: &LateRank| {
+        let parts = Group { ranks: vec![late.clone()], is_host: false }.parts(examiner);
+        matches!(parts.cause(), LateCause::MoreWork { .. })
+    };
+    let mut even_shares: BTreeMap<usize, Vec<f64>> = BTreeMap::new();
+    for stage in latest.iter().filter(|late| has_more_work(late)).map(stage_of) {
+        even_shares.insert(stage, (0..examiner.period.steps.len()).map(|step| excess.mean_in(stage, step)).collect());
+    }
+    late.retain(|late| {
+        let Some(even) = even_shares.get(&stage_of(late)) else { return true };
+        late.excess > examiner.rules.later_than_even * median(even[late.steps.clone()].iter().copied())
+    });
+    even_shares.into_keys().collect()
+}
+
 /// A host is slow if nearly all of its ranks are about as late. A rank that is much later still has a fault of its own.
 fn by_host(late: &[LateRank], examiner: &Examiner) -> Vec<Group> {
     let Examiner { job, period, rules, .. } = examiner;
@@ -81,7 +104,12 @@ fn by_host(late: &[LateRank], examiner: &Examiner) -> Vec<Group> {
     let mut groups = Vec::new();
     for (host, mut alone) in late_on_host {
         let all = &on_host[&host];
-        if host.is_some() && all.len() > 1 && alone.len() as f64 >= rules.late_on_host * all.len() as f64 {
+        // Without peers elsewhere, nothing shows that a host is slow.
+        if host.is_some()
+            && on_host.len() > 1
+            && all.len() > 1
+            && alone.len() as f64 >= rules.late_on_host * all.len() as f64
+        {
             let mut whole = Group { ranks: alone, is_host: true };
             let template =
                 LateRank { rank: 0, steps: whole.steps(), late_steps: whole.late_steps(), excess: whole.excess() };
@@ -101,6 +129,9 @@ fn suspect(group: &Group, cause: LateCause, examiner: &Examiner) -> Suspect {
     let mut fix = graph.no_change();
     for late in &group.ranks {
         fix.ranks[late.rank].level = cause.level_once_fixed();
+        if matches!(cause, LateCause::MoreWork { .. }) {
+            examiner.loads.even_out(job, graph, late.rank, &mut fix);
+        }
     }
     let parts = group.parts(examiner);
     let examined_steps = group.ranks.iter().take(EXAMINED_RANKS).map(|late| late.steps.len()).sum::<usize>();

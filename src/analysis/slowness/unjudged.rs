@@ -1,7 +1,8 @@
 //! What keeps a job without findings from being called healthy.
 
 use super::checkpoints::{Chosen, LongStep};
-use super::period::mean;
+use super::late::{Lapse, without_lapses};
+use super::period::{Period, mean};
 use crate::analysis::rules::Rules;
 use crate::graph::{Graph, Node, Standing, Timing};
 use crate::model::{Job, Nanos, Rank};
@@ -38,6 +39,8 @@ pub enum Unjudged {
         share: f64,
     },
     LongStep(LongStep),
+    /// Ranks were late in too few steps to tell why. It has the worst of them.
+    RareLapses(LongStep),
     /// The replay is off by this share of the step.
     Replay {
         error: f64,
@@ -69,6 +72,19 @@ pub fn find(job: &Job, chosen: &Chosen, rules: &Rules) -> Vec<Unjudged> {
         found.push(Unjudged::Replay { error: period.replay_error() });
     }
     found
+}
+
+/// For lapses that cost too much to call the job healthy.
+pub fn rare_lapses(period: &Period, lapses: &[Lapse], rules: &Rules) -> Option<Unjudged> {
+    let worst = lapses.iter().max_by(|a, b| a.excess.total_cmp(&b.excess))?;
+    let most_cost =
+        lapses.iter().map(|lapse| lapse.excess).sum::<f64>() / (period.steps.len() as f64 * period.measured());
+    let is_costly =
+        most_cost > rules.unseen_cost && period.gain(&without_lapses(period, lapses)).share() > rules.unseen_cost;
+    is_costly.then(|| {
+        let rank = period.graph.ranks[worst.rank].rank;
+        Unjudged::RareLapses(LongStep { number: period.number(worst.position), rank, delay: worst.excess as Nanos })
+    })
 }
 
 fn coverage(graph: &Graph, chosen: &Chosen, rules: &Rules) -> Option<Unjudged> {

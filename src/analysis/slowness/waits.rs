@@ -1,5 +1,6 @@
 //! The table of the ranks that others waited for.
 
+use super::durations::{self, Delays};
 use crate::analysis::figures::micros;
 use crate::analysis::operations::Measured;
 use crate::analysis::table::table;
@@ -8,7 +9,7 @@ use crate::model::{Job, Nanos, Rank};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 /// A wait is followed back through so many nodes of a rank, and through so many ranks.
 const SEARCHED_NODES: usize = 256;
@@ -42,17 +43,20 @@ pub fn rows(job: &Job, graph: &Graph, operations: &[Measured], blamed: &BTreeSet
     for arrivals in collectives.filter_map(Measured::known_arrivals) {
         *times_last.entry(arrivals.last_rank).or_default() += 1;
     }
-    let caused = caused_waits(job, graph);
+    let mut delays = if graph.ranks.is_empty() { durations::delays(job, operations) } else { BTreeMap::new() };
+    for (own, caused) in graph.ranks.iter().zip(caused_waits(job, graph)) {
+        delays.insert(own.rank, Delays { own: own_delay(graph, own), caused });
+    }
     let mut rows = Vec::new();
     for (&rank, data) in &job.ranks {
-        let index = graph.index_of(rank);
+        let delays = delays.get(&rank).copied().unwrap_or_default();
         let row = StragglerRow {
             rank,
             host: data.info.host.clone(),
             device: data.info.device.clone(),
             times_last: times_last.get(&rank).copied().unwrap_or(0),
-            caused_wait_us: micros(index.map_or(0, |index| caused[index])),
-            own_delay_us: micros(index.map_or(0, |index| own_delay(graph, &graph.ranks[index]))),
+            caused_wait_us: micros(delays.caused),
+            own_delay_us: micros(delays.own),
             blamed: blamed.contains(&rank),
         };
         if row.blamed || row.times_last > 0 || row.caused_wait_us > 0.0 {
@@ -63,13 +67,8 @@ pub fn rows(job: &Job, graph: &Graph, operations: &[Measured], blamed: &BTreeSet
     rows
 }
 
-fn excess(graph: &Graph, rank: &RankGraph, node: usize) -> Length {
-    let node = &rank.nodes[node];
-    if node.standing == Standing::Comparable { node.work - node.share * graph.place_of(node).median } else { 0.0 }
-}
-
 fn own_delay(graph: &Graph, rank: &RankGraph) -> Nanos {
-    (0..rank.nodes.len()).map(|node| f64::from(excess(graph, rank, node))).sum::<f64>().max(0.0) as Nanos
+    rank.nodes.iter().map(|node| f64::from(graph.excess(node))).sum::<f64>().max(0.0) as Nanos
 }
 
 /// For each of the graph's ranks. A polled wait counts as the least that it may have been.
@@ -112,7 +111,7 @@ fn held_up_at(job: &Job, graph: &Graph, late: NodeId) -> Option<NodeId> {
     let series = rank.entry(last, job).series;
     let is_other = |&node: &usize| !rank.nodes[node].is_operation() || rank.entry(node, job).series != series;
     let since = Vec::from_iter((0..last).rev().take(SEARCHED_NODES).take_while(is_other));
-    let own: Length = since.iter().chain([&last]).map(|&node| excess(graph, rank, node)).sum();
+    let own: Length = since.iter().chain([&last]).map(|&node| graph.excess(&rank.nodes[node])).sum();
     let waited: Length = since.iter().map(|&node| rank.nodes[node].wait()).sum();
     let longest = since.into_iter().max_by(|&a, &b| rank.nodes[a].wait().total_cmp(&rank.nodes[b].wait()))?;
     (waited > own.max(0.0)).then_some(NodeId { rank: late.rank, node: longest as u32 })

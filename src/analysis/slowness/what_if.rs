@@ -2,7 +2,7 @@
 
 use super::excess::Excess;
 use super::period::{Period, mean};
-use super::problems::{Gain, Problem, Route, Slow};
+use super::problems::{Gain, Route};
 use super::routes::Routes;
 use super::stage_work::StageWork;
 use crate::analysis::figures::{micros, rounded};
@@ -35,6 +35,7 @@ impl WhatIfRow {
 }
 
 /// A change with its name, and the ranks that it touches.
+#[derive(Clone)]
 pub struct Trial {
     pub name: String,
     pub ranks: BTreeSet<Rank>,
@@ -63,24 +64,12 @@ pub struct Changes<'a> {
     pub excess: &'a Excess,
     pub stages: StageWork<'a>,
     pub routes: Routes<'a>,
-    /// Whose work the ranks that a finding blames would do once fixed.
-    fixed_levels: BTreeMap<Rank, Level>,
 }
 
 impl<'a> Changes<'a> {
     pub fn new(job: &'a Job, period: &'a Period, excess: &'a Excess) -> Changes<'a> {
-        let stages = StageWork::new(period, |place| place.median);
-        Changes { job, period, excess, stages, routes: Routes::new(job, period), fixed_levels: BTreeMap::new() }
-    }
-
-    /// Makes the fix of a rank that of its finding.
-    pub fn following(mut self, findings: &[Slow]) -> Changes<'a> {
-        for slow in findings {
-            if let Problem::Late(late) = &slow.problem {
-                self.fixed_levels.extend(late.ranks.iter().map(|&rank| (rank, late.cause.level_once_fixed())));
-            }
-        }
-        self
+        let stages = StageWork::of_healthy(period, excess);
+        Changes { job, period, excess, stages, routes: Routes::new(job, period) }
     }
 
     /// Ranks get the work of their peers. Those that are a whole stage have no peers but the other stages.
@@ -88,7 +77,7 @@ impl<'a> Changes<'a> {
         let graph = self.period.graph;
         let mut change = graph.no_change();
         for &rank in ranks {
-            change.ranks[rank].level = self.fixed_levels.get(&graph.ranks[rank].rank).copied().unwrap_or(Level::Usual);
+            change.ranks[rank].level = Level::Usual;
         }
         for (stage, members) in self.excess.stages.iter().enumerate() {
             if members.iter().all(|&rank| change.ranks[rank].level != Level::Own) && graph.stages.len() > 1 {
@@ -256,7 +245,7 @@ impl<'a> Changes<'a> {
         match name {
             "compute" => change.ranks.iter_mut().for_each(|rank| rank.compute_factor = factor),
             "host" => change.ranks.iter_mut().for_each(|rank| rank.host_factor = factor),
-            "transfer" => change.transfer_factors = vec![factor; self.job.instances.len()],
+            "transfer" => change.transfer_factors = vec![factor; self.period.graph.meetings.len()],
             _ if self.scale_transfers(name, factor, &mut change) || self.scale_work(name, factor, &mut change) => {}
             _ => return Err(Refusal::NoSuch { what: "name", name: name.to_owned(), choices: self.scalable_names() }),
         }
@@ -267,7 +256,7 @@ impl<'a> Changes<'a> {
     fn scale_transfers(&self, name: &str, factor: f32, change: &mut Change) -> bool {
         let graph = self.period.graph;
         let is_named = self.comms_named(name);
-        let mut factors = vec![1.0; self.job.instances.len()];
+        let mut factors = vec![1.0; graph.meetings.len()];
         let mut is_found = false;
         for rank in &graph.ranks {
             for node in (0..rank.nodes.len()).filter(|&node| rank.nodes[node].is_operation()) {

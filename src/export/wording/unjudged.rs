@@ -39,7 +39,11 @@ pub fn slowness(job: &Job, unjudged: &Unjudged) -> Unchecked {
             let suspect = latest.map_or(String::new(), |(rank, nanos)| {
                 format!(" The work of {} took {} longer than its peers'.", job.describe(rank), time(nanos))
             });
-            let count = if steps == 1 { "1 step".to_owned() } else { format!("{steps} steps") };
+            let count = match steps {
+                0 => "no step".to_owned(),
+                1 => "1 step".to_owned(),
+                _ => format!("{steps} steps"),
+            };
             format!(
                 "The input has {count} after start-up, which is too little to tell a straggler from chance.{suspect} \
                  Record 10 steps or more, with `{RECORD}` or torch.profiler."
@@ -69,6 +73,13 @@ pub fn slowness(job: &Job, unjudged: &Unjudged) -> Unchecked {
             step.number,
             job.describe(step.rank),
             time(step.delay)
+        ),
+        Unjudged::RareLapses(worst) => format!(
+            "Ranks held the others up in a few steps, worst {} by {} in step {}. That is too rare to tell a fault from \
+             chance or from a checkpoint. Record more steps, with `{RECORD}`.",
+            job.describe(worst.rank),
+            time(worst.delay),
+            worst.number
         ),
         Unjudged::Replay { error } => format!(
             "The replay misses the measured step by {}, so its estimates are withheld. The ranks' clocks or operations \
