@@ -118,13 +118,16 @@ impl Connector<'_> {
 
 /// Says how much of a connected node's work was the host's, and whether a queue hides its work.
 fn finish(rank: &mut RankGraph, index: usize, called: Option<Time>) {
+    /// A busy host takes longer to start a queued operation. Work seldom ends by chance within this part of its length.
+    const QUEUED_WITHIN_PARTS: Nanos = 50;
     let queue = rank.edges_of(index).iter().find(|edge| edge.dependency == Dependency::Queue);
     let queue_end = queue.map(|&edge| rank.time_of(index, edge));
     let node = &mut rank.nodes[index];
     if let Some(called) = called {
         node.host = ((called - node.ready()) as Length).min(node.work).max(0.0);
     }
-    let is_queued = queue_end.is_some_and(|end| end > node.ready() && node.start - end <= QUEUED_WITHIN);
+    let within = QUEUED_WITHIN.max(node.work as Nanos / QUEUED_WITHIN_PARTS);
+    let is_queued = queue_end.is_some_and(|end| end > node.ready() && node.start - end <= within);
     if is_queued && node.standing == Standing::Comparable {
         node.standing = Standing::Queued;
     }

@@ -66,6 +66,31 @@ fn fixing_a_hot_expert_spreads_its_work_and_saves_none() {
     }
 }
 
+/// Gradient buckets run beside the backward pass, which the input doesn't show. Rank 2 takes `percent` of the usual time.
+fn overlapped_buckets(percent: i64) -> Job {
+    let ranks = [0, 1, 2, 3];
+    let mut made_up = MadeUp::new(4, 4, 1);
+    for _step in 0..10 {
+        let mut computed = made_up.now.clone();
+        for (bucket, millis) in (1..).zip([75, 25, 25, 25]) {
+            for rank in ranks {
+                computed[rank] += millis * MS * if rank == 2 { percent } else { 100 } / 100 + made_up.below(MS / 4);
+                made_up.now[rank] = made_up.now[rank].max(computed[rank]);
+            }
+            made_up.collective("0", &ranks, "allreduce", 1000 * bucket, MS);
+        }
+    }
+    made_up.traces()
+}
+
+#[test]
+fn a_slow_gpu_is_also_slow_where_its_peers_are_queued_behind_it() {
+    let healthy_step = overlapped_buckets(100).report()["replay"]["measured_step_us"].as_f64().unwrap();
+    for predicted in predicted_steps(&overlapped_buckets(180), "straggler", "slow GPU or late host") {
+        assert_near(predicted, healthy_step, 0.05 * healthy_step);
+    }
+}
+
 #[test]
 fn the_simulators_first_small_jobs_are_all_judged_rightly() {
     let options = ["--binary", CCLSCOPE, "--seeds", "0..20", "--most-ranks", "8", "--verbose"];
