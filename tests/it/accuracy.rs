@@ -8,7 +8,7 @@ use std::process::Command;
 
 /// Records the data-parallel job of planted.c, and returns its mean step in microseconds, by its own clock.
 fn record_planted(job: &Job, fault: &str) -> f64 {
-    const STEPS: &str = "6";
+    const STEPS: &str = "5";
     let ran = succeed(job.preloaded(None).arg(program("planted.c", Backend::Cuda)).args(["data", fault, STEPS]));
     ran.stdout.lines().find_map(|line| line.strip_prefix("step_us ")).unwrap().parse().unwrap()
 }

@@ -2,7 +2,7 @@
 // Rank 0 prints the mean of its steps after the first.
 //
 //   data       a reduce-scatter and an all-gather in each step. Faults: late-host, slow-gpu, jitter
-//   overlap    gradient buckets are all-reduced on a second stream during the backward pass. Fault: slow-gpu
+//   overlap    gradient buckets are all-reduced on a second stream during the backward pass. Faults: as in data
 //   pipeline   four stages, with all forward passes and then all backward passes. Fault: slow-stage
 //   experts    two all-to-alls around each rank's expert. Fault: hot-expert
 //
@@ -60,10 +60,14 @@ static void work_on_gpu(int millis) {
 
 static void all_reduce(void) { CHECK(ncclAllReduce(input, output, FLOATS, ncclFloat, ncclSum, comm, stream)); }
 
-static void data_step(int step) {
+static void load_data(int step) {
   static const int turns[] = {1, 3, 0, 2, 3, 1, 2, 0};
   bool is_late = suffers("late-host") || (is_planted("jitter") && turns[step % 8] == rank);
   work_on_host(is_late ? 750 : 50);
+}
+
+static void data_step(int step) {
+  load_data(step);
   work_on_gpu(800);
   CHECK(ncclReduceScatter(input, output, FLOATS, ncclFloat, ncclSum, comm, stream));
   work_on_gpu(200);
@@ -75,8 +79,8 @@ static void make_wait(cudaStream_t waiting, cudaStream_t awaited) {
   CHECK(cudaStreamWaitEvent(waiting, event, 0));
 }
 
-static void overlap_step(void) {
-  work_on_host(50);
+static void overlap_step(int step) {
+  load_data(step);
   work_on_gpu(500);
   for (int bucket = 1; bucket <= BUCKETS; bucket++) {
     work_on_gpu(250);
@@ -132,7 +136,7 @@ static void train(const char* job, int steps) {
   for (int step = 0; step < steps; step++) {
     if (step == 1) second_step_began = now_us();
     if (strcmp(job, "data") == 0) data_step(step);
-    if (strcmp(job, "overlap") == 0) overlap_step();
+    if (strcmp(job, "overlap") == 0) overlap_step(step);
     if (strcmp(job, "pipeline") == 0) pipeline_step();
     if (strcmp(job, "experts") == 0) experts_step();
     CHECK(cudaStreamSynchronize(stream));
