@@ -22,6 +22,8 @@ const LONGEST_WINDOW: f64 = 1e9;
 const FIRST_WINDOW: f64 = 60.0;
 const WIDEST_WINDOW: f64 = 64.0 * FIRST_WINDOW;
 const ENOUGH_STEPS: usize = 10;
+/// In a window of two steps, the microbatches pass for steps. They fill less than this share of it.
+const LEAST_FILLED_SHARE: f64 = 0.5;
 const MOST_WIDENED_SPANS: u64 = 1_000_000;
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 
@@ -92,9 +94,13 @@ impl Look {
 
     /// Whether a wider window would have steps that this one lacks for a verdict.
     fn would_see_more(&self) -> bool {
-        let has_earlier = self.window.as_ref().is_some_and(|window| window.recent.has_earlier);
-        let lacks_steps = self.report.replay.whole_steps().is_none_or(|steps| steps < ENOUGH_STEPS);
-        has_earlier && lacks_steps && !self.has_hang() && 2 * self.spans <= MOST_WIDENED_SPANS
+        let Some(window) = self.window.as_ref().filter(|window| window.recent.has_earlier) else { return false };
+        let replay = &self.report.replay;
+        let steps = replay.whole_steps().unwrap_or(0);
+        let judged_seconds = steps as f64 * replay.measured_step_us.unwrap_or(0.0) / 1e6;
+        let is_filled = judged_seconds >= LEAST_FILLED_SHARE * window.seconds;
+        let has_enough = steps >= ENOUGH_STEPS && (is_filled || !self.report.findings.is_empty());
+        !has_enough && !self.has_hang() && 2 * self.spans <= MOST_WIDENED_SPANS
     }
 
     fn screen(&self, args: &Args) -> String {
