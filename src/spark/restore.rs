@@ -60,7 +60,12 @@ fn comm(job: &Job<LocalTime>, row: CommInfoRow) -> Comm {
     };
     Comm {
         members_in_input: info.members.iter().filter(|rank| job.ranks.contains_key(rank)).count(),
-        shows: Shows { lifetimes: row.from_start != 0, mesh_axes: row.mesh_axis == Some(1), ..Shows::LEAST },
+        shows: Shows {
+            lifetimes: row.from_start != 0,
+            mesh_axes: row.mesh_axis == Some(1),
+            instant_calls: row.instant_calls == Some(1),
+            ..Shows::LEAST
+        },
         info,
     }
 }

@@ -114,7 +114,7 @@ class Exported:
 
     def outline(self) -> str:
         """All that is known beside the operations, as JSON."""
-        merged = {"comm_size", "role", "mixed", "from_start", "mesh_axis"} & set(self._communicators.columns)
+        merged = set(self._communicators.columns) - {"comm", "members"}
         communicators = self._communicators.groupBy("comm").agg(
             sql.expr("array_distinct(flatten(collect_set(members))) as members"),
             *(sql.max(name).alias(name) for name in sorted(merged)),

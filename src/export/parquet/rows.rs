@@ -312,6 +312,8 @@ table! {
         pub from_start: u32,
         /// 1 if it is a whole axis of a mesh, and so stands for several groups of devices.
         pub mesh_axis: Option<u32>,
+        /// 1 if the input has only a moment for each call, which doesn't show who waited for whom.
+        pub instant_calls: Option<u32>,
     }
 }
 
@@ -325,6 +327,7 @@ impl CommInfoRow {
             mixed: comm.is_mixed.into(),
             from_start: comm.shows.lifetimes.into(),
             mesh_axis: Some(comm.shows.mesh_axes.into()),
+            instant_calls: Some(comm.shows.instant_calls.into()),
         }
     }
 }
