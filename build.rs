@@ -18,9 +18,9 @@ fn runtime(out: &Path) -> Option<PathBuf> {
     } else if env::var("PROFILE").is_ok_and(|profile| profile != "release") {
         return None;
     }
-    println!(
-        "cargo::rerun-if-changed=src/runtime\ncargo::rerun-if-changed=src/capture\ncargo::rerun-if-changed=Cargo.lock"
-    );
+    for source in ["src/runtime", "src/capture", "src/node", "Cargo.lock"] {
+        println!("cargo::rerun-if-changed={source}");
+    }
     let (target, folder) = (env::var("TARGET").unwrap(), out.ancestors().nth(3)?.join("runtime"));
     let mut cargo = Command::new(env::var_os("CARGO").unwrap());
     cargo.args(["build", "--release", "--package=cclscope-runtime", "--target", &target, "--target-dir"]).arg(&folder);

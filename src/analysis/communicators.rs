@@ -22,8 +22,8 @@ table! {
         /// Its channels, if the input says how many the library gave it. Otherwise the most channels or links that one of
         /// its operations used.
         pub channels: Option<u32>,
-        /// The transports that it has connected, such as `P2P`, `SHM`, `NVLS`, `NET/IB` or `NET/Socket`. Only
-        /// [NCCL's log](inputs.md#nccls-log) has them.
+        /// The transports that it has connected, such as `P2P`, `SHM`, `NVLS`, `NET/IB` or `NET/Socket`. They come
+        /// from [a capture](hardware.md#connections) or [NCCL's log](inputs.md#nccls-log).
         pub transports: Option<Vec<&'static str>>,
     }
 }
@@ -75,8 +75,8 @@ fn row(comm: &Comm, usage: &Usage, setups: &[&Comm]) -> CommunicatorRow {
         role: comm.role.clone(),
         ranks: RankList::of(&comm.members),
         library: comm.library.clone().or_else(|| agreed(setups, |setup| &setup.library)),
-        channels: agreed(setups, |setup| &setup.channels).or(usage.most_channels),
-        transports: agreed(setups, |setup| &setup.transports),
+        channels: comm.channels.or_else(|| agreed(setups, |setup| &setup.channels)).or(usage.most_channels),
+        transports: comm.transports.clone().or_else(|| agreed(setups, |setup| &setup.transports)),
     }
 }
 

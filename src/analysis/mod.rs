@@ -11,6 +11,7 @@ mod dimensions;
 pub mod facts;
 mod figures;
 pub mod hangs;
+mod hardware;
 mod intervals;
 mod latencies;
 pub mod links;
@@ -56,7 +57,7 @@ pub struct Options {
 }
 
 /// The keys of a report's tables, in order.
-pub const TABLES: [&str; 23] = [
+pub const TABLES: [&str; 26] = [
     "hangs",
     "mismatches",
     "last_calls",
@@ -80,6 +81,9 @@ pub const TABLES: [&str; 23] = [
     "collectives",
     "transfers",
     "communicators",
+    "connections",
+    "setup",
+    "health",
 ];
 
 /// What can be wrong with a job, with the evidence. `export::wording` puts each into sentences.
@@ -171,6 +175,9 @@ impl Report {
             Table::new(collectives::rows(job, &operations, job.origin())),
             Table::new(collectives::transfer_rows(job, &operations)),
             Table::new(communicators::rows(job)),
+            Table::new(hardware::connection_rows(job)),
+            Table::new(hardware::setup_rows(job)),
+            Table::new(hardware::health_rows(job)),
         ];
         debug_assert!(tables.iter().map(Table::key).eq(TABLES));
         Report {

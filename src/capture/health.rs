@@ -1,8 +1,18 @@
 //! The hardware's state at one time. What is unknown is `None`. A counter runs from its driver's start or its last
 //! reset, so only its growth says something about a job.
 
+use crate::HostNanos;
 use crate::setup::PcieLink;
 use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Health {
+    pub device: u32,
+    pub time: HostNanos,
+    pub gpu: GpuHealth,
+    /// Empty in a sample for which they were not read.
+    pub ports: Vec<PortHealth>,
+}
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]

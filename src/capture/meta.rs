@@ -1,5 +1,7 @@
 //! What a stream says about itself, as JSON. A new field needs a default, so that older captures still read.
 
+use crate::health::Health;
+use crate::setup::{Setup, Wiring};
 use crate::stock::Captured;
 use crate::{CommId, CommRank, EventMask, HostNanos, Ticks, Work};
 use serde::{Deserialize, Serialize};
@@ -47,6 +49,13 @@ pub enum Meta {
     Joining {
         size: u32,
     },
+    /// A part of what is known about a device and its process. The first to know a field wins.
+    Setup {
+        device: u32,
+        setup: Box<Setup>,
+    },
+    Wiring(Wiring),
+    Health(Box<Health>),
     /// The settings or the user paused or resumed the recording.
     Recording {
         time: HostNanos,

@@ -1,5 +1,6 @@
 //! What a process runs on, and with which settings. What is unknown is `None`.
 
+use crate::CommRank;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -97,6 +98,23 @@ impl NetworkKind {
             NetworkKind::OtherRdma => "RDMA",
         }
     }
+}
+
+/// A communicator's channels for collectives, and the connections that it has made since its last such entry.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Wiring {
+    /// Its handle.
+    pub comm: u32,
+    pub channels: u32,
+    pub connections: Vec<Connections>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Connections {
+    pub transport: String,
+    pub gpu_direct: Option<bool>,
+    /// Empty for a switch.
+    pub peers: Vec<CommRank>,
 }
 
 fn fill<T>(known: &mut Option<T>, more: Option<T>) {

@@ -1,8 +1,10 @@
 //! `cclscope doctor`.
 
-use super::{install, say};
+use super::{install, say, values};
+use crate::host::checks::{self, Grade, Outcome};
 use crate::host::gpus::{self, Driver};
 use crate::host::library::{self, LibraryFile};
+use crate::host::node::Node;
 use anyhow::Result;
 use cclscope_capture::control::plugin_list_has_room;
 use std::ops::Range;
@@ -14,6 +16,9 @@ pub struct Args {
     /// Look at this library, instead of those that the loader and python3 find
     #[arg(long, value_name = "LIB")]
     nccl: Option<PathBuf>,
+    /// Exit with 3 if the node has a fault
+    #[arg(long)]
+    fail_on_finding: bool,
 }
 
 const FIRST_WITH_PLUGIN: [u32; 3] = [2, 23, 0];
@@ -113,7 +118,24 @@ fn tell_timing() {
     }
 }
 
-pub fn run(args: Args) -> Result<()> {
+/// The faults come first. Things of which a check says the same share a line.
+fn tell_outcomes(mut outcomes: Vec<Outcome>) {
+    outcomes.sort_by_key(|outcome| (outcome.grade, outcome.check, outcome.text.clone()));
+    say("Checks of this node:");
+    for alike in outcomes.chunk_by(|a, b| (a.grade, a.check, &a.text) == (b.grade, b.check, &b.text)) {
+        let Outcome { check, grade, text, .. } = &alike[0];
+        let grade = match grade {
+            Grade::Fault => "FAULT",
+            Grade::Unknown => "unknown",
+            Grade::Fine => "ok",
+        };
+        let subjects = Vec::from_iter(alike.iter().map(|outcome| outcome.subject.as_str())).join(", ");
+        let subjects = if subjects.is_empty() { subjects } else { format!(" ({subjects})") };
+        say(&format!("  {grade:7}  {check}{subjects}: {text}."));
+    }
+}
+
+pub fn run(args: Args) -> Result<u8> {
     let chosen = args.nccl.as_deref().map(LibraryFile::read).transpose()?;
     say(&format!("Runtime: {}", install::find(install::RUNTIME)?.display()));
     match chosen {
@@ -133,5 +155,8 @@ pub fn run(args: Args) -> Result<()> {
     }
     tell_drivers();
     tell_timing();
-    Ok(())
+    let outcomes = checks::check(&Node::survey());
+    let has_fault = outcomes.iter().any(|outcome| outcome.grade == Grade::Fault);
+    tell_outcomes(outcomes);
+    Ok(if args.fail_on_finding && has_fault { values::WORSE } else { 0 })
 }

@@ -55,7 +55,7 @@ enum Command {
     Start(control::Args),
     /// Make a running job pause its recording
     Stop(control::Args),
-    /// Say which library, driver and GPUs are here, and what can be recorded with them
+    /// Say which library, driver and GPUs are here and what can be recorded with them, and check the node for faults
     Doctor(doctor::Args),
     /// Put probes into the source tree of NCCL, RCCL, MSCCL or MSCCL++
     Patch(patch::Args),
@@ -110,7 +110,7 @@ fn execute(command: Command, npkit_folder: Option<PathBuf>) -> Result<u8> {
         Command::Diff(args) => return diff::run(args),
         Command::Start(args) => control::run(args, true)?,
         Command::Stop(args) => control::run(args, false)?,
-        Command::Doctor(args) => doctor::run(args)?,
+        Command::Doctor(args) => return doctor::run(args),
         Command::Demo(args) => demo::run(args)?,
         Command::Patch(args) => patch::run(args)?,
         Command::Trace(args) => {

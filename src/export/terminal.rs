@@ -12,7 +12,8 @@ const MOST_FINDINGS: usize = 10;
 const MOST_CELL_CHARACTERS: usize = 72;
 const WIDTH: usize = 120;
 /// These tables are for looking things up, and their first rows say little. Only `--table` prints them.
-const LEFT_OUT: [&str; 4] = ["collectives", "transfers", "launcher_inputs", "communicators"];
+const LEFT_OUT: [&str; 7] =
+    ["collectives", "transfers", "launcher_inputs", "communicators", "connections", "setup", "health"];
 /// A table that knows this column is printed all the same, since a wrong transport explains many slow jobs.
 const TELLING_COLUMN: &str = "transports";
 const GUTTER: &str = "  ";

@@ -25,13 +25,17 @@ fn assert_prints(ran: &Ran, code: i32, expected: &[&str]) {
 #[test]
 fn the_steps_without_pytorch_pass_and_say_that_they_are_emulated() {
     let job = bundled();
-    let ran = check(job.command(Backend::Cuda, None), &["--only=recorder,clock,probe-cost,nccl,stock,polled,slowdown"]);
+    let ran = check(
+        job.command(Backend::Cuda, None),
+        &["--only=recorder,clock,probe-cost,nccl,stock,hardware,polled,slowdown"],
+    );
     let expected = [
         "not a GPU's",
         "emulated): probes on",
         "every call timed",
         "within their bound",
-        "6 passed, 0 failed, 1 skipped",
+        "as in the library's log",
+        "7 passed, 0 failed, 1 skipped",
     ];
     assert_prints(&ran, 0, &expected);
 }

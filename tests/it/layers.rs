@@ -308,7 +308,11 @@ fn assert_none(faults: impl IntoIterator<Item = String>) {
 
 #[test]
 fn no_modules_import_each_other_in_a_circle() {
-    assert_none(["src", "src/runtime", "src/capture"].iter().flat_map(|root| Crate::read(&repository(root)).circles()));
+    assert_none(
+        ["src", "src/runtime", "src/capture", "src/node"]
+            .iter()
+            .flat_map(|root| Crate::read(&repository(root)).circles()),
+    );
 }
 
 #[test]

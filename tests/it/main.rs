@@ -22,6 +22,7 @@ mod fuzz;
 mod gpu_check;
 mod hangs;
 mod hardship;
+mod hardware;
 mod harness;
 mod hip;
 mod import;

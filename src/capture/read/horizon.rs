@@ -31,6 +31,7 @@ pub(super) struct Past {
     last_with_events: Option<Chunk>,
     chunks_seen: usize,
     samples: VecDeque<Meta>,
+    health: VecDeque<Meta>,
     steps: VecDeque<Meta>,
     steps_on_stream: VecDeque<Meta>,
 }
@@ -50,6 +51,7 @@ impl Past {
     pub fn take_if_old(&mut self, meta: Meta, horizon: HostNanos) -> Option<Meta> {
         let latest = match meta {
             Meta::Clock(sample) if sample.after < horizon => &mut self.samples,
+            Meta::Health(ref health) if health.time < horizon => &mut self.health,
             Meta::Step { time, .. } if time < horizon => &mut self.steps,
             Meta::StepOnStream { marked, .. } if marked < horizon => &mut self.steps_on_stream,
             _ => return Some(meta),
@@ -70,6 +72,6 @@ impl Past {
     }
 
     pub fn into_meta(self) -> impl Iterator<Item = Meta> {
-        self.samples.into_iter().chain(self.steps).chain(self.steps_on_stream)
+        self.samples.into_iter().chain(self.health).chain(self.steps).chain(self.steps_on_stream)
     }
 }

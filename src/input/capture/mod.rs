@@ -16,13 +16,14 @@ mod process;
 mod ranks;
 mod recording;
 mod replay;
+mod setup;
 mod stream;
 mod summary;
 
 pub use method::{ALGORITHMS, PROTOCOLS, is_spelt, method_named};
 
 use super::format::{Description, Format, Input, Options, Recent, RecentWindow, Runs};
-use crate::model::{Interval, LocalTime, Nanos, Progress, Selection, Shows, Sink, Summary};
+use crate::model::{Content, Interval, LocalTime, Nanos, Progress, Selection, Shows, Sink, Summary};
 use anyhow::{Result, anyhow};
 use cclscope_capture::read::Horizon;
 use recording::Recording;
@@ -51,6 +52,8 @@ const MOST_EVENTS_PER_SPAN: u64 = 2;
 pub struct Capture {
     recording: Recording,
     description: Description,
+    /// The time that is asked for.
+    window: Interval<LocalTime>,
 }
 
 /// A collective library that the job used.
@@ -83,9 +86,11 @@ impl Capture {
         }
         recording.narrow(selection, window);
 
+        let mut ranks = recording.ranks.describe(&recording.processes);
+        setup::add_to_ranks(&recording, &mut ranks);
         let description = Description {
             shows: SHOWS,
-            ranks: recording.ranks.describe(&recording.processes),
+            ranks,
             pids: recording.processes.iter().map(|process| process.info.pid).collect(),
             time: Some(Interval::new(recording.origin, recording.last_event().max(recording.origin))),
             attempt: Some(recording.label()),
@@ -96,7 +101,7 @@ impl Capture {
             least_spans: recording.events() / MOST_EVENTS_PER_SPAN,
             most_ordered_sinks: stream::most_ordered_sinks(&recording),
         };
-        Ok(Capture { recording, description })
+        Ok(Capture { recording, description, window })
     }
 
     /// Each communicator, once for each of its ranks.
@@ -130,6 +135,9 @@ impl Input for Capture {
     }
 
     fn stream(&self, sinks: &mut [&mut dyn Sink], progress: Progress) -> Result<Summary> {
+        if sinks[0].wants(Content::Operations) {
+            setup::stream_health(&self.recording, self.window, sinks[0]);
+        }
         Ok(stream::run(&self.recording, sinks, progress)?)
     }
 }

@@ -1,7 +1,9 @@
 //! One process's stream, with its metadata in tables.
 
 use crate::model::{Interval, LocalTime, Nanos, Operation, Selection, Tags};
+use cclscope_capture::health::Health;
 use cclscope_capture::read::{Chunk, Stream};
+use cclscope_capture::setup::{Setup, Wiring};
 use cclscope_capture::stock::Captured;
 use cclscope_capture::{
     self as capture, Call, ClockSample, Comm, CommId, CommRank, Device, HostNanos, Meta, Op, Rings, Work,
@@ -133,6 +135,12 @@ pub struct Process {
     /// When the recording was paused, in order.
     pauses: Vec<HostNanos>,
     pub samples: Vec<ClockSample>,
+    /// By device.
+    pub setups: BTreeMap<u32, Setup>,
+    /// By the communicators' handles.
+    pub wirings: BTreeMap<u32, Vec<Wiring>>,
+    /// In order of time.
+    pub health: Vec<Health>,
     pub warnings: BTreeSet<String>,
     /// The size cap has deleted its oldest events.
     pub capped: bool,
@@ -173,6 +181,9 @@ impl Process {
         // A framework knows the rank even where no launcher has given one.
         let tagged_rank = process.tags.remove("rank").and_then(|rank| u32::try_from(rank.as_u64()?).ok());
         process.info.rank = tagged_rank.or(process.info.rank);
+        process.health.sort_by_key(|health| (health.time, health.device));
+        // The same file may have been copied twice.
+        process.health.dedup();
         process.pauses.sort();
         process.steps.sort();
         // Two parts of a job may count the steps, and both mark the same one.
@@ -200,6 +211,9 @@ impl Process {
             Meta::Role { comm, name } => _ = self.roles.insert(comm, name),
             Meta::Warning { text } => _ = self.warnings.insert(text),
             Meta::Joining { size } => self.largest_joined = self.largest_joined.max(size),
+            Meta::Setup { device, setup } => self.setups.entry(device).or_default().fill(*setup),
+            Meta::Wiring(wiring) => self.add_wiring(wiring),
+            Meta::Health(health) => self.health.push(*health),
             Meta::Capped => self.capped = true,
             Meta::Exit => self.exited = true,
             Meta::Recording { on: true, .. } | Meta::Unknown => {}
@@ -210,6 +224,14 @@ impl Process {
         let known = self.captured.entry(CallId::of(&more.call)).or_insert(more);
         known.stamps = known.stamps.or(more.stamps);
         known.engine = known.engine.or(more.engine);
+    }
+
+    fn add_wiring(&mut self, wiring: Wiring) {
+        let known = self.wirings.entry(wiring.comm).or_default();
+        // Each is written twice, and again in each segment.
+        if !known.contains(&wiring) {
+            known.push(wiring);
+        }
     }
 
     fn add_name(&mut self, key: u32, text: String) {

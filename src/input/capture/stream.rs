@@ -6,6 +6,7 @@ use super::operations::{CommIndices, Folder, Handover, Sampling};
 use super::process::Process;
 use super::recording::{Excerpt, Recording};
 use super::replay::{Interleaving, Output, Replayed, Tally};
+use super::setup;
 use super::summary::summarise;
 use crate::model::{CommInfo, Content, Nanos, Progress, RankInfo, Sink, Summary};
 use rayon::prelude::*;
@@ -76,7 +77,9 @@ fn announce_comms(recording: &Recording, sink: &mut dyn Sink) -> CommIndices {
                 CommInfo { name: comm.id.to_string(), lane_name, ..CommInfo::default() }
             });
             info.size = Some(comm.size);
-            info.members.extend(recording.ranks.peer(comm.id, comm.rank).global());
+            let rank = recording.ranks.peer(comm.id, comm.rank).global();
+            info.members.extend(rank);
+            info.wiring.extend(rank.zip(setup::wiring(process, comm.handle)));
             if info.role.is_none() {
                 info.role = process.role(comm.handle).map(str::to_owned);
             }
@@ -84,6 +87,9 @@ fn announce_comms(recording: &Recording, sink: &mut dyn Sink) -> CommIndices {
                 info.library = Some(comm.library.clone());
             }
         }
+    }
+    for info in infos.values_mut() {
+        setup::sum_up(info);
     }
     ids.into_iter().filter_map(|id| Some((id, sink.comm(infos.remove(&id)?)))).collect()
 }

@@ -146,7 +146,7 @@ unsafe extern "C" fn comm_open(info: *const abi::cclscope_comm_info, channels: *
 }
 
 fn open_comm(
-    runtime: &Runtime,
+    runtime: &'static Runtime,
     info: &abi::cclscope_comm_info,
     library: String,
     channels: &mut [abi::cclscope_channel],

@@ -2,6 +2,7 @@
 
 use super::clock::{self, Round};
 use super::recording::Recording;
+use super::survey::gate;
 use crate::base::Base;
 use cclscope_capture::Meta;
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -15,6 +16,7 @@ const CHECK_PERIOD: Duration = Duration::from_micros(100);
 /// In an exit handler. Recording goes on afterwards, for the handlers that run after ours.
 pub fn finish(recording: &Recording) {
     if !recording.base.is_exiting() {
+        recording.survey.unwatch_all(&recording.base);
         leave_drivers(recording);
         recording.base.describe(Meta::Exit);
     }
@@ -32,6 +34,7 @@ fn leave_drivers(recording: &Recording) {
     recording.base.begin_exit();
     // The poller ends without another query.
     recording.poller.catch_up();
+    gate::wait_until_empty();
     let deadline = Instant::now() + DRIVER_PATIENCE;
     for device in recording.devices.all() {
         while device.sampler.try_lock().is_err() && Instant::now() < deadline {

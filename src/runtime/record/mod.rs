@@ -2,11 +2,12 @@
 //!
 //! The job's threads only put events in queues. Four threads of ours do the rest, and are apart because each but
 //! the first may block: `drain` empties rings and queues, `writer` appends to the capture, `polled` queries events on
-//! the job's streams, and `clock` samples the GPUs' clocks.
+//! the job's streams, and `clock` samples the GPUs' clocks. `survey` has two more, for the set-up and the hardware's health.
 
 mod clock;
 pub mod comm;
 pub mod comms;
+mod descriptor;
 mod detail;
 pub mod device;
 mod devices;
@@ -21,6 +22,7 @@ pub mod scope;
 mod source;
 pub mod spans;
 mod stamps;
+mod survey;
 mod tags;
 pub mod timer;
 pub mod waits;

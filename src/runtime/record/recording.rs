@@ -9,6 +9,7 @@ use super::drain::{Drain, Inbox};
 use super::polled::Poller;
 use super::recorder::Recorders;
 use super::source::Sources;
+use super::survey::Survey;
 use super::{stamps, writer};
 use crate::Result;
 use crate::base::settings::{self, Settings};
@@ -28,6 +29,7 @@ pub struct Recording {
     pub devices: Devices,
     pub comms: Comms,
     pub poller: Poller,
+    pub survey: Survey,
     sources: Sources,
     recorders: Mutex<Recorders>,
     wake_clock: Sender<()>,
@@ -59,6 +61,7 @@ impl Recording {
             devices: Devices::new(on_new_device),
             comms: Comms::default(),
             poller: Poller::new(send_edges),
+            survey: Survey::default(),
             sources: Sources::new(send_sources),
             recorders: Mutex::default(),
             wake_clock,
@@ -100,12 +103,14 @@ impl Recording {
 
     /// Opens a communicator. If its library has probes, `channels` are filled with the writing ends of its rings.
     pub fn open_comm(
-        &self,
+        &'static self,
         meta: capture::Comm,
         device: Arc<Device>,
         channels: &mut [abi::cclscope_channel],
     ) -> Result<Arc<Comm>> {
-        self.comms.open(&self.base, &self.sources, meta, device, channels)
+        let comm = self.comms.open(&self.base, &self.sources, meta, device, channels)?;
+        self.survey.describe(&self.base, &comm);
+        Ok(comm)
     }
 
     /// Returns the communicator, if it was open.

@@ -2,6 +2,7 @@
 
 mod ddp;
 mod frameworks;
+mod hardware;
 mod machine;
 mod nccl;
 mod probes;
@@ -59,12 +60,13 @@ struct Check {
 }
 
 /// The short ones come first, so that the time that they leave goes to those that can use it for more rounds.
-const CHECKS: [Check; 12] = [
+const CHECKS: [Check; 13] = [
     Check { name: "recorder", needs: Need::Samples, weight: 25, run: probes::recorder },
     Check { name: "clock", needs: Need::Samples, weight: 10, run: probes::clock },
     Check { name: "probe-cost", needs: Need::Samples, weight: 10, run: probes::cost },
     Check { name: "nccl", needs: Need::Sweep, weight: 25, run: nccl::elements },
     Check { name: "stock", needs: Need::Sweep, weight: 25, run: nccl::stock },
+    Check { name: "hardware", needs: Need::Sweep, weight: 20, run: hardware::recorded },
     Check { name: "polled", needs: Need::Sweep, weight: 30, run: nccl::polled_error },
     Check { name: "overlap", needs: Need::Torch, weight: 60, run: frameworks::overlap },
     Check { name: "pipeline", needs: Need::Torch, weight: 45, run: frameworks::pipeline },

@@ -55,8 +55,12 @@ impl Step<'_> {
     /// Runs an unchanged job under `cclscope run`, and makes it load `nccl` if that is given.
     pub fn profile(&self, job: &Command, nccl: Option<&Path>) -> Result<Recorded> {
         let folder = tempfile::tempdir()?;
+        self.run_and_read(&mut self.under_cclscope(job, nccl, folder.path()), folder.path())
+    }
+
+    pub fn under_cclscope(&self, job: &Command, nccl: Option<&Path>, capture: &Path) -> Command {
         let mut wrapped = Command::new(self.machine.file("cclscope"));
-        wrapped.args(["run", "-o"]).arg(folder.path());
+        wrapped.args(["run", "-o"]).arg(capture);
         if let Some(nccl) = nccl {
             wrapped.arg("--nccl").arg(nccl);
         }
@@ -67,7 +71,7 @@ impl Step<'_> {
                 None => wrapped.env_remove(name),
             };
         }
-        self.run_and_read(&mut wrapped, folder.path())
+        wrapped
     }
 
     fn run_and_read(&self, job: &mut Command, capture: &Path) -> Result<Recorded> {

@@ -10,6 +10,7 @@ pub use timing::{Channels, ClockKernel, Kernels, Polling, Timing};
 use cclscope_capture::{EventMask, Numbers};
 use reader::{FOR_EVER, Reader};
 use std::path::PathBuf;
+use std::time::Duration;
 
 pub struct Settings {
     pub folder: PathBuf,
@@ -27,6 +28,9 @@ pub struct Settings {
     pub sample: u64,
     pub timing: Timing,
     pub timetable: Timetable,
+    pub setup: bool,
+    /// None: the hardware's health is not sampled.
+    pub health_every: Option<Duration>,
 }
 
 /// In nanoseconds. `i64::MAX` is for ever.
@@ -75,6 +79,14 @@ impl Settings {
             sample: reader.number("CCLSCOPE_SAMPLE", 1, 1..=1 << 40),
             timing: Timing::read(&mut reader),
             timetable: Timetable::read(&mut reader),
+            setup: reader.get("CCLSCOPE_SETUP", "on", "on or off", |text| match &text.to_ascii_lowercase()[..] {
+                "on" | "1" => Some(true),
+                "off" | "0" => Some(false),
+                _ => None,
+            }),
+            health_every: Some(reader.seconds("CCLSCOPE_HEALTH_EVERY", "10", Some("off")))
+                .filter(|nanos| ![0, FOR_EVER].contains(nanos))
+                .map(|nanos| Duration::from_nanos(nanos as u64)),
         };
         (settings, reader.complaints)
     }

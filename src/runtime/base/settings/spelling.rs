@@ -5,8 +5,8 @@ const PREFIX: &str = "CCLSCOPE_";
 const TEST_PREFIX: &str = "TEST_";
 /// All that the runtime, the command, the Python package, the headers and the build read or set.
 const KNOWN: &str = "ATTEMPT BUILT_RUNTIME BURST BURST_EVERY CHANNELS CLOCK_MS COMMS COMPUTE_RANKS COMPUTE_STEPS CUDA_ARCH \
-                     DELAY DETAIL_MB DIR DURATION EVENTS FILE_MODE FIRST_WINDOW HIP_ARCH HOST LIB MAX_MB NCCL POLL_US RUN \
-                     SAMPLE TIMING WINDOW WINDOW_EVERY";
+                     DELAY DETAIL_MB DIR DURATION EVENTS FILE_MODE FIRST_WINDOW HEALTH_EVERY HIP_ARCH HOST LIB MAX_MB NCCL \
+                     POLL_US RUN SAMPLE SETUP SYSFS TIMING WINDOW WINDOW_EVERY";
 /// A known name that is more than so many edits away is no help.
 const MOST_EDITS: usize = 3;
 

@@ -106,6 +106,7 @@ fn close(function: Function, comm: usize, real: impl FnOnce() -> Status) -> Stat
     let Some(watched) = runtime::if_started(|runtime| Ok(runtime.watchlist.forget(runtime.base(), comm))) else {
         return real();
     };
+    runtime::notify(|runtime| runtime.recording.survey.unwatch(runtime.base(), watched.comm.meta.handle));
     let status = in_span(function, runtime::existing().map(|runtime| runtime.base()), real);
     runtime::notify(|runtime| watched.close(&runtime.recording));
     status

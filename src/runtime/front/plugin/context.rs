@@ -45,7 +45,7 @@ impl Context {
     #[inline(always)]
     pub fn start<const VERSION: u8>(
         &mut self,
-        recording: &Recording,
+        recording: &'static Recording,
         switch: &Switch,
         context: ContextId,
         event: Event<VERSION>,
@@ -85,7 +85,7 @@ impl Context {
     }
 
     #[cold]
-    fn claim(&mut self, recording: &Recording, identity: Identity) -> Result<()> {
+    fn claim(&mut self, recording: &'static Recording, identity: Identity) -> Result<()> {
         let base = &recording.base;
         let id = CommId(identity.hash);
         let is_timed = self.mask.has_channels || self.mask.version >= abi::FIRST_WITH_LAUNCHES;

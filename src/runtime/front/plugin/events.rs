@@ -12,7 +12,12 @@ use cclscope_capture::stock::StockEvent;
 impl Plugin {
     /// Returns the event's handle, encoded.
     #[inline(always)]
-    pub fn start<const VERSION: u8>(&self, recording: &Recording, context: ContextId, event: Event<VERSION>) -> u64 {
+    pub fn start<const VERSION: u8>(
+        &self,
+        recording: &'static Recording,
+        context: ContextId,
+        event: Event<VERSION>,
+    ) -> u64 {
         let base = &recording.base;
         let kind = event.kind();
         let handle = if kind == abi::GROUP {
@@ -49,7 +54,12 @@ impl Plugin {
     }
 
     #[inline(never)]
-    fn start_in_context<const VERSION: u8>(&self, recording: &Recording, id: ContextId, event: Event<VERSION>) -> u64 {
+    fn start_in_context<const VERSION: u8>(
+        &self,
+        recording: &'static Recording,
+        id: ContextId,
+        event: Event<VERSION>,
+    ) -> u64 {
         self.with_context(id, |context| context.start(recording, &self.switch, id, event))
             .unwrap_or(Handle::None.encode())
     }

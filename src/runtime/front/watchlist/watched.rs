@@ -11,7 +11,7 @@ use crate::record::comm::Comm;
 use crate::record::gpu::STREAM_PER_THREAD;
 use crate::record::timer::Timer;
 use crate::record::{Recording, comms};
-use cclscope_capture::{self as capture, CommId, CommRank};
+use cclscope_capture::{self as capture, Backend, CommId, CommRank};
 use std::hash::{BuildHasher, RandomState};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
@@ -120,6 +120,9 @@ impl Watched {
         meta.plugin = link.as_ref().map(|link| link.mask.version);
         recording.start_using(&device);
         let comm = recording.open_comm(meta, device, &mut [])?;
+        if description.backend == Backend::Cuda {
+            recording.survey.watch(base, &comm, address, description.version);
+        }
         if let Some(link) = &link {
             plugin.attach(link, comm.clone());
         }

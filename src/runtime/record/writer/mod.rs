@@ -1,13 +1,12 @@
-//! The writer thread: the only one that touches the file system, which may stall for minutes.
+//! The writer thread: the only one that touches the capture's file system, which may stall for minutes.
 
-mod descriptor;
 mod segments;
 
+use super::descriptor::DescriptorTable;
 use crate::base::orders::Orders;
 use crate::base::{Base, environment, os};
 use cclscope_capture::control::RUN_VARIABLE;
 use cclscope_capture::{ChunkWriter, Meta, Owner, Process, Rings};
-use descriptor::DescriptorTable;
 use segments::{SegmentFamily, Segments};
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -69,6 +68,7 @@ fn comm_of(meta: &Meta) -> Option<u32> {
         Meta::Comm(comm) => Some(comm.handle),
         Meta::Rings(Rings { owner: Owner::Channels { comm } | Owner::Groups { comm, .. }, .. })
         | Meta::Role { comm, .. } => Some(*comm),
+        Meta::Wiring(wiring) => Some(wiring.comm),
         Meta::GraphWork(work) => Some(work.call.comm),
         Meta::Captured(captured) => Some(captured.call.comm),
         _ => None,
@@ -81,9 +81,9 @@ impl Writer {
     }
 
     pub fn describe(&self, chunks: &ChunkWriter, meta: Vec<Meta>) {
-        let (samples, definitions): (Vec<_>, Vec<_>) = meta
-            .into_iter()
-            .partition(|meta| matches!(meta, Meta::Clock(_) | Meta::Step { .. } | Meta::StepOnStream { .. }));
+        let (samples, definitions): (Vec<_>, Vec<_>) = meta.into_iter().partition(|meta| {
+            matches!(meta, Meta::Clock(_) | Meta::Health(_) | Meta::Step { .. } | Meta::StepOnStream { .. })
+        });
         for same in definitions.chunk_by(|a, b| comm_of(a) == comm_of(b)) {
             // Twice, so that damage to one chunk can't make the others meaningless.
             let _ = self.requests.send(WriteRequest::Definitions(comm_of(&same[0]), chunks.meta(same).repeat(2)));

@@ -1,7 +1,7 @@
 //! A process's files in the capture's folder. Each segment begins with all definitions, so it reads without the others.
 
-use super::descriptor::{DescriptorTable, GuardedFile};
 use crate::base::settings::Settings;
+use crate::record::descriptor::{DescriptorTable, GuardedFile};
 use cclscope_capture::{ChunkWriter, DataChunk, EXTENSION, HostNanos, Meta};
 use std::collections::{BTreeMap, VecDeque};
 use std::fs;
