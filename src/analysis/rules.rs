@@ -45,6 +45,8 @@ pub struct Rules {
     pub unseen_cost: f64,
     /// Nor is it if more than this share of its operations or work couldn't be checked.
     pub unchecked_share: f64,
+    /// Nor is it if steps that were found without marks are less than this share of its time.
+    pub judged_share: f64,
     /// A replay that misses the measured step by more than this share gives no estimates.
     pub replay_error: f64,
 
@@ -170,6 +172,7 @@ impl Default for Rules {
             least_common_gain: 0.2,
             unseen_cost: 0.05,
             unchecked_share: 0.2,
+            judged_share: 0.5,
             replay_error: 0.05,
 
             least_excess: 0.01,

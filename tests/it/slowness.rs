@@ -56,6 +56,15 @@ fn the_gain_is_that_of_the_healthy_run_and_a_delay_counts_once() {
 }
 
 #[test]
+fn the_microbatches_of_a_short_window_give_no_all_clear() {
+    for window in ["3", "6"] {
+        let mut watch = cclscope(["watch", "--once", "--window", window]);
+        let text = succeed(watch.arg(repository("tests/cases/capture-slow-stage"))).stdout;
+        assert!(text.contains("that is no all-clear") || text.contains("Pipeline stage 2"), "{text}");
+    }
+}
+
+#[test]
 fn a_finding_fails_the_command_only_on_request() {
     let status = |name: &str, options: &[&str]| {
         run(cclscope(["report"]).arg(repository(&format!("tests/cases/{name}"))).args(options)).code

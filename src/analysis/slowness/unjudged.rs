@@ -4,7 +4,7 @@ use super::checkpoints::{Chosen, LongStep};
 use super::late::{Lapse, without_lapses};
 use super::period::{Period, mean};
 use crate::analysis::rules::Rules;
-use crate::graph::{Graph, Node, Standing, Timing};
+use crate::graph::{Graph, Node, Standing, StepSource, Timing};
 use crate::model::{Job, Nanos, Rank};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -38,6 +38,10 @@ pub enum Unjudged {
     CoarsePolling {
         share: f64,
     },
+    /// The steps that were judged are only this share of the time after start-up.
+    PartlyJudged {
+        share: f64,
+    },
     LongStep(LongStep),
     /// Ranks were late in too few steps to tell why. It has the worst of them.
     RareLapses(LongStep),
@@ -66,6 +70,7 @@ pub fn find(job: &Job, chosen: &Chosen, rules: &Rules) -> Vec<Unjudged> {
         found.push(Unjudged::FewSteps { steps, latest: latest_rank(chosen, rules) });
     } else {
         found.extend(resolution(job, chosen, rules));
+        found.extend(judged_share(period, rules));
     }
     found.extend(chosen.unexplained.map(Unjudged::LongStep));
     if period.replay_error() > rules.replay_error {
@@ -105,6 +110,20 @@ fn coverage(graph: &Graph, chosen: &Chosen, rules: &Rules) -> Option<Unjudged> {
         }
     }
     (incomparable > rules.unchecked_share * all).then(|| Unjudged::Incomparable { share: incomparable / all })
+}
+
+/// In a short input without marks, the microbatches of one step may pass for steps.
+fn judged_share(period: &Period, rules: &Rules) -> Option<Unjudged> {
+    let graph = period.graph;
+    let firsts = graph.ranks.iter().filter_map(|rank| rank.nodes.first());
+    let lasts = graph.ranks.iter().filter_map(|rank| rank.nodes.last());
+    let whole = lasts.map(|node| node.end).max()? - firsts.map(|node| node.start).max()?;
+    let is_timed = graph.steps[period.steps[0]].is_timed;
+    let others = graph.steps.iter().filter(|step| step.is_set_up || step.is_timed != is_timed);
+    let after_set_up = whole as f64 - others.map(|step| step.measured).sum::<f64>();
+    let judged = period.measured() * period.steps.len() as f64;
+    let is_little = graph.step_source != StepSource::Marks && judged < rules.judged_share * after_set_up;
+    is_little.then(|| Unjudged::PartlyJudged { share: judged / after_set_up })
 }
 
 fn latest_rank(chosen: &Chosen, rules: &Rules) -> Option<(Rank, Nanos)> {

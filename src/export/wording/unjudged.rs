@@ -67,6 +67,11 @@ pub fn slowness(job: &Job, unjudged: &Unjudged) -> Unchecked {
              Time them with `CCLSCOPE_TIMING=stream {RECORD}`.",
             percent(share)
         ),
+        Unjudged::PartlyJudged { share } => format!(
+            "The operations repeat in only {} of the input's time, so the rest could not be compared. Record 10 steps or \
+             more, or mark them with `{RECORD}` and its option --hooks.",
+            percent(share)
+        ),
         Unjudged::LongStep(step) => format!(
             "In step {}, {} held the others up by {}. That was left out, since it may have written a checkpoint. To tell, \
              put `with cclscope.span(\"checkpoint\")` around the saving.",
