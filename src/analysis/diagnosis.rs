@@ -1,14 +1,6 @@
 //! What findings and facts speak of.
 
-use crate::model::{CommIndex, Nanos};
-
-/// One operation of a job.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct OperationId {
-    pub comm: CommIndex,
-    pub seq: u64,
-    pub name: &'static str,
-}
+use crate::model::Nanos;
 
 /// Operations of one kind and size.
 #[derive(Clone, Copy, Debug, PartialEq)]

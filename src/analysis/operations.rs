@@ -1,6 +1,5 @@
 //! Measures each operation across its ranks: how long it took, and who came when.
 
-use super::diagnosis::OperationId;
 use super::intervals::Cover;
 use super::rules::Rules;
 use super::steps;
@@ -62,10 +61,6 @@ impl Measured<'_> {
 
     pub fn name(&self) -> &'static str {
         if self.op.is_p2p() { "send_recv" } else { self.op.name() }
-    }
-
-    pub fn id(&self) -> OperationId {
-        OperationId { comm: self.series().comm, seq: self.instance.seq, name: self.name() }
     }
 
     /// None also if polling can't tell the ranks' starts apart.

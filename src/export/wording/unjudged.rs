@@ -69,7 +69,7 @@ pub fn slowness(job: &Job, unjudged: &Unjudged) -> Unchecked {
         ),
         Unjudged::PartlyJudged { share } => format!(
             "The operations repeat in only {} of the input's time, so the rest could not be compared. Record 10 steps or \
-             more, or mark them with `{RECORD}` and its option --hooks.",
+             more, with `{RECORD}`, or mark them with `cclscope.step()`.",
             percent(share)
         ),
         Unjudged::LongStep(step) => format!(
