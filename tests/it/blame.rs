@@ -8,11 +8,17 @@ use cclscope_capture::abi;
 use serde_json::json;
 use std::path::Path;
 
+/// Uneven stages have findings of their own.
+fn without_stages(mut report: Report) -> Report {
+    report.0["findings"].as_array_mut().unwrap().retain(|finding| finding["kind"] != "slow_stage");
+    report
+}
+
 #[test]
 fn a_delay_in_a_tensor_parallel_group_is_traced_through_the_pipeline_to_its_root() {
     for (seed, slow) in [(1, 0), (2, 5), (3, 10), (4, 15)] {
         let work = |rank, stage: usize| [10, 12, 9, 14][stage] * MS + if rank == slow { 9 * MS } else { 0 };
-        let report = three_dimensions([2, 2, 4], seed, work).traces().report();
+        let report = without_stages(three_dimensions([2, 2, 4], seed, work).traces().report());
         report.assert_finds(&[("straggler", &[slow as u64])]);
         report.assert_says("findings", &format!("rank {slow} (node{}, GPU {}: H100)", slow / 4, slow % 4));
         assert_eq!(report["stragglers"][0]["rank"], slow);
@@ -28,7 +34,8 @@ fn a_delay_in_a_tensor_parallel_group_is_traced_through_the_pipeline_to_its_root
 fn a_slow_rank_of_a_pipeline_is_found_by_its_replicas() {
     for slow in [0, 4, 11] {
         let work = |rank, stage: usize| [10, 12, 9, 11][stage] * MS + if rank == slow { 8 * MS } else { 0 };
-        three_dimensions([1, 3, 4], 1, work).traces().report().assert_finds(&[("straggler", &[slow as u64])]);
+        without_stages(three_dimensions([1, 3, 4], 1, work).traces().report())
+            .assert_finds(&[("straggler", &[slow as u64])]);
     }
 }
 
@@ -57,7 +64,7 @@ fn waits_are_counted_and_one_long_stall_is_enough() {
     assert_near(report["collectives"][6]["latency_us"].clone(), 201.5, 2.0);
 
     let two = data_parallel(8, 4, 30, |rank, _| if rank % 4 == 1 { 20 * MS } else { 10 * MS }).traces().report();
-    assert_eq!(two.rows("findings").len(), 2);
+    two.assert_finds(&[("straggler", &[1, 5])]);
     assert!(
         two.rows("stragglers")[..2].iter().all(|row| row["rank"].as_u64().unwrap() % 4 == 1 && row["blamed"] == true)
     );
@@ -110,8 +117,8 @@ fn a_slow_link_and_a_slow_communicator_are_named() {
         });
     }
     let report = made_up.traces().report();
-    report.assert_finds(&[("slow_link", &[3, 5]), ("slow_comm", &[0, 1])]);
-    report.assert_says("findings", "from rank 3 (node1, GPU 1: H100) to rank 5 (node2, GPU 1: H100)");
+    report.assert_finds(&[("slow_comm", &[0, 1]), ("slow_link", &[3, 5])]);
+    report.assert_says("findings", "between rank 3 (node1, GPU 1: H100) and rank 5 (node2, GPU 1: H100)");
     assert_near(report["links"][3]["gbps"].clone(), 4000.0 / 901_500.0, 1e-4);
     assert_eq!((report.rows("links").len(), report.rows("transfers").len()), (8, 80));
 }

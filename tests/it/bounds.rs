@@ -142,7 +142,7 @@ fn a_rank_that_has_turned_slow_is_named_however_long_the_job_was_healthy() {
     let job = Training { steps: 3615, compute: 1000 * MS, delay, ..USUAL }.capture();
     let report = job.report();
     report.assert_finds(&[("straggler", &[1])]);
-    report.assert_says("findings", "Since all_reduce 3600 ");
+    assert_eq!(report["findings"][0]["first_step"], 3600);
     let said = succeed(cclscope(["watch", "--once"]).arg(job.capture())).stdout;
     assert!(said.contains("held up by rank 1 "), "{said}");
 }

@@ -103,6 +103,8 @@ fn the_workbook_opens_in_another_reader_with_numbers_as_numbers() {
         book.sheet_names(),
         [
             "summary",
+            "what_if",
+            "critical_path",
             "performance",
             "stragglers",
             "ranks",

@@ -168,7 +168,14 @@ fn outputs_for(files: &[InputFile]) -> Outputs {
     let timeline = Timeline::read(&job.path("trace.json"));
     let mut slices = Vec::from_iter(timeline.slices.iter().map(|slice| format!("{slice:?}")));
     slices.sort();
-    Outputs { report: serde_json::from_str(&report).unwrap(), slices }
+    let mut report: Value = serde_json::from_str(&report).unwrap();
+    // This warning names each run by its first file.
+    for warning in report["warnings"].as_array_mut().unwrap() {
+        if warning.as_str().unwrap().contains("left out, as another run") {
+            *warning = "another run".into();
+        }
+    }
+    Outputs { report, slices }
 }
 
 /// The order always differs from the first, since the files are reversed before some are moved.
@@ -215,7 +222,8 @@ fn clock_shift() -> impl Strategy<Value = i64> {
 
 /// Lane by lane, in order of their start.
 fn durations(timeline: &Timeline) -> Vec<(u64, &str, &str, i64)> {
-    let mut slices = Vec::from_iter(&timeline.slices);
+    // The critical path passes from one clock to another, so its slices follow their alignment.
+    let mut slices = Vec::from_iter(timeline.slices.iter().filter(|slice| slice.category != "critical_path"));
     slices.sort_by_key(|slice| (slice.rank, &slice.lane, slice.start, -slice.end));
     slices.iter().map(|slice| (slice.rank, slice.lane.as_str(), slice.name.as_str(), slice.nanos())).collect()
 }

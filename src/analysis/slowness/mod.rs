@@ -111,14 +111,22 @@ impl Model {
     }
 
     pub fn slowness(&self, job: &Job, operations: &[Measured], rules: &Rules) -> Slowness {
-        if let Some((_, slowness)) = self.judge(job, rules) {
-            return slowness;
+        let by_durations =
+            || durations::stragglers(job, operations, rules).into_iter().map(Slow::without_gain).collect();
+        let Some((_, slowness)) = self.judge(job, rules) else {
+            return Slowness {
+                findings: by_durations(),
+                unjudged: vec![unjudged::without_graph(job)],
+                ..Slowness::default()
+            };
+        };
+        // Durations need no common clock. In a pipeline, the rank that comes last to them may only have the first stage.
+        let has_loose_clock = job.ranks.values().any(|data| data.clock_error.is_none());
+        let is_withheld = slowness.replayed.is_some_and(|replayed| replayed.ideal.is_none());
+        if has_loose_clock && is_withheld && self.graph.stages.len() == 1 {
+            return Slowness { findings: by_durations(), ..slowness };
         }
-        Slowness {
-            findings: durations::stragglers(job, operations, rules).into_iter().map(Slow::without_gain).collect(),
-            unjudged: vec![if job.entries.is_empty() { Unjudged::NoOperations } else { Unjudged::NoTimes }],
-            ..Slowness::default()
-        }
+        slowness
     }
 
     /// Makes all the changes at once. Without any, it gives those that the report tries.

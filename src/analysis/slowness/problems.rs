@@ -59,7 +59,7 @@ pub enum Problem {
     HostBound {
         share: f64,
     },
-    /// In an input without starts, a rank is the briefest in most operations.
+    /// In an input without starts that can be compared, a rank is the briefest in most operations.
     Briefest {
         rank: Rank,
         times: usize,

@@ -90,8 +90,9 @@ impl<'a> Routes<'a> {
             let id = meeting.last;
             let node = graph.node(id);
             let first = graph.ranks[id.rank as usize].attendances_of(id.node as usize)[0];
+            let entry = &self.job.entries[first.entry as usize];
             let counts = first.instance as usize == index
-                && first.waits
+                && (first.waits || entry.sends())
                 && node.timing != Timing::Calls
                 && node.standing != Standing::Opaque
                 && self.period.position_of(node).is_some()

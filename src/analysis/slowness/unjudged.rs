@@ -58,6 +58,17 @@ pub fn missing_ranks(job: &Job) -> Option<Unjudged> {
     (missing > 0).then_some(Unjudged::MissingRanks { missing, size })
 }
 
+/// Why a job has no graph.
+pub fn without_graph(job: &Job) -> Unjudged {
+    if job.entries.is_empty() {
+        Unjudged::NoOperations
+    } else if job.ranks.len() == 1 || job.comms.iter().all(|comm| comm.size == Some(1)) {
+        missing_ranks(job).unwrap_or(Unjudged::OneRank)
+    } else {
+        Unjudged::NoTimes
+    }
+}
+
 pub fn find(job: &Job, chosen: &Chosen, rules: &Rules) -> Vec<Unjudged> {
     let period = &chosen.period;
     let mut found = Vec::from_iter(missing_ranks(job));

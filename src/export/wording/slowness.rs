@@ -149,7 +149,7 @@ fn briefest(job: &Job, rank: Rank, times: usize, operations: usize, mean: Nanos)
         headline: format!("The job is held up by {}.", job.describe(rank)),
         evidence: format!(
             "It was in {times} of {operations} collectives for the shortest time, by {} on average, so it came last. The \
-             input has no start times, so the gain is unknown.",
+             input has no start times that can be compared, so the gain is unknown.",
             time(mean)
         ),
         advice: "Record the job with `cclscope run`, for the cause and the gain.".to_owned(),
