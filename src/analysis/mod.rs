@@ -150,6 +150,8 @@ impl Report {
         );
         facts.extend(Measurements { job, groups: &groups, graph: &model.graph, gpu_times: &gpu_times }.facts(rules));
         facts.extend([steps.fact(), stages.fact(), dimensions.fact()].into_iter().flatten());
+        // The graph is as large as the job, and the tables need its memory.
+        drop(model);
 
         let tables = vec![
             Table::new(hangs.rows),

@@ -30,7 +30,7 @@ pub use traced::work_tasks;
 use crate::model::{Job, Nanos, Op, Rank};
 use order::Run;
 use rayon::prelude::*;
-use replay::StepEnd;
+use replay::{Ring, StepEnd};
 use std::collections::BTreeMap;
 
 pub struct Graph {
@@ -50,6 +50,7 @@ pub struct Graph {
     /// The median error of a polled time. It is 0 if most times weren't polled.
     pub poll_error: Nanos,
     order: Vec<Run>,
+    rings: Vec<Ring>,
     /// For each rank, in order of the steps.
     step_ends: Vec<Vec<StepEnd>>,
 }
@@ -80,11 +81,25 @@ impl Graph {
                 launches::add_arrivals(job, &ranks, &mut meetings);
             }
         }
-        let step_ends = ranks.par_iter().map(|rank| step_ends(rank, &places)).collect();
         peers::compare(job, &mut ranks, &mut places, poll_error);
         hidden::estimate(job, &mut ranks, &mut places);
+        let step_ends = ranks.par_iter_mut().map(|rank| mark_step_ends(rank, &places)).collect();
         let order = order::find(&ranks, &meetings);
-        Graph { ranks, stages, meetings, roles, places, steps, step_source, has_kernels, poll_error, order, step_ends }
+        let rings = Ring::for_all(&ranks);
+        Graph {
+            ranks,
+            stages,
+            meetings,
+            roles,
+            places,
+            steps,
+            step_source,
+            has_kernels,
+            poll_error,
+            order,
+            rings,
+            step_ends,
+        }
     }
 
     pub fn node(&self, id: NodeId) -> &Node {
@@ -146,7 +161,7 @@ fn assign_stages(job: &Job, ranks: &mut [RankGraph]) -> Vec<Option<u64>> {
     if stages.len() > 1 { stages } else { vec![None] }
 }
 
-fn step_ends(rank: &RankGraph, places: &[Place]) -> Vec<StepEnd> {
+fn mark_step_ends(rank: &mut RankGraph, places: &[Place]) -> Vec<StepEnd> {
     let mut last_nodes: BTreeMap<u32, usize> = BTreeMap::new();
     for (index, node) in rank.nodes.iter().enumerate() {
         if let Some(step) = places[node.place as usize].step {
@@ -155,6 +170,9 @@ fn step_ends(rank: &RankGraph, places: &[Place]) -> Vec<StepEnd> {
                 *last = index;
             }
         }
+    }
+    for &node in last_nodes.values() {
+        rank.nodes[node].ends_step = true;
     }
     last_nodes.into_iter().map(|(step, node)| StepEnd { step, node: node as u32 }).collect()
 }

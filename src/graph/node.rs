@@ -48,6 +48,8 @@ pub struct Node {
     /// Its work is measured from the end of a collective that may have run beside it. The rank that comes last to that
     /// collective then seems to have more work.
     pub follows_overlap: bool,
+    /// It is its rank's last to end in its step.
+    pub ends_step: bool,
 }
 
 /// Whether a node's work says anything about its rank.
@@ -78,6 +80,7 @@ impl Node {
             timing,
             standing: Standing::Comparable,
             follows_overlap: false,
+            ends_step: false,
         }
     }
 

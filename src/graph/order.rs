@@ -4,13 +4,12 @@ use super::launches::Meeting;
 use super::node::{Dependency, RankGraph};
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
-use std::ops::Range;
 
-/// Consecutive nodes of one rank.
+/// The next few nodes of one rank.
 #[derive(Clone, Debug)]
 pub struct Run {
     pub rank: u32,
-    pub nodes: Range<u32>,
+    pub length: u32,
 }
 
 pub fn find(ranks: &[RankGraph], meetings: &[Meeting]) -> Vec<Run> {
@@ -83,7 +82,7 @@ impl Orderer<'_> {
         }
         self.next_nodes[index] = node as u32;
         if node as u32 > first {
-            self.runs.push(Run { rank, nodes: first..node as u32 });
+            self.runs.push(Run { rank, length: node as u32 - first });
         }
     }
 

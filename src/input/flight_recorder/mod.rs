@@ -19,7 +19,7 @@ use dump::{Dump, rank_of};
 use groups::{Dumps, JoinedGroup};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, btree_map};
 use std::path::{Path, PathBuf};
 
 pub const FORMAT: Format = Format { name: "a Flight Recorder dump", recognises, open, runs: RUNS };
@@ -57,10 +57,10 @@ fn parse(files: &[PathBuf], wanted: Wanted) -> Parsed {
         if is_earlier {
             with_files.remove(&dump.rank);
             parsed.warnings.add(format!("{}: left out, since an earlier run or crash wrote it", dump.path.display()));
-        } else if dumps.contains_key(&dump.rank) {
-            parsed.leave_out(&dump.path, anyhow!("another dump is of rank {} too", dump.rank));
+        } else if let btree_map::Entry::Vacant(place) = dumps.entry(dump.rank) {
+            place.insert(dump);
         } else {
-            dumps.insert(dump.rank, dump);
+            parsed.leave_out(&dump.path, anyhow!("another dump is of rank {} too", dump.rank));
         }
     }
     let groups = join_groups(&mut dumps);
