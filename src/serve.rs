@@ -56,6 +56,7 @@ struct OpenRequest {
     warmup: usize,
     /// In seconds.
     hang_timeout: Option<f64>,
+    baseline: Option<PathBytes>,
 }
 
 #[derive(Deserialize)]
@@ -115,6 +116,7 @@ fn open(request: OpenRequest) -> Result<Profile> {
         npkit_header: request.npkit_header.map(PathBytes::into_path),
         warmup: request.warmup,
         hang_timeout: hang_timeout.context("hang_timeout is out of range")?,
+        baseline: request.baseline.map(PathBytes::into_path),
     };
     Ok(Profile::open_with(request.inputs.into_iter().map(PathBytes::into_path), &options)?)
 }

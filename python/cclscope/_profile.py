@@ -169,6 +169,7 @@ def load(
     npkit_header: Path | None = None,
     warmup: int = 0,
     hang_timeout: float | None = None,
+    baseline: Path | None = None,
 ) -> Profile:
     """Read and analyse a job. The inputs and options are those of `cclscope report`, and a bad one raises `Error`."""
     paths: list[Path] = []
@@ -184,6 +185,7 @@ def load(
         "npkit_header": None if npkit_header is None else _encoded(npkit_header),
         "warmup": operator.index(warmup),
         "hang_timeout": None if hang_timeout is None else float(hang_timeout),
+        "baseline": None if baseline is None else _encoded(baseline),
     }
     server = Server()
     try:

@@ -1,5 +1,6 @@
 //! What a report says beside its findings. `export::summary` puts each into a sentence.
 
+use super::comparison::{Comparison, Unjudged};
 use super::diagnosis::{SlowestStage, Workload};
 use crate::model::{Nanos, Rank};
 
@@ -34,6 +35,8 @@ pub enum Fact {
         operations: usize,
     },
     Costliest(Costliest),
+    /// The costliest operations whose bandwidth could be judged.
+    Bandwidth(Comparison),
     Waiting(Waiting),
     InKernels {
         wait: Nanos,
@@ -82,4 +85,5 @@ pub enum Caveat {
     NoComputeKernelsOf(Vec<Rank>),
     NoShapes,
     OperatorsTimedOnCpu,
+    Bandwidth(Unjudged),
 }

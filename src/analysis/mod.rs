@@ -3,8 +3,10 @@
 //! Most analyses start from `operations::measure`. Each table's rows come from a function that can be called by itself.
 
 mod all_to_alls;
+pub mod bandwidth;
 pub mod collectives;
 mod communicators;
+pub mod comparison;
 pub mod diagnosis;
 pub mod diff;
 mod dimensions;
@@ -36,11 +38,14 @@ pub use table::Table;
 
 use crate::model::{Job, Nanos, Rank};
 use all_to_alls::AllToAlls;
+use bandwidth::Examination;
+use bandwidth::baseline::Baseline;
+use bandwidth::expected::Expectations;
 use dimensions::Dimensions;
 use facts::{Caveat, Fact};
 use hangs::HangDiagnosis;
 use skews::SkewMap;
-use slowness::problems::{Problem, Slow};
+use slowness::problems::{Gain, Problem, Slow};
 use slowness::unjudged::Unjudged;
 use slowness::{Model, Replayed, waits};
 use stages::Stages;
@@ -48,12 +53,13 @@ use std::collections::BTreeSet;
 use steps::Steps;
 use summary::Measurements;
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Default)]
 pub struct Options {
     /// So many of the first operations of each kind and size count neither for performance nor for blame.
     pub warmup: usize,
     /// After how long a wait is a hang. By default that follows the job.
     pub hang_timeout: Option<Nanos>,
+    pub baseline: Baseline,
 }
 
 /// The keys of a report's tables, in order.
@@ -91,6 +97,19 @@ pub const TABLES: [&str; 26] = [
 pub enum Diagnosis {
     Hang(HangDiagnosis),
     Slow(Slow),
+    Bandwidth(bandwidth::Diagnosis),
+}
+
+impl Diagnosis {
+    /// Hangs come first, then the largest gains, and then what has no gain.
+    fn urgency(&self) -> f64 {
+        let gain = match self {
+            Diagnosis::Hang(_) => return f64::INFINITY,
+            Diagnosis::Slow(slow) => slow.gain,
+            Diagnosis::Bandwidth(found) => found.gain(),
+        };
+        gain.map_or(f64::NEG_INFINITY, Gain::share)
+    }
 }
 
 /// All that the analyses say about a job.
@@ -125,8 +144,22 @@ impl Report {
         let all_to_alls = AllToAlls::find(job, &model.graph);
         let exchanges = all_to_alls.measure(job, options.warmup, rules);
         let groups = performance::groups(job, all_to_alls.others(&operations).chain(&exchanges), rules);
-        let (slowness, performance_rows) =
+        let expectations = Expectations::new(job, &groups, &options.baseline, rules);
+        let (slowness, mut performance_rows) =
             rayon::join(|| model.slowness(job, &operations, rules), || performance::rows(job, &all_to_alls, &groups));
+        for (row, of_group) in performance_rows.iter_mut().zip(&expectations.groups) {
+            row.expected_busbw_gbps = of_group.best.and_then(|expected| figures::rounded(expected.bus_gbps));
+            row.expected_from = of_group.best.map(|expected| expected.source.name());
+        }
+        let of_bandwidth = Examination {
+            job,
+            groups: &groups,
+            expectations: &expectations,
+            model: &model,
+            slowness: &slowness,
+            rules,
+        }
+        .diagnoses();
         let straggler_rows = waits::rows(job, &model.graph, &operations, &slowness.blamed(job));
         let links = links::compare(job, &operations, &slowness, rules);
         let steps = Steps::new(job);
@@ -136,6 +169,8 @@ impl Report {
         let mut diagnoses = Vec::from_iter(hangs.diagnoses.into_iter().map(Diagnosis::Hang));
         let slow_channels = links.slow.into_iter().map(|link| Slow::without_gain(Problem::SlowChannels(link)));
         diagnoses.extend(slowness.findings.into_iter().chain(slow_channels).map(Diagnosis::Slow));
+        diagnoses.extend(of_bandwidth.into_iter().map(Diagnosis::Bandwidth));
+        diagnoses.sort_by(|a, b| b.urgency().total_cmp(&a.urgency()));
 
         let mut facts = Vec::new();
         if diagnoses.is_empty() && !job.entries.is_empty() {
@@ -149,6 +184,7 @@ impl Report {
                 .map(Fact::CriticalPath),
         );
         facts.extend(Measurements { job, groups: &groups, graph: &model.graph, gpu_times: &gpu_times }.facts(rules));
+        facts.extend(expectations.costliest(&groups).map(Fact::Bandwidth));
         facts.extend([steps.fact(), stages.fact(), dimensions.fact()].into_iter().flatten());
         // The graph is as large as the job, and the tables need its memory.
         drop(model);
@@ -187,7 +223,14 @@ impl Report {
             unjudged: slowness.unjudged,
             replayed: slowness.replayed,
             facts,
-            caveats: [ranks::caveat(job, &gpu_times), operators::caveat(job)].into_iter().flatten().collect(),
+            caveats: [
+                ranks::caveat(job, &gpu_times),
+                operators::caveat(job),
+                expectations.unjudged(&groups).map(Caveat::Bandwidth),
+            ]
+            .into_iter()
+            .flatten()
+            .collect(),
             tables,
             skews: skews::map(job, &operations),
             stalled_ranks: hangs.stalled,

@@ -4,8 +4,9 @@ use super::all_to_alls::AllToAlls;
 use super::diagnosis::Workload;
 use super::figures::{Mean, Sample, median, micros, rounded};
 use super::latencies::Latencies;
-use super::operations::{Bandwidths, Measured};
+use super::operations::{self, Bandwidths, Measured};
 use super::rules::Rules;
+use super::slowness::Model;
 use super::table::table;
 use crate::model::{Entry, Job, Nanos, Rank};
 use rustc_hash::FxHashMap;
@@ -60,6 +61,10 @@ table! {
         pub algbw_gbps: Option<f64>,
         /// The bus bandwidth, likewise.
         pub busbw_gbps: Option<f64>,
+        /// The bus bandwidth that [could be expected](bandwidth.md) at this size.
+        pub expected_busbw_gbps: Option<f64>,
+        /// Where that is from: `baseline`, `peers` or `model`.
+        pub expected_from: Option<&'static str>,
         /// The bus bandwidth for each channel or link.
         pub link_gbps: Option<f64>,
         /// How far a latency may be off on average, if any was polled.
@@ -111,6 +116,15 @@ pub fn groups<'a>(job: &Job, operations: impl Iterator<Item = &'a Measured<'a>>,
     groups
 }
 
+/// For a caller that needs a job's groups and nothing else.
+pub fn with_groups<T>(job: &Job, warmup: usize, rules: &Rules, read: impl FnOnce(&[Group]) -> T) -> T {
+    let operations = operations::measure(job, warmup, rules);
+    let all_to_alls = AllToAlls::find(job, &Model::new(job, &operations).graph);
+    let exchanges = all_to_alls.measure(job, warmup, rules);
+    read(&groups(job, all_to_alls.others(&operations).chain(&exchanges), rules))
+}
+
+/// They lack the expected bandwidths, which `bandwidth` derives from the groups.
 pub fn rows(job: &Job, all_to_alls: &AllToAlls, groups: &[Group]) -> Vec<PerformanceRow> {
     let gaps = gaps(job, all_to_alls);
     groups.iter().map(|group| row(job, group, &gaps)).collect()
@@ -144,6 +158,8 @@ fn row(job: &Job, group: &Group, gaps: &[Option<Nanos>]) -> PerformanceRow {
         gap_us: means.gap.micros(),
         algbw_gbps: bandwidths.algorithm.and_then(rounded),
         busbw_gbps: bandwidths.bus.and_then(rounded),
+        expected_busbw_gbps: None,
+        expected_from: None,
         link_gbps: per_link.and_then(rounded),
         error_us: (*mean_error > 0).then(|| micros(*mean_error)),
     }

@@ -1,4 +1,4 @@
-//! Every threshold of the analyses, with its reason. docs/slowness.md and docs/hangs.md state them for users.
+//! Every threshold of the analyses, with its reason. The pages on slowness, hangs and bandwidth state them for users.
 
 use crate::model::{Nanos, RankInfo};
 
@@ -49,6 +49,32 @@ pub struct Rules {
     pub judged_share: f64,
     /// A replay that misses the measured step by more than this share gives no estimates.
     pub replay_error: f64,
+
+    /// A communicator is slow under this share of the model's bandwidth, which is twice the model's error below it.
+    pub below_model: f64,
+    /// And under this share of a baseline's. A job's operations run somewhat slower than a benchmark's.
+    pub below_baseline: ByDevice<f64>,
+    /// Its slow sizes must take this share of the time of all that were judged.
+    pub slow_time: f64,
+    /// A job's size is judged from so many transfers, since the first may make connections.
+    pub least_transfers: usize,
+    /// A message is large if the model gives it this share of the peak. The model's latencies are too rough for less.
+    pub large_message: f64,
+    /// A message that reaches this share of the peak gains little from growing.
+    pub near_peak: f64,
+    /// Small operations are worth joining if a step has so many of one size.
+    pub small_per_step: f64,
+    /// A run of nccl-tests is slow under this share of the runs on other hosts. Healthy ones differ by a few percent.
+    pub below_runs: f64,
+    /// Runs are compared from this size on. Below it, the number of switches on the way decides.
+    pub least_run_bytes: u64,
+    /// A GPU is held down under this share of its peers' clock. Healthy ones at their power cap differ by less.
+    pub low_clock: f64,
+    /// A tuner's choice saves at least this share of the time, and so many standard errors.
+    pub least_tuning_gain: f64,
+    pub tuning_deviations: f64,
+    /// The standard error of a single run of a benchmark is taken as this share of its time.
+    pub single_run_error: f64,
 
     /// A rank's excess over its peers counts from this share of the step. A pipeline can multiply it on its way.
     pub least_excess: f64,
@@ -174,6 +200,19 @@ impl Default for Rules {
             unchecked_share: 0.2,
             judged_share: 0.5,
             replay_error: 0.05,
+            below_model: 0.5,
+            below_baseline: ByDevice { real: 0.75, emulated: 0.05 },
+            slow_time: 0.25,
+            least_transfers: 3,
+            large_message: 0.5,
+            near_peak: 0.8,
+            small_per_step: 8.0,
+            below_runs: 0.8,
+            least_run_bytes: 1 << 20,
+            low_clock: 0.85,
+            least_tuning_gain: 0.05,
+            tuning_deviations: 3.0,
+            single_run_error: 0.025,
 
             least_excess: 0.01,
             ignored_lateness: ByDevice { real: 0, emulated: 12 * MILLISECOND },

@@ -205,6 +205,8 @@ fn add_comm_info(known: &mut CommInfo, more: CommInfo) {
     fill(&mut known.library, more.library);
     fill(&mut known.channels, more.channels);
     fill(&mut known.transports, more.transports);
+    fill(&mut known.nvlink_gbps, more.nvlink_gbps);
+    known.is_benchmark |= more.is_benchmark;
     for (rank, wiring) in more.wiring {
         let known = known.wiring.entry(rank).or_default();
         fill(&mut known.channels, wiring.channels);

@@ -16,6 +16,7 @@ mod report;
 mod run;
 mod supervise;
 mod trace;
+mod tune;
 mod values;
 mod watch;
 mod what_if;
@@ -67,6 +68,8 @@ enum Command {
     WhatIf(what_if::Args),
     /// Compare two runs' operations
     Diff(diff::Args),
+    /// Write a file for NCCL's example tuner, from sweeps over algorithms and protocols
+    Tune(tune::Args),
     /// Follow a running job: bandwidth, stragglers and hangs
     Watch(watch::Args),
     /// Write a trace for each rank, for HTA and TraceLens, or Parquet for DuckDB and Spark
@@ -121,6 +124,7 @@ fn execute(command: Command, npkit_folder: Option<PathBuf>) -> Result<u8> {
         }
         Command::Report(args) => return report::run(args),
         Command::WhatIf(args) => what_if::run(args)?,
+        Command::Tune(args) => tune::run(args)?,
         Command::Watch(args) => watch::run(args)?,
         Command::Export(args) => export::run(args)?,
         Command::Paths(args) => paths::run(args)?,

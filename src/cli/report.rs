@@ -5,7 +5,7 @@ use super::values;
 use crate::analysis::{Options, TABLES};
 use crate::export::{Worded, json, terminal};
 use crate::model::Nanos;
-use crate::profile::{Inputs, ReportFormat, analyse, save_report};
+use crate::profile::{Inputs, ReportFormat, analyse, read_baseline, save_report};
 use anyhow::Result;
 use std::path::{Path, PathBuf};
 
@@ -29,6 +29,9 @@ pub struct Args {
     /// After how long a wait is a hang [default: 0.5, or twice the job's own long waits]
     #[arg(long, value_name = "SECONDS", value_parser = values::seconds)]
     pub hang_timeout: Option<Nanos>,
+    /// A good run to compare the bandwidth with: the output of nccl-tests, or an earlier capture
+    #[arg(long, value_name = "INPUT")]
+    pub baseline: Option<PathBuf>,
     /// Exit with 3 if there is a finding
     #[arg(long)]
     pub fail_on_finding: bool,
@@ -58,7 +61,8 @@ pub fn run(args: Args) -> Result<u8> {
     if let Some(path) = &args.output {
         inputs.protect(path)?;
     }
-    let report = build(inputs, Options { warmup: args.warmup, hang_timeout: args.hang_timeout })?;
+    let baseline = read_baseline(args.baseline.as_deref(), args.warmup, args.output.as_deref())?;
+    let report = build(inputs, Options { warmup: args.warmup, hang_timeout: args.hang_timeout, baseline })?;
     super::warn_all(&report.warnings);
     if let Some(path) = &args.output {
         save_report(&report, path, args.table.as_deref())?;

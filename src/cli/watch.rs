@@ -84,7 +84,8 @@ impl Look {
             Inputs::open(slice::from_ref(&args.input), &Options { recent: Some(recent), ..Options::default() })?;
         let window = inputs.recent_window().map(|recent| Window { seconds, recent: recent.clone() });
         let spans = inputs.least_spans();
-        let report = report::build(inputs, analysis::Options { warmup: 0, hang_timeout: args.hang_timeout })?;
+        let report =
+            report::build(inputs, analysis::Options { hang_timeout: args.hang_timeout, ..Default::default() })?;
         Ok(Look { report, window, spans })
     }
 

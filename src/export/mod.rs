@@ -15,6 +15,7 @@ mod reference;
 mod summary;
 pub mod terminal;
 pub mod timeline;
+pub mod tuner;
 mod units;
 pub mod what_if;
 mod worded;

@@ -1,6 +1,7 @@
 //! The words of a report's summary and notes. Those of its findings are in `wording/`.
 
 use super::units::{self, time};
+use super::wording::bandwidth;
 use crate::analysis::diagnosis::SlowestStage;
 use crate::analysis::facts::{Caveat, Costliest, Fact, Waiting};
 use crate::analysis::slowness::critical_path::PathKind;
@@ -39,6 +40,7 @@ pub fn sentence(fact: &Fact) -> String {
              CCLSCOPE_TIMING=stream measures them in windows."
         ),
         Fact::Costliest(ref found) => costliest(found),
+        Fact::Bandwidth(ref found) => bandwidth::comparison(found),
         Fact::Waiting(ref found) => waiting(found),
         Fact::InKernels { wait, copy } => {
             let both = wait.saturating_add(copy);
@@ -104,6 +106,7 @@ pub fn note(caveat: &Caveat) -> String {
     match caveat {
         Caveat::NoComputeKernels => no_compute_kernels(""),
         Caveat::NoComputeKernelsOf(ranks) => no_compute_kernels(&format!(" of rank {}", rank_list(ranks.clone()))),
+        Caveat::Bandwidth(reason) => bandwidth::unjudged(*reason).to_owned(),
         Caveat::NoShapes => "The traces have no shapes, so operators have no FLOPs or bytes. To get them, give \
                              torch.profiler record_shapes=True."
             .to_owned(),

@@ -5,6 +5,9 @@ use rustc_hash::FxHashMap;
 use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 
+/// The test suite's GPU has this in its name. It runs kernels on CPU threads.
+pub const VIRTUAL_GPU: &str = "virtual GPU";
+
 /// A longer number at the end of a name is a pid or a time.
 const MOST_RANK_DIGITS: usize = 5;
 

@@ -32,6 +32,10 @@ pub struct CommInfo {
     pub channels: Option<u32>,
     /// Those that it has connected, such as `P2P` or `NET/IB`, in alphabetical order. None unless all are known.
     pub transports: Option<Vec<&'static str>>,
+    /// The GB/s of the fastest NVLink of its GPUs, as the library's topology states it.
+    pub nvlink_gbps: Option<f64>,
+    /// It is a run of a benchmark. Each of its durations is a mean over all ranks and many operations.
+    pub is_benchmark: bool,
     /// For each member of which the input knows any.
     pub wiring: BTreeMap<Rank, Wiring>,
     /// From an input that has only the latest calls: each member whose last state it shows. Other inputs leave it empty.

@@ -24,7 +24,7 @@ pub struct RankInfo<T = LocalTime> {
     pub host: Option<String>,
     /// The id of its process on that host.
     pub pid: Option<u32>,
-    /// In words, for people.
+    /// In words, for people. A GPU's model follows a colon, as in `GPU 2: NVIDIA H200`.
     pub device: Option<String>,
     /// Whether that device is a GPU, be it a virtual one.
     pub has_gpu: bool,
@@ -59,6 +59,10 @@ pub enum CommChange {
 }
 
 impl<T> RankInfo<T> {
+    pub fn gpu_model(&self) -> Option<&str> {
+        self.setup.gpu.model.as_deref().or_else(|| Some(self.device.as_ref()?.split_once(": ")?.1))
+    }
+
     /// Its tags, such as `tp 1 pp 0`.
     pub fn position(&self) -> Option<String> {
         const USUAL_ORDER: [&str; 5] = ["tp", "pp", "dp", "cp", "ep"];

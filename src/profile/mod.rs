@@ -10,6 +10,7 @@ pub use inputs::Inputs;
 pub use path_choice::PathChoice;
 pub use report_file::{ReportFormat, save_report};
 
+use crate::analysis::bandwidth::baseline::Baseline;
 use crate::analysis::slowness::{Model, Question};
 use crate::analysis::table::Table;
 use crate::analysis::{self, Report, Rules, TABLES, operations};
@@ -41,6 +42,8 @@ pub struct Options {
     pub warmup: usize,
     /// After how long a wait is a hang. The default is half a second, or twice the job's own long waits.
     pub hang_timeout: Option<Duration>,
+    /// A good run to compare the bandwidth with: the output of nccl-tests, or an earlier capture.
+    pub baseline: Option<PathBuf>,
 }
 
 /// One job, read and analysed.
@@ -71,7 +74,8 @@ impl Profile {
         let hang_timeout = options.hang_timeout.map(|timeout| timeout.as_nanos().try_into().unwrap_or(Nanos::MAX));
         let inputs = Inputs::open(&paths, &reading).map_err(Error::new)?;
         let job = inputs.job().map_err(Error::new)?;
-        let report = analyse(&job, analysis::Options { warmup: options.warmup, hang_timeout });
+        let baseline = read_baseline(options.baseline.as_deref(), options.warmup, None).map_err(Error::new)?;
+        let report = analyse(&job, analysis::Options { warmup: options.warmup, hang_timeout, baseline });
         Ok(Profile { inputs, job, warmup: options.warmup, report })
     }
 
@@ -163,6 +167,22 @@ pub fn ask(job: &Job, warmup: usize, question: &Question) -> anyhow::Result<Word
     let model = Model::new(job, &operations::measure(job, warmup, rules));
     let answer = model.what_if(job, question, rules).map_err(|refusal| anyhow!(what_if::refusal(&refusal)))?;
     Ok(WordedAnswer::new(job, answer))
+}
+
+/// Without a path it is empty. `output` is a file that will be written, and so must not be one of the baseline's.
+pub fn read_baseline(path: Option<&Path>, warmup: usize, output: Option<&Path>) -> anyhow::Result<Baseline> {
+    let Some(path) = path else { return Ok(Baseline::default()) };
+    let inputs = Inputs::open(&[path.to_owned()], &input::Options::default())?;
+    if let Some(output) = output {
+        inputs.protect(output)?;
+    }
+    let baseline = Baseline::new(&inputs.job()?, warmup);
+    anyhow::ensure!(
+        !baseline.is_empty(),
+        "{}: a baseline needs operations with their sizes and the times of all ranks",
+        path.display()
+    );
+    Ok(baseline)
 }
 
 /// Runs every analysis, and words the results.

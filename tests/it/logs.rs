@@ -85,7 +85,7 @@ fn lines_of(rank: u32, id: &str) -> String {
     let choice = |member: Member, words: &str| if member.rank == 0 { process.info(words) } else { String::new() };
     [
         process.start(),
-        process.info("NET/IB : Using [0]mlx5_0:1/RoCE [RO]; OOB eth0:10.0.0.1<0>"),
+        process.info("NET/IB : No device found."),
         process.init(world(rank), &format!("commId {id}"), 2),
         process.init(of_host(rank), &format!("parent 0xa00 splitCount 1 color {} key 0", rank / 2), 24),
         process.call(world(rank), "AllReduce", 1000),

@@ -3,6 +3,7 @@
 mod accuracy;
 mod all_to_all;
 mod api;
+mod bandwidth;
 mod bindings;
 mod blame;
 mod bounds;

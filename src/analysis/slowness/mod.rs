@@ -26,7 +26,7 @@ pub mod what_if;
 
 use super::operations::Measured;
 use super::rules::Rules;
-use crate::graph::{Graph, Level, StepSource};
+use crate::graph::{Change, Graph, Level, StepSource};
 use crate::model::{Job, Rank};
 use checkpoints::Chosen;
 use critical_path::{CriticalPath, PathKind, PathRow};
@@ -62,6 +62,8 @@ pub struct Slowness {
     pub replayed: Option<Replayed>,
     pub what_if: Vec<WhatIfRow>,
     pub critical_path: Vec<PathRow>,
+    /// The steps that were judged.
+    steps: Vec<usize>,
     /// The work of its ideal ranks.
     ideal_level: Level,
     /// Those of its findings.
@@ -129,6 +131,11 @@ impl Model {
         slowness
     }
 
+    /// What a change gains in the steps that `slowness` has judged.
+    pub fn gain(&self, slowness: &Slowness, change: &Change) -> Gain {
+        period::Period::new(&self.graph, &self.unchanged, slowness.steps.clone()).gain(change)
+    }
+
     /// Makes all the changes at once. Without any, it gives those that the report tries.
     pub fn what_if(&self, job: &Job, question: &Question, rules: &Rules) -> Result<Answer, Refusal> {
         let (chosen, slowness) = self.judge(job, rules).ok_or(Refusal::NoTimes)?;
@@ -181,6 +188,7 @@ fn examine(job: &Job, chosen: &Chosen, rules: &Rules) -> Slowness {
     };
     let mut slowness =
         Slowness { unjudged: unjudged::find(job, chosen, rules), critical_path: path.rows(), ..Slowness::default() };
+    slowness.steps = period.steps.clone();
     if period.replay_error() > rules.replay_error {
         return Slowness { replayed: Some(replayed), ..slowness };
     }

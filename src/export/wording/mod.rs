@@ -1,5 +1,6 @@
 //! The words of every finding. Those of the summary are in `summary.rs`.
 
+pub mod bandwidth;
 mod hangs;
 mod slowness;
 pub mod unjudged;
@@ -19,7 +20,8 @@ const MOST_DESCRIBED_RANKS: usize = 8;
 #[non_exhaustive]
 pub struct Finding {
     /// `stalled`, `mismatch`, `hang`, `straggler`, `imbalance`, `slow_stage`, `jitter`, `slow_link`, `slow_comm`,
-    /// `exposed_comm` or `host_bound`. More may be added.
+    /// `exposed_comm`, `host_bound`, `below_expected`, `slow_transport`, `small_messages`, `setup_differs` or
+    /// `gpu_health`. More may be added.
     pub kind: &'static str,
     /// The ranks to look at.
     pub ranks: Vec<u32>,
@@ -65,6 +67,7 @@ pub fn finding(job: &Job, diagnosis: &Diagnosis) -> Finding {
     match diagnosis {
         Diagnosis::Hang(found) => hangs::finding(job, found),
         Diagnosis::Slow(found) => slowness::finding(job, found),
+        Diagnosis::Bandwidth(found) => bandwidth::finding(job, found),
     }
 }
 

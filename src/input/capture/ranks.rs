@@ -2,14 +2,12 @@
 
 use super::family;
 use super::process::Process;
+use crate::input::ranks::VIRTUAL_GPU;
 use crate::model::{Peer, Rank, RankInfo};
 use cclscope_capture::{Backend, CommId, CommRank, Device};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
-
-/// The test suite's GPU has this in its name. It runs kernels on CPU threads.
-const VIRTUAL_GPU: &str = "virtual GPU";
 
 /// What gets a rank: one GPU of one process.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

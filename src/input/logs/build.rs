@@ -13,6 +13,7 @@ use super::scan::Scanned;
 use super::splices;
 use super::transports::{self, Transports};
 use super::wording::{count_of, some_of};
+use crate::model::setup::{Setup, Wiring};
 use crate::model::{CommInfo, Rank, RankInfo, rank_list};
 use rustc_hash::FxHashMap;
 use std::collections::{BTreeMap, BTreeSet};
@@ -55,6 +56,8 @@ impl Builder<'_> {
         let indices = comms_of_run(processes, &run.processes, &comms);
         let logged = Vec::from_iter(indices.iter().map(|&index| &comms.all[index]));
         ranks.add_logged(processes, &run.processes, &logged);
+
+        add_setups(&mut ranks, processes, &run.processes, &damage);
 
         let mut contents =
             LogContents { warnings: nccl_warned(processes, &run.processes, &ranks), ..LogContents::default() };
@@ -187,6 +190,58 @@ fn adopt_known_ranks(
     }
 }
 
+fn add_setups(ranks: &mut LogRanks, processes: &[LoggedProcess], chosen: &[usize], damage: &Damage) {
+    let mut values: BTreeMap<&String, BTreeSet<&String>> = BTreeMap::new();
+    for (name, value) in chosen.iter().flat_map(|&index| &processes[index].setup.settings) {
+        values.entry(name).or_default().insert(value);
+    }
+    let mut seen = BTreeSet::new();
+    for member in comms::members(processes, chosen.iter().copied()) {
+        let rank = ranks.of(processes, member);
+        let Some(info) = ranks.infos.get_mut(&rank) else { continue };
+        let process = &processes[member.process];
+        // Each run of nccl-tests has its own process on a GPU, and the rank keeps only what all have in common.
+        if !seen.insert(rank) {
+            info.setup.settings.retain(|name, value| process.setup.settings.get(name) == Some(value));
+            info.setup.library.take_if(|library| process.library.as_ref() != Some(library));
+            continue;
+        }
+        let mut setup = Setup { library: process.library.clone(), ..process.setup.clone() };
+        setup.gpu.bus_id = member.of(processes).init.map(|init| bus_address(init.bus_id));
+        // A lost or torn line must not make a rank seem to have another setting or version than its peers.
+        if !damage.is_none() {
+            setup.settings.retain(|name, _| values[name].len() == 1);
+            setup.library = None;
+            setup.driver_api = None;
+        }
+        info.setup.fill(setup);
+    }
+}
+
+/// NCCL prints the digits of a PCI address without its separators.
+fn bus_address(id: u64) -> String {
+    format!("{:04x}:{:02x}:{:02x}.{:x}", id >> 20, (id >> 12) & 0xff, (id >> 4) & 0xff, id & 0xf)
+}
+
+fn wiring(
+    processes: &[LoggedProcess],
+    comm: &LoggedComm,
+    transports: &Transports,
+    ranks: &LogRanks,
+) -> BTreeMap<Rank, Wiring> {
+    let mut all = BTreeMap::new();
+    for &member in &comm.members {
+        let membership = member.of(processes);
+        if let Some(connections) = membership.rank.and_then(|rank| transports.connections.get(&rank)) {
+            all.insert(
+                ranks.of(processes, member),
+                Wiring { channels: membership.channels, connections: connections.clone() },
+            );
+        }
+    }
+    all
+}
+
 /// Their indices, in order.
 fn comms_of_run(processes: &[LoggedProcess], chosen: &[usize], comms: &LoggedComms) -> Vec<usize> {
     let members = comms::members(processes, chosen.iter().copied());
@@ -205,6 +260,7 @@ fn comm_info(processes: &[LoggedProcess], comm: &LoggedComm, transports: &Transp
     }
     let has_init = memberships.clone().any(|membership| membership.init.is_some());
     let is_known = (has_connections || (has_init && !used.is_empty())) && transports.possible.is_subset(&used);
+    let nvlink_gbps = memberships.clone().filter_map(|membership| membership.nvlink_gbps).reduce(f64::max);
     // All members have the same number, unless a line is torn.
     let mut channels = Vec::from_iter(memberships.filter_map(|membership| membership.channels));
     channels.sort_unstable();
@@ -215,6 +271,8 @@ fn comm_info(processes: &[LoggedProcess], comm: &LoggedComm, transports: &Transp
         library: comm.members.iter().find_map(|member| processes[member.process].library.clone()),
         channels: channels.get(channels.len().saturating_sub(1) / 2).copied(),
         transports: is_known.then(|| used.into_iter().collect()),
+        nvlink_gbps,
+        wiring: wiring(processes, comm, transports, ranks),
         ..CommInfo::default()
     }
 }

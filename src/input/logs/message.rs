@@ -73,6 +73,8 @@ pub struct Connection<'a> {
     pub far_end: FarEnd,
     /// Such as `P2P` or `NET/IB`.
     pub transport: &'a str,
+    /// None unless it is a network.
+    pub gpu_direct: Option<bool>,
     /// Only RCCL names the communicator.
     pub pointer: Option<u64>,
 }
@@ -372,6 +374,7 @@ fn connection(text: &str) -> Option<Connection<'_>> {
         channel: channel.parse().ok()?,
         far_end,
         transport: transport(route)?,
+        gpu_direct: route.starts_with("NET/").then(|| route.contains("/GDRDMA")),
         pointer: pointer(route, "comm"),
     })
 }

@@ -18,13 +18,14 @@ mod ranks;
 mod results;
 mod runs;
 mod scan;
+mod setup;
 mod splices;
 mod transports;
 mod wording;
 
 use super::format::{Candidate, Description, Format, Input, Options, Runs};
 use super::warnings::Unreadable;
-use crate::model::{Content, Progress, Shows, Sink, Summary};
+use crate::model::{Content, Progress, RankInfo, Shows, Sink, Summary};
 use anyhow::Result;
 use build::{Builder, Built};
 use comms::LoggedComms;
@@ -138,7 +139,7 @@ impl LogInput {
 
         let known_ranks = earlier.iter().flat_map(|input| &input.ranks).map(|(&rank, info)| (rank, info)).collect();
         let built = Builder { scanned, comms, run: &runs[chosen], tested: &tested, names, known_ranks }.build();
-        self.contents = if earlier.is_empty() { with_calls(built) } else { only_setup(built) };
+        self.contents = if earlier.is_empty() { with_calls(built) } else { only_setup(built, earlier) };
         self.contents.warnings.splice(..0, warning);
         Ok(())
     }
@@ -149,10 +150,13 @@ fn with_calls(Built { mut contents, call_warnings, .. }: Built) -> LogContents {
     contents
 }
 
-/// Beside an input that says more, a log adds only its communicators' setup and NCCL's warnings. A rank that only the
+/// Beside an input that says more, a log adds only the setup of ranks and communicators, and NCCL's warnings. A rank that only the
 /// log has would look like one that made no calls.
-fn only_setup(Built { mut contents, are_ranks_guessed, .. }: Built) -> LogContents {
-    contents.ranks.clear();
+fn only_setup(Built { mut contents, are_ranks_guessed, .. }: Built, earlier: &[&Description]) -> LogContents {
+    contents.ranks.retain(|rank, _| !are_ranks_guessed && earlier.iter().any(|input| input.ranks.contains_key(rank)));
+    for info in contents.ranks.values_mut() {
+        *info = RankInfo { setup: std::mem::take(&mut info.setup), ..RankInfo::default() };
+    }
     contents.notes.clear();
     contents.comms.retain(|_| !are_ranks_guessed);
     for comm in &mut contents.comms {

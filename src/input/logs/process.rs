@@ -3,9 +3,12 @@
 use super::line::Prefix;
 use super::message::{Call, Connection, FarEnd, Init, LoggedCall, Message, Tuning};
 use super::nccl_warnings::NcclWarnings;
+use super::setup;
+use crate::model::setup::{self as model, Setup};
 use crate::model::{intern, op};
+use cclscope_capture::CommRank;
 use rustc_hash::FxHashMap;
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 
 /// NCCL prints its choices when a group of calls ends, so a choice is for one of the latest calls.
 const MOST_UNTUNED_CALLS: usize = 1024;
@@ -20,6 +23,8 @@ pub struct LoggedProcess {
     pub host: String,
     pub pid: u32,
     pub library: Option<String>,
+    /// All but the library and the GPU.
+    pub setup: Setup,
     /// The file that it first appears in.
     pub file: usize,
     pub first_line: LineNumber,
@@ -62,6 +67,8 @@ pub struct Membership {
     pub destroyed_at: Option<LineNumber>,
     pub channels: Option<u32>,
     pub has_nvls: bool,
+    /// The fastest link in its topology.
+    pub nvlink_gbps: Option<f64>,
     /// Both `Init` lines name it, or a line that can't end as another process's.
     pub is_confirmed: bool,
     pub collectives: Vec<Call>,
@@ -83,6 +90,7 @@ pub struct ConnectionBatch {
     pub context: BatchContext,
     pub line: LineNumber,
     pub transports: Vec<&'static str>,
+    pub connections: BTreeSet<model::Connection>,
     /// Each with a bit for each channel.
     pub far_ends: Vec<(FarEnd, u128)>,
 }
@@ -188,6 +196,17 @@ impl LoggedProcess {
         }
     }
 
+    /// For a message that says nothing of communicators or calls.
+    pub fn add_setup(&mut self, thread: u32, text: &str) {
+        setup::add(&mut self.setup, text);
+        if let Some(gbps) = setup::nvlink_gbps(text)
+            && let Some(membership) = self.threads.get(&thread).and_then(|thread| thread.making)
+        {
+            let fastest = &mut self.memberships[membership].nvlink_gbps;
+            *fastest = Some(fastest.map_or(gbps, |fastest| fastest.max(gbps)));
+        }
+    }
+
     fn add_membership(&mut self, membership: Membership) -> usize {
         if let Some(earlier) = self.by_pointer.insert(membership.pointer, self.memberships.len()) {
             self.memberships[earlier].destroyed_at = Some(self.last_line);
@@ -252,6 +271,7 @@ impl LoggedProcess {
                 context,
                 line: self.last_line,
                 transports: Vec::new(),
+                connections: BTreeSet::new(),
                 far_ends: Vec::new(),
             });
             self.batches.len() - 1
@@ -336,9 +356,11 @@ impl ConnectionBatch {
     }
 
     fn add(&mut self, connection: &Connection) {
-        if !self.transports.contains(&connection.transport) {
-            self.transports.push(intern(connection.transport));
-        }
+        let known = self.transports.iter().copied().find(|&known| known == connection.transport);
+        let transport = known.unwrap_or_else(|| intern(connection.transport));
+        self.transports.extend(known.is_none().then_some(transport));
+        let peer = connection.far_end.rank.map(CommRank);
+        self.connections.insert(model::Connection { peer, transport, gpu_direct: connection.gpu_direct });
         let bit = channel_bit(connection.channel);
         if let Some((_, channels)) = self.far_ends.iter_mut().find(|(far_end, _)| *far_end == connection.far_end) {
             *channels |= bit;

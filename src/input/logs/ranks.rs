@@ -3,7 +3,8 @@
 use super::benchmark::TestedDevice;
 use super::comms::{self, LoggedComm, Member};
 use super::process::LoggedProcess;
-use crate::input::ranks::FreeRanks;
+use crate::input::ranks::{FreeRanks, VIRTUAL_GPU};
+use crate::model::setup::{Gpu, Setup};
 use crate::model::{Rank, RankInfo};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::cmp::Reverse;
@@ -141,6 +142,8 @@ fn tested_info(device: &TestedDevice, has_namesake: bool) -> RankInfo {
         host: Some(device.host.clone()),
         pid: device.pid,
         device: Some(format!("GPU {}{bus}{model}", device.number)),
+        is_emulated: model.contains(VIRTUAL_GPU),
+        setup: Setup { gpu: Gpu { model: device.model.clone(), ..Gpu::default() }, ..Setup::default() },
         has_gpu: true,
         ..RankInfo::default()
     }

@@ -63,6 +63,7 @@ impl TestRun<'_> {
     /// A row's time goes to one of the logged calls that it is the mean of, so that those keep their count.
     fn add_figures(&self, comm: &mut CommCalls) {
         comm.info.library = comm.info.library.take().or(self.benchmark.library.clone());
+        comm.info.is_benchmark = true;
         let mut unlogged = Vec::new();
         let longest =
             comm.lists.iter_mut().filter(|list| list.pair.is_none()).rev().max_by_key(|list| list.calls.len());

@@ -186,6 +186,9 @@ impl Scanner {
         self.latest_process = Some(index);
         let process = &mut self.scanned.processes[index];
         process.enter_line(self.line);
+        if prefix.severity == Severity::Info && matches!(message, Message::Startup | Message::Other) {
+            process.add_setup(prefix.thread, &text);
+        }
         match prefix.severity {
             Severity::Info => process.add(prefix, message),
             Severity::Warn => process.warnings.add(&text, self.line),

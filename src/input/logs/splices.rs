@@ -27,6 +27,7 @@ pub fn remove(processes: &mut [LoggedProcess], tears_by_file: &[u64], lines_by_t
         // A network has a line at each end of each channel.
         for batch in &mut process.batches {
             batch.transports.retain(|&transport| !transport.contains('/') || lines_by_transport[transport] > 1);
+            batch.connections.retain(|connection| batch.transports.contains(&connection.transport));
         }
     }
 }

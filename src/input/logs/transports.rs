@@ -6,6 +6,7 @@
 use super::comms::{LoggedComms, Member};
 use super::message::FarEnd;
 use super::process::{ConnectionBatch, LoggedProcess, Membership};
+use crate::model::setup::Connection;
 use rustc_hash::FxHashMap;
 use std::collections::BTreeSet;
 
@@ -17,6 +18,8 @@ pub struct Transports {
     pub certain: BTreeSet<&'static str>,
     /// Those of batches that may be another communicator's.
     pub possible: BTreeSet<&'static str>,
+    /// For each rank in the communicator, those that are certainly its own.
+    pub connections: FxHashMap<u32, BTreeSet<Connection>>,
     /// One of its ranks has connected for a collective, and so all have.
     has_collectives: bool,
     /// Those that it has if all its ranks have connected.
@@ -65,6 +68,11 @@ impl<'a> OwnerSearch<'a> {
             open.retain(|batch| {
                 let [owner] = self.candidates(batch)[..] else { return true };
                 self.owned[owner].push(batch);
+                transports[self.comms[owner]]
+                    .connections
+                    .entry(batch.context.rank)
+                    .or_default()
+                    .extend(&batch.connections);
                 transports[self.comms[owner]].certain.extend(&batch.transports);
                 transports[self.comms[owner]].has_collectives |= batch.is_for_collectives();
                 false
