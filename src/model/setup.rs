@@ -6,7 +6,7 @@ use super::time::LocalTime;
 use cclscope_capture::CommRank;
 pub use cclscope_capture::health::{GpuHealth, PortHealth, Throttling};
 pub use cclscope_capture::known_settings;
-pub use cclscope_capture::setup::{Gpu, NetworkCard, NetworkKind, PcieLink, Setup};
+pub use cclscope_capture::setup::{Gpu, NetworkCard, NetworkKind, Setup};
 use std::collections::BTreeSet;
 
 /// How the library has connected one rank of a communicator.
