@@ -114,6 +114,8 @@ pub struct Rules {
     /// Long steps may be checkpoints if they are less than this share of all, in an input of so many steps or more.
     pub rare_steps: f64,
     pub steps_for_checkpoint: usize,
+    /// With so many operations on a rank, the input may have a checkpoint however few steps were found.
+    pub operations_for_checkpoint: usize,
 
     /// A host is slow if this share of its ranks is late. Noise may hide the others.
     pub late_on_host: f64,
@@ -236,6 +238,7 @@ impl Default for Rules {
             long_step: 1.2,
             rare_steps: 0.15,
             steps_for_checkpoint: 6,
+            operations_for_checkpoint: 60,
 
             late_on_host: 0.75,
             later_than_host: 1.5,

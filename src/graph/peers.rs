@@ -25,7 +25,7 @@ pub fn compare(job: &Job, ranks: &mut [RankGraph], places: &mut [Place], poll_er
     const RANKS_AT_A_TIME: usize = 256;
     let mut efforts: Vec<Efforts> = vec![Efforts::default(); places.len()];
     for some in ranks.chunks_mut(RANKS_AT_A_TIME) {
-        let found: Vec<_> = some.par_iter_mut().map(|rank| efforts_of(job, rank, places)).collect();
+        let found: Vec<_> = some.par_iter_mut().map(|rank| efforts_of(job, rank, places, poll_error)).collect();
         for (place, effort) in found.into_iter().flatten() {
             efforts[place as usize].add(effort);
         }
@@ -34,7 +34,7 @@ pub fn compare(job: &Job, ranks: &mut [RankGraph], places: &mut [Place], poll_er
 }
 
 /// A rank's work at a place is that of all nodes since its operation at the previous place.
-fn efforts_of(job: &Job, rank: &mut RankGraph, places: &[Place]) -> Vec<(u32, Effort)> {
+fn efforts_of(job: &Job, rank: &mut RankGraph, places: &[Place], poll_error: Nanos) -> Vec<(u32, Effort)> {
     let data = &job.ranks[&rank.rank];
     let unmarked = unmarked_gaps(&data.steps);
     let mut efforts = Vec::new();
@@ -46,7 +46,7 @@ fn efforts_of(job: &Job, rank: &mut RankGraph, places: &[Place]) -> Vec<(u32, Ef
         let in_line = operations.clone().take(MOST_EXTRA_OPERATIONS + 1).find(is_previous);
         let previous = in_line.or_else(|| operations.next());
         let first = previous.map_or(0, |previous| previous + 1);
-        let host_pace = previous.and_then(|previous| host_pace(job, rank, previous, last));
+        let host_pace = previous.and_then(|previous| host_pace(job, rank, previous, last, poll_error));
 
         let nodes = &mut rank.nodes[first..end];
         let standing = standing(nodes, data, &unmarked, in_line.is_some());
@@ -89,8 +89,10 @@ fn standing(nodes: &[Node], data: &RankData, unmarked: &[Time], is_in_line: bool
     }
 }
 
-fn host_pace(job: &Job, rank: &RankGraph, previous: usize, node: usize) -> Option<Length> {
-    let called = rank.called(node, job).filter(|&called| called < rank.nodes[previous].end)?;
+fn host_pace(job: &Job, rank: &RankGraph, previous: usize, node: usize, poll_error: Nanos) -> Option<Length> {
+    // A host that waits for the GPU calls right after the true end, which a poll sees later.
+    let earliest_end = rank.nodes[previous].end - 2 * poll_error;
+    let called = rank.called(node, job).filter(|&called| called < earliest_end)?;
     Some((called - rank.called(previous, job)?) as Length - rank.nodes[previous].transfer)
 }
 

@@ -45,7 +45,8 @@ pub fn judge(period: &Period, suspects: Vec<Suspect>, rules: &Rules) -> Vec<Conv
             with_others = (2.0 * gain.share() < at_last.share()).then(|| period.gain_in(steps, &after));
         }
         // What slows all ranks alike also shortens a slow rank's work, and must not take the credit for that.
-        let share = if period.steps.len() < rules.least_steps {
+        let is_rare = matches!(&suspect.problem, Problem::Late(late) if late.late_steps < rules.least_steps);
+        let share = if is_rare || period.steps.len() < rules.least_steps {
             gain.share()
         } else if suspect.hides_others() {
             gain.share().max(at_last.share() / rules.hidden_gain_ratio)

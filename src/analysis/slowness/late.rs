@@ -39,6 +39,9 @@ pub fn find(job: &Job, period: &Period, excess: &Excess, rules: &Rules) -> Laten
     // The largest of n normal values is about the root of 2 ln n.
     let trials = period.graph.ranks.len() as f64 / rules.lapse_rate;
     let lapse_deviations = rules.lapse_deviations.max((2.0 * trials.ln()).sqrt());
+    let is_long = period.steps.len() >= rules.steps_for_checkpoint
+        || period.graph.ranks[0].nodes.len() >= rules.operations_for_checkpoint;
+    let savers = Vec::from_iter(excess.stages.iter().filter(|_| is_long).map(|ranks| ranks[0]));
     let mut with_peers = 0;
     for (rank, graph) in period.graph.ranks.iter().enumerate().filter(|(_, rank)| excess.stages[rank.stage].len() > 1) {
         with_peers += 1;
@@ -66,7 +69,7 @@ pub fn find(job: &Job, period: &Period, excess: &Excess, rules: &Rules) -> Laten
             }
         }
     }
-    lateness.add_repeaters(Trials { ranks: with_peers, steps: period.steps.len() }, excess, rules);
+    lateness.add_repeaters(Trials { ranks: with_peers, steps: period.steps.len() }, &savers, rules);
     lateness
 }
 
@@ -96,8 +99,8 @@ fn late_at_most_places(period: &Period, rank: usize, series: &[f64], least: f64,
 }
 
 impl Lateness {
-    /// Moves the lapses of the ranks that have more than their share to `ranks`.
-    fn add_repeaters(&mut self, trials: Trials, excess: &Excess, rules: &Rules) {
+    /// Moves the lapses of the ranks that have more than their share to `ranks`. `savers` may write checkpoints.
+    fn add_repeaters(&mut self, trials: Trials, savers: &[usize], rules: &Rules) {
         let steps = trials.steps;
         let of_ranks = || self.lapses.chunk_by(|a, b| a.rank == b.rank);
         // A few ranks that pause often must not excuse each other.
@@ -113,8 +116,7 @@ impl Lateness {
             own_sizes.sort_by(f64::total_cmp);
             // Its longest lapses may have a cause of their own, beside jitter that all ranks have. One or two of a stage's
             // first rank may be checkpoints.
-            let may_save = steps >= rules.steps_for_checkpoint && excess.stages.iter().any(|all| all[0] == own[0].rank);
-            let fewest = if may_save { rules.least_steps } else { 1 };
+            let fewest = if savers.contains(&own[0].rank) { rules.least_steps } else { 1 };
             let mut longest =
                 (0..own_sizes.len()).map(|first| &own_sizes[first..]).filter(|sizes| sizes.len() >= fewest);
             let own_among_rivals = if is_rival(own) { &own_sizes[..] } else { &[] };

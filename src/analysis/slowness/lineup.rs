@@ -31,6 +31,7 @@ pub fn gather(job: &Job, changes: &mut Changes, path: &CriticalPath, rules: &Rul
     }
 
     let mut suspects = stragglers::suspects(&lateness.ranks, &examiner);
+    suspects.extend(changes.stages.suspects(job, rules));
     let late_ranks = BTreeSet::from_iter(suspects.iter().flat_map(|suspect| suspect.problem.ranks(job)));
     let has_more_work =
         |problem: &&Problem| matches!(problem, Problem::Late(late) if matches!(late.cause, LateCause::MoreWork { .. }));
@@ -42,9 +43,17 @@ pub fn gather(job: &Job, changes: &mut Changes, path: &CriticalPath, rules: &Rul
             && !suspect.problem.ranks(job).is_disjoint(&overloaded)
     };
 
+    let mut routes = changes.routes.suspects(&late_ranks, rules);
+    routes.retain(|route| !is_explained(route));
+    // The members of a slow communicator come last to what overlaps their work, and then seem to have more of it.
+    let is_shadow = |suspect: &Suspect| {
+        matches!(&suspect.problem, Problem::Late(late) if late.cause == LateCause::SlowGpu && !late.is_host
+            && routes.iter().any(|route| route.problem.ranks(job) == late.ranks))
+    };
+    suspects.retain(|suspect| !is_shadow(suspect));
+
+    suspects.extend(routes);
     suspects.extend(spread::suspects(excess, &lateness, &examiner, with_moved_work.is_empty()));
-    suspects.extend(changes.stages.suspects(job, rules));
-    suspects.extend(changes.routes.suspects(&late_ranks, rules).into_iter().filter(|suspect| !is_explained(suspect)));
     suspects.extend(exposure::suspects(job, period, path, rules));
     Lineup { suspects, unexplained: unjudged::rare_lapses(period, &lateness.lapses, rules) }
 }

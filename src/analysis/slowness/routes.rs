@@ -5,12 +5,14 @@ use super::problems::{Problem, Route, SlowRoute};
 use super::suspect::Suspect;
 use crate::analysis::diagnosis::Workload;
 use crate::analysis::rules::Rules;
-use crate::graph::{Change, NodeId, Standing, Timing};
-use crate::model::{Job, Nanos, Op, Rank, op};
+use crate::graph::{Change, Meeting, NodeId, Standing, Timing};
+use crate::model::{Instance, Job, Nanos, Op, Rank, op};
 use std::collections::{BTreeMap, BTreeSet};
 
 /// Only so many of the slowest routes are tried.
 const MOST_ROUTES: usize = 3;
+/// In a large communicator, some rank has lost its record of nearly every operation. This share of them is enough.
+const LEAST_ATTENDANCE: f64 = 0.8;
 
 /// Transfers are compared only within a class.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -82,11 +84,22 @@ impl<'a> Routes<'a> {
         BTreeSet::from_iter(ranks.into_iter().filter_map(|rank| Some(&self.job.ranks.get(&rank)?.info.host))).len()
     }
 
+    /// Whether an operation's transfer is likely to hold no wait for a rank that is out of sight.
+    fn is_attended(&self, meeting: &Meeting, instance: &Instance) -> bool {
+        let comm = self.job.comm(instance.series.comm);
+        let has_all_ranks = instance.series.pair.is_none() && comm.size == Some(comm.members_in_input as u32);
+        let has_most = has_all_ranks && f64::from(meeting.size) >= LEAST_ATTENDANCE * comm.members_in_input as f64;
+        meeting.size > 0 && (meeting.is_whole || has_most)
+    }
+
     fn samples(&self) -> BTreeMap<Class, BTreeMap<Route, Vec<Sample>>> {
         let graph = self.period.graph;
         let hosts = Vec::from_iter(self.job.comms.iter().map(|comm| self.hosts(comm.members.iter().copied())));
         let mut samples: BTreeMap<Class, BTreeMap<Route, Vec<Sample>>> = BTreeMap::new();
-        for (index, meeting) in graph.meetings.iter().enumerate().filter(|(_, each)| each.is_whole && each.size > 0) {
+        for (index, (meeting, instance)) in graph.meetings.iter().zip(&self.job.instances).enumerate() {
+            if !self.is_attended(meeting, instance) {
+                continue;
+            }
             let id = meeting.last;
             let node = graph.node(id);
             let first = graph.ranks[id.rank as usize].attendances_of(id.node as usize)[0];
