@@ -265,9 +265,9 @@ mod tests {
     }
 
     #[test]
-    fn logging_in_some_steps_makes_no_longer_step() {
+    fn logging_in_one_step_leaves_the_steps_as_they_are() {
         let step = format!("{}D", "t".repeat(19));
-        assert_eq!(ends(&format!("{step}{step}{step}l").repeat(4)).map(|ends| ends.len()), Some(12));
+        assert_eq!(ends(&format!("{}l{}", step.repeat(6), step.repeat(6))).map(|ends| ends.len()), Some(12));
     }
 
     #[test]

@@ -117,7 +117,7 @@ fn a_slow_link_and_a_slow_communicator_are_named() {
         });
     }
     let report = made_up.traces().report();
-    report.assert_finds(&[("slow_comm", &[0, 1]), ("slow_link", &[3, 5])]);
+    report.assert_finds(&[("slow_link", &[3, 5]), ("slow_comm", &[0, 1])]);
     report.assert_says("findings", "between rank 3 (node1, GPU 1: H100) and rank 5 (node2, GPU 1: H100)");
     assert_near(report["links"][3]["gbps"].clone(), 4000.0 / 901_500.0, 1e-4);
     assert_eq!((report.rows("links").len(), report.rows("transfers").len()), (8, 80));

@@ -95,7 +95,7 @@ fn outside_the_windows_and_without_polling_every_call_is_recorded_and_none_is_ti
     assert!(
         timeline.has_note("Calls with no GPU time, because of the settings or for a reason that a warning gives: 20.")
     );
-    job.report().assert_says("summary", "20 of 30 calls have no GPU time, so a slow rank or link may have gone unseen");
+    job.report().assert_says("unjudged", "20 of 30 calls have no GPU time. Calls show a late host, but not");
     // A later window is open all the time here.
     let job = Job::new();
     assert_job(

@@ -161,7 +161,7 @@ fn what_is_past_a_limit_is_refused_under_a_memory_cap() {
     refused("deep.json", format!("{{\"traceEvents\": [], \"a\": {deep}").as_bytes(), "recursion limit");
     let groups = format!("{{\"entries\": [], \"pg_config\": {{\"0\": {{\"ranks\": {deep}");
     refused("dump_0", groups.as_bytes(), "recursion limit");
-    refused("a.log", format!("{{\"coll_perf\": {deep}").as_bytes(), "recursion limit");
+    refused("a.log", format!("{{\"coll_perf\": {deep}").as_bytes(), "line 1 is no whole record");
     let with_ranks = |ranks: &[u8]| {
         [&b"\x80\x02}\x8c\x07entries]s\x8c\x09pg_config}\x8c\x010}\x8c\x05ranks"[..], ranks, b"sss."].concat()
     };

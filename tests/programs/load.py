@@ -45,7 +45,9 @@ def what_if(path):
     assert job.what_if(fix="rank=1").gain_pct < 1
 
     both = job.what_if(fix=["rank=1", "rank=2"], scale=iter(["compute=0.5"]))
-    printed = json.loads(command("what-if", path, "--fix=rank=1", "--fix=rank=2", "--scale=compute=0.5", "--json").stdout)
+    printed = json.loads(
+        command("what-if", path, "--fix=rank=1", "--fix=rank=2", "--scale=compute=0.5", "--json").stdout
+    )
     assert as_json([both])[0].items() <= printed.items() and 5_000 < both.step_us < 5_500, both
     assert job.what_if(scale="all_reduce=2").gain_pct < 0
 

@@ -16,7 +16,7 @@ const SEARCHED_NODES: usize = 256;
 const MOST_HOPS: usize = 32;
 
 table! {
-    /// A row is a rank that others waited for. The worst comes first.
+    /// A row is a rank that others waited for. Those with a finding come first, and then the worst.
     #[table(key = "stragglers", title = "Ranks that others waited for")]
     pub struct StragglerRow {
         /// The rank.
@@ -63,7 +63,7 @@ pub fn rows(job: &Job, graph: &Graph, operations: &[Measured], blamed: &BTreeSet
             rows.push(row);
         }
     }
-    rows.sort_by_key(|row| Reverse((row.caused_wait_us.to_bits(), row.times_last)));
+    rows.sort_by_key(|row| Reverse((row.blamed, row.caused_wait_us.to_bits(), row.times_last)));
     rows
 }
 
