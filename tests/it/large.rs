@@ -164,7 +164,7 @@ fn the_benchmark_runs_at_a_small_size() {
     scale.args(["npkit", "capture", "pytorch", "drain", "growth", "ranks", "watch", "scaling"]);
     let printed = succeed(scale.args(["--shrink=100", "--once", "--peer=true", "--only=events/report"])).stdout;
     assert_eq!(printed.matches("times our time").count(), 2, "{printed}");
-    assert!(printed.contains("104 ranks finds the hang") && printed.contains(" of 12 take more"), "{printed}");
+    assert!(printed.contains("104 ranks finds the hang") && printed.contains(" of 16 take more"), "{printed}");
 }
 
 /// Ten thousand ranks at their size cap leave that many.

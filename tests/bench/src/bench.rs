@@ -126,7 +126,7 @@ impl Bench {
 
     /// Also checks that the timeline has so many spans.
     pub fn trace(&self, input: &Path, output: &str, spans: u64) -> Result<Measured> {
-        let measured = self.convert(&["trace"], input, output, Repeats::USUAL)?;
+        let measured = self.convert(&["trace", "--no-critical-path"], input, output, Repeats::USUAL)?;
         let printed = &measured.printed;
         let is_whole = printed.contains(&format!(": {spans} spans on")) && printed.contains(", 0 events lost");
         ensure!(is_whole, "the timeline should have {spans} spans: {printed}");

@@ -102,8 +102,8 @@ struct Output {
 
 const OUTPUTS: [Output; 5] = [
     Output { name: "report", command: &["report"], file: "report.json" },
-    Output { name: "json", command: &["trace"], file: "trace.json" },
-    Output { name: "pftrace", command: &["trace"], file: "trace.pftrace" },
+    Output { name: "json", command: &["trace", "--no-critical-path"], file: "trace.json" },
+    Output { name: "pftrace", command: &["trace", "--no-critical-path"], file: "trace.pftrace" },
     Output { name: "export", command: &["export"], file: "traces" },
     Output { name: "parquet", command: &["export", "--parquet"], file: "tables" },
 ];
