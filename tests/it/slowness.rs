@@ -114,7 +114,7 @@ fn a_checkpoint_is_nobodys_fault_and_too_little_data_is_no_all_clear() {
     };
     assert_eq!(verdict(20, |_, _| 10 * MS), r#""healthy" []"#);
     assert_eq!(
-        verdict(20, |rank, step| if step == 7 { (500 + 100 * rank as i64) * MS } else { 10 * MS }),
+        verdict(20, |rank, step| if step == 7 { (50 + 10 * rank as i64) * MS } else { 10 * MS }),
         r#""healthy" []"#
     );
     let saved_by_one = verdict(20, |rank, step| if (rank, step) == (0, 7) { 900 * MS } else { 10 * MS });
