@@ -51,6 +51,8 @@ struct Class<'a> {
     bytes: u64,
     shape: Shape,
     role: Option<&'a str>,
+    /// The distance between the first two members, which tells a job's groups apart where they have no role.
+    stride: Option<u32>,
     gpu: Option<&'a str>,
 }
 
@@ -96,11 +98,13 @@ impl Expectations {
     fn class<'a>(&self, job: &'a Job, group: &Group) -> Option<Class<'a>> {
         let first = group.first();
         let comm = job.comm(first.series().comm);
+        let stride = comm.members.first().zip(comm.members.iter().nth(1)).map(|(first, second)| second.0 - first.0);
         Some(Class {
             op: Some(first.op).filter(|op| comm.is_benchmark || !op.is_p2p())?,
             bytes: first.bytes?,
             shape: self.shapes[first.series().comm.0].filter(|shape| shape.hosts.is_some())?,
             role: comm.role.as_deref(),
+            stride: stride.filter(|_| !comm.is_benchmark),
             gpu: members(job, comm).next()?.gpu_model(),
         })
     }
