@@ -48,3 +48,25 @@ fn a_command_with_pytorch_has_only_loopback_and_keeps_its_exit_status() {
     let is_private = ran.stdout.contains("lo:") && !ran.stdout.lines().any(used);
     assert!(is_private || ran.stderr.contains("allows no private network"), "{}", ran.stdout);
 }
+
+/// `counted.ptx` has the arithmetic. The second launch spins for a while, and the first doesn't.
+#[test]
+fn instructions_are_counted_without_the_spinning() {
+    let job = Job::new();
+    let kernel = std::fs::read_to_string(repository("tests/programs/counted.ptx")).unwrap();
+    let mut command = job.command(Backend::Cuda, None);
+    command.env("VGPU_INSTRUCTIONS", job.path("totals")).env("VGPU_PROFILE", job.path("profile"));
+    succeed(command.arg(program("counted.cc", Backend::Host)).arg(kernel));
+    let lines = |file: &str| -> Vec<String> {
+        let text = std::fs::read_to_string(job.path(file)).unwrap();
+        text.lines().map(|line| line.split_once(' ').unwrap().1.to_owned()).collect()
+    };
+    let warps = 4;
+    let by_all_lanes = 5 + 2 + 3 + 5 * 10 + 2 + 1;
+    let by_first_lane = 2;
+    let by_warps = warps * (by_all_lanes + by_first_lane);
+    let by_threads = warps * (32 * by_all_lanes + by_first_lane);
+    assert_eq!(lines("totals"), vec![format!("0 counted {by_warps} {by_threads}"); 2]);
+    let copies = lines("profile").iter().filter(|line| *line == "0 counted 16 st.global.u32 40").count();
+    assert_eq!(copies, 2, "{:?}", lines("profile"));
+}

@@ -102,6 +102,13 @@ impl Instruction {
     pub fn has(&self, modifier: Modifier) -> bool {
         self.modifiers >> modifier as u32 & 1 != 0
     }
+
+    /// Whether it is a load that can see what another thread has just stored.
+    #[inline(always)]
+    pub fn polls(&self) -> bool {
+        self.opcode == Opcode::Ld
+            && (self.has(Modifier::Volatile) || self.has(Modifier::Relaxed) || self.has(Modifier::Acquire))
+    }
 }
 
 /// A parameter's place among the locals or the kernel's arguments.

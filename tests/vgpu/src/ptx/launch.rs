@@ -1,6 +1,7 @@
 //! Runs a kernel. All its blocks are resident at once, and their warps take turns on the stream's thread.
 
 use super::code::{Function, special};
+use super::count::Tally;
 use super::link::DYNAMIC_SHARED;
 use super::warp::{Block, Warp};
 use std::time::Duration;
@@ -68,17 +69,21 @@ impl Launch {
             resident.push((Block { shared, device, live_threads: threads, barriers: Default::default() }, warps));
         }
         let mut idle_passes = 0u64;
+        let mut tally = Tally::default();
         while !resident.is_empty() {
             let mut progress = false;
             for (block, warps) in &mut resident {
                 warps.iter_mut().for_each(|warp| progress |= warp.run(block));
             }
-            resident.retain(|(block, _)| block.live_threads > 0);
+            for (_, warps) in resident.extract_if(.., |(block, _)| block.live_threads == 0) {
+                warps.iter().filter_map(|warp| warp.counter.as_deref()).for_each(|counter| tally.add(counter));
+            }
             idle_passes = if progress { 0 } else { idle_passes + 1 };
             if !progress && (idle_passes < PATIENT_PASSES || idle_passes.is_multiple_of(200)) {
                 std::thread::sleep(IDLE);
             }
         }
+        tally.write(device, self.kernel.name);
     }
 
     fn warp(&self, block: u64, first_thread: u32) -> Warp {

@@ -1,12 +1,14 @@
 //! The PTX interpreter: `link` finds symbols, `parse` turns a function into `code`, and `launch` runs it with
-//! `warp` for control flow and `lanes` for everything else.
+//! `warp` for control flow and `lanes` for everything else. `count` and `waits` count what it executes.
 
 mod code;
+mod count;
 mod lanes;
 mod launch;
 mod link;
 mod parse;
 mod tokens;
+mod waits;
 mod warp;
 
 pub use code::Function;

@@ -26,6 +26,7 @@ pub fn function(scope: Scope, mut tokens: Tokens) -> Function {
         ("%nctaid.x", register(special::BLOCKS)),
         ("%laneid", register(special::LANE)),
         ("%globaltimer", register(special::TIMER)),
+        ("%clock64", register(special::TIMER)),
         ("_", register(special::SINK)),
         ("WARP_SZ", Operand::at(special::ZERO, 32)),
     ]);

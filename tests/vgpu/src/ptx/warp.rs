@@ -2,6 +2,7 @@
 //! that lanes which parted meet again.
 
 use super::code::{Function, Instruction, Modifier, Opcode, Row, lanes_of, special};
+use super::count::Counter;
 use super::lanes::Lanes;
 use super::link::Callee;
 use std::cell::RefCell;
@@ -52,6 +53,7 @@ pub struct Warp {
     awaited: [(usize, u64); 32],
     /// Lanes at a vote or a warp barrier.
     at_vote: u32,
+    pub counter: Option<Box<Counter>>,
 }
 
 impl Block {
@@ -76,6 +78,7 @@ impl Warp {
             at_barrier: 0,
             awaited: [(0, 0); 32],
             at_vote: 0,
+            counter: Counter::if_wanted(),
         }
     }
 
@@ -121,6 +124,7 @@ impl Warp {
         let released = waiting & !self.at_barrier;
         while let Some((group, meet_at)) = self.hindmost(self.live & !self.at_barrier & !self.at_vote & !yielded) {
             let Place { function, mut next } = self.places[group.trailing_zeros() as usize];
+            let first = next;
             let mut lanes = self.lanes(function, &function.code[next], group, block);
             let stop = loop {
                 let instruction = &function.code[next];
@@ -136,13 +140,7 @@ impl Warp {
                         Opcode::St if !instruction.has(Modifier::Local) => {
                             (progress, polling) = (true, polling & !lanes.mask)
                         }
-                        Opcode::Ld
-                            if [Modifier::Volatile, Modifier::Relaxed, Modifier::Acquire]
-                                .iter()
-                                .any(|&m| instruction.has(m)) =>
-                        {
-                            polling |= lanes.mask;
-                        }
+                        Opcode::Ld if instruction.polls() => polling |= lanes.mask,
                         _ => {}
                     }
                     if !lanes.execute() {
@@ -154,6 +152,9 @@ impl Warp {
                 }
             };
             lanes_of(group).for_each(|lane| self.places[lane].next = next);
+            if let Some(counter) = &mut self.counter {
+                counter.add(function, first..next, group);
+            }
             let Some((instruction, mask)) = stop else { continue };
             match instruction.opcode {
                 Opcode::Bra => {
