@@ -7,71 +7,75 @@ use super::table::table;
 use crate::model::{Entry, Job, Rank, Time};
 
 table! {
-    /// A row is one collective, across its ranks.
+    /// Each row is one collective, summarised over its ranks.
     #[table(key = "collectives", title = "Each collective")]
     pub struct CollectiveRow {
         /// The communicator.
         pub comm: String,
-        /// Its number on that communicator.
+        /// The collective's sequence number on its communicator.
         pub seq: u64,
-        /// The operation, such as `all_reduce`.
+        /// The kind of operation, such as `all_reduce`.
         pub op: &'static str,
-        /// Its size, as nccl-tests counts it.
+        /// The operation's size, as nccl-tests defines it.
         pub bytes: Option<u64>,
         /// The data type.
         pub dtype: Option<&'static str>,
-        /// The library's algorithm.
+        /// The algorithm that the library chose.
         pub algorithm: Option<&'static str>,
-        /// The library's protocol.
+        /// The protocol that the library chose.
         pub protocol: Option<&'static str>,
-        /// How many ranks have a record of it.
+        /// The number of ranks that recorded the collective.
         pub ranks_seen: usize,
-        /// The shortest duration among the ranks.
+        /// The shortest duration among the ranks. That is normally the last rank's, so it leaves out the wait for that
+        /// rank.
         pub latency_us: Option<f64>,
-        /// From the first rank's start to the last rank's.
+        /// The time from the first rank's start to the last rank's start.
         pub start_skew_us: Option<f64>,
         /// The rank that started last.
         pub last_rank: Option<Rank>,
-        /// The size over the latency. Null if it shared its launch with other operations.
+        /// The algorithm bandwidth: the size divided by the latency. Null if the collective was launched together with
+        /// other operations.
         pub algbw_gbps: Option<f64>,
-        /// The bus bandwidth, likewise.
+        /// The bus bandwidth, as nccl-tests defines it. Null if the collective was launched together with other
+        /// operations.
         pub busbw_gbps: Option<f64>,
-        /// How far the latency may be off, if it was polled.
+        /// The latency's error bound, if it was polled.
         pub error_us: Option<f64>,
-        /// The first rank's start on the GPU, or else its call. It counts from the start of the input, as a timeline's
-        /// `ts` does. If polled, it is the earliest possible start. Null if the input has no times to compare.
+        /// When the first rank started on the GPU or, without GPU times, made its call. It is counted from the start of
+        /// the input, like a timeline's `ts`. For a polled time, it is the earliest possible start. Null if the input
+        /// has no timestamps that can be compared.
         pub start_us: Option<f64>,
-        /// The step that it was called in. Null if that is unknown, as for the replay of a graph, or if no step has the
-        /// majority of the ranks that know theirs.
+        /// The training step in which the collective was called. Null if that is unknown, as for the replay of a graph,
+        /// or if no majority of the ranks that know their step agree on it.
         pub step: Option<u64>,
     }
 }
 
 table! {
-    /// A row is a send and its receive.
+    /// Each row is a send together with its receive.
     #[table(key = "transfers", title = "Each send and its receive")]
     pub struct TransferRow {
         /// The communicator.
         pub comm: String,
-        /// Its number between these two ranks.
+        /// The transfer's sequence number between these two ranks.
         pub seq: u64,
-        /// The sender.
+        /// The sending rank.
         pub from: Option<Rank>,
-        /// The receiver.
+        /// The receiving rank.
         pub to: Option<Rank>,
-        /// Its size.
+        /// The transfer's size.
         pub bytes: Option<u64>,
-        /// How many of the two have a record of it.
+        /// How many of the two ranks recorded the transfer.
         pub ranks_seen: usize,
-        /// From when both ranks were there until the receive ended.
+        /// The time from when both ranks had started until the receive ended.
         pub latency_us: Option<f64>,
-        /// From the first rank's start to the other's.
+        /// The time from the first rank's start to the other rank's start.
         pub start_skew_us: Option<f64>,
         /// The rank that started last.
         pub last_rank: Option<Rank>,
-        /// The size over the latency. Null if it shared its launch with other operations.
+        /// The size divided by the latency. Null if the transfer was launched together with other operations.
         pub algbw_gbps: Option<f64>,
-        /// How far the latency may be off, if it was polled.
+        /// The latency's error bound, if it was polled.
         pub error_us: Option<f64>,
     }
 }

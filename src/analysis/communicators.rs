@@ -6,24 +6,24 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::BTreeSet;
 
 table! {
-    /// A row is a communicator, or a process group.
+    /// Each row is a communicator, or a process group.
     #[table(key = "communicators", title = "Communicators")]
     pub struct CommunicatorRow {
-        /// What the other tables call it: an id in hexadecimal, or a process group's name.
+        /// The identifier that the other tables use: a hexadecimal id, or the name of a process group.
         pub comm: String,
-        /// The job's description of it, or else the name of its lanes in a timeline.
+        /// The description that the job gave the communicator, or else the name of its lanes on the timeline.
         pub name: Option<String>,
-        /// The dimension of parallelism that it serves, such as `tp`.
+        /// The dimension of parallelism that the communicator serves, such as `tp`.
         pub role: Option<String>,
-        /// Its members, as far as the input names them.
+        /// The member ranks that the input names.
         pub ranks: RankList,
-        /// The library that made it, with its version.
+        /// The library that created the communicator, and its version.
         pub library: Option<String>,
-        /// Its channels, if the input says how many the library gave it. Otherwise the most channels or links that one of
-        /// its operations used.
+        /// The number of channels that the library gave the communicator. If the input doesn't say, it is the largest
+        /// number of channels or links that any of its operations used.
         pub channels: Option<u32>,
-        /// The transports that it has connected, such as `P2P`, `SHM`, `NVLS`, `NET/IB` or `NET/Socket`. They come
-        /// from [a capture](hardware.md#connections) or [NCCL's log](inputs.md#nccls-log).
+        /// The transports that the communicator has connected, such as `P2P`, `SHM`, `NVLS`, `NET/IB` or `NET/Socket`.
+        /// They come from [a capture](hardware.md#connections) or from [NCCL's log](inputs.md#nccls-log).
         pub transports: Option<Vec<&'static str>>,
     }
 }

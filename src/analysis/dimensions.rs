@@ -9,26 +9,27 @@ use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
 
 table! {
-    /// A row is the communicators of one role, for the mean rank. A job whose communicators have no roles has no rows.
+    /// Each row covers the communicators of one dimension of parallelism, averaged over the ranks. The table is empty
+    /// if the job's communicators have no roles.
     #[table(key = "dimensions", title = "Communication by dimension, for the mean rank")]
     pub struct DimensionRow {
-        /// The role, such as `tp`, or `other`.
+        /// The communicators' role, such as `tp`, or `other`.
         pub dimension: String,
-        /// How many ranks have such operations.
+        /// The number of ranks that have operations in this dimension.
         pub ranks: u64,
-        /// The number of those operations.
+        /// The number of operations for each rank.
         pub operations: u64,
-        /// Their size in all.
+        /// The total size of a rank's operations.
         pub bytes: u64,
-        /// The time with any of them on the GPU.
+        /// The time during which at least one of these operations was on the GPU.
         pub comm_us: Option<f64>,
-        /// The part of `comm_us` while compute kernels were traced.
+        /// The part of `comm_us` during which compute kernels were being traced.
         pub traced_comm_us: Option<f64>,
-        /// The part of that with no compute kernel beside it.
+        /// The part of `traced_comm_us` during which no compute kernel ran.
         pub exposed_us: Option<f64>,
-        /// The part of that with a compute kernel beside it.
+        /// The part of `traced_comm_us` that overlapped with a compute kernel.
         pub hidden_us: Option<f64>,
-        /// The exposed share of `traced_comm_us`.
+        /// `exposed_us` as a share of `traced_comm_us`.
         pub exposed_pct: Option<f64>,
     }
 }

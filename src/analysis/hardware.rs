@@ -6,109 +6,112 @@ use crate::model::{Job, Rank, RankData, Time, intern};
 use std::collections::{BTreeMap, BTreeSet};
 
 table! {
-    /// A row is a rank whose input says something about [its set-up](hardware.md).
+    /// Each row is a rank whose [set-up](hardware.md) is at least partly known from the input.
     #[table(key = "setup", title = "Set-up")]
     pub struct SetupRow {
         /// The rank.
         pub rank: Rank,
-        /// Its host.
+        /// The rank's host.
         pub host: Option<String>,
         /// The communication library, with its version.
         pub library: Option<String>,
         /// The version of the GPU's kernel driver.
         pub driver: Option<String>,
-        /// The newest CUDA that the driver supports.
+        /// The newest CUDA version that the driver supports.
         pub driver_api: Option<String>,
         /// The CUDA or HIP runtime that the process has loaded.
         pub runtime: Option<String>,
         /// The GPU's model.
         pub gpu: Option<String>,
-        /// Its PCI address.
+        /// The GPU's PCI address.
         pub bus_id: Option<String>,
-        /// Its NUMA node.
+        /// The GPU's NUMA node.
         pub gpu_numa_node: Option<u32>,
-        /// Its NVLinks, up or down.
+        /// The number of the GPU's NVLinks, whether they are up or down.
         pub nvlinks: Option<u32>,
-        /// Those that are up.
+        /// The number of NVLinks that are up.
         pub nvlinks_up: Option<u32>,
-        /// The speed of one of them in one direction.
+        /// The bandwidth of one NVLink, in one direction.
         pub nvlink_gbps: Option<f64>,
-        /// The generation of its PCIe link at the start. An idle GPU lowers it.
+        /// The generation of the GPU's PCIe link at the start of the job. An idle GPU lowers it.
         pub pcie_generation: Option<u32>,
-        /// The most that the GPU and its slot allow.
+        /// The highest PCIe generation that the GPU and its slot allow.
         pub pcie_most_generation: Option<u32>,
-        /// The link's lanes at the start.
+        /// The number of PCIe lanes at the start of the job.
         pub pcie_width: Option<u32>,
-        /// The most that the GPU and its slot allow.
+        /// The largest number of PCIe lanes that the GPU and its slot allow.
         pub pcie_most_width: Option<u32>,
         /// The host's network ports, whether the job uses them or not, such as `mlx5_0:1 InfiniBand 400 Gbit/s`.
         pub network_cards: Option<Vec<&'static str>>,
-        /// The CPUs on which the thread that made the first communicator may run.
+        /// The CPU affinity of the thread that created the first communicator.
         pub cpus: Option<String>,
-        /// Their NUMA nodes, with commas between them.
+        /// The NUMA nodes of those CPUs, separated by commas.
         pub numa_nodes: Option<String>,
-        /// The known settings that are set, as `NAME=value`.
+        /// The libraries' known settings that have a value, as `NAME=value`.
         pub settings: Option<Vec<&'static str>>,
     }
 }
 
 table! {
-    /// A row is the connections that one rank of a communicator has over one transport.
+    /// Each row covers the connections that one rank of a communicator has over one transport.
     #[table(key = "connections", title = "Connections")]
     pub struct ConnectionRow {
         /// The communicator.
         pub comm: String,
-        /// The rank, in the job.
+        /// The global rank.
         pub rank: Rank,
-        /// Its channels for collectives.
+        /// The number of channels that the rank has for collectives.
         pub channels: Option<u32>,
-        /// Such as `P2P`, `SHM`, `NVLS`, `NET/IB` or `NET/Socket`.
+        /// The transport, such as `P2P`, `SHM`, `NVLS`, `NET/IB` or `NET/Socket`.
         pub transport: &'static str,
-        /// Whether the network card reaches the GPU's memory.
+        /// Whether the network card accesses the GPU's memory directly (GPUDirect RDMA).
         pub gpu_direct: Option<bool>,
-        /// The other ends, by their ranks in the communicator. Empty for a switch.
+        /// The connected peers, as ranks within the communicator. Empty for a connection to a switch.
         pub peers: RankList,
     }
 }
 
 table! {
-    /// A row sums up a rank's [samples of its hardware](hardware.md#health). A count is the growth from the first sample to
-    /// the last, and is null with fewer than two. The ports are the host's, and count other processes' traffic too.
+    /// Each row summarises one rank's [hardware samples](hardware.md#health). A count of errors or events is the
+    /// increase from the first sample to the last, and is null if there are fewer than two samples. The network ports
+    /// belong to the host, so their counts include other processes' traffic.
     #[table(key = "health", title = "Health of the hardware")]
     pub struct HealthRow {
         /// The rank.
         pub rank: Rank,
-        /// Its host.
+        /// The rank's host.
         pub host: Option<String>,
-        /// How many samples it has.
+        /// The number of samples.
         pub samples: usize,
-        /// The lowest clock of the GPU's multiprocessors, but for samples in which it said that it was idle.
+        /// The lowest clock rate of the GPU's multiprocessors, ignoring samples in which the GPU was idle.
         pub least_clock_mhz: Option<u32>,
-        /// The highest that the GPU has.
+        /// The GPU's maximum clock rate.
         pub most_clock_mhz: Option<u32>,
-        /// Its highest temperature.
+        /// The GPU's highest temperature.
         pub most_celsius: Option<u32>,
-        /// The share of the samples in which heat or the power supply held its clocks down. The power cap doesn't count.
+        /// The share of the samples in which heat or the power supply throttled the GPU. Reaching the power cap is not
+        /// counted.
         pub throttled_pct: Option<f64>,
-        /// All reasons for which its clocks were held down.
+        /// All the reasons for which the GPU was throttled.
         pub throttling: Option<Vec<&'static str>>,
-        /// The highest generation that its PCIe link reached. An idle GPU lowers it.
+        /// The highest generation that the GPU's PCIe link reached. An idle GPU lowers it.
         pub pcie_generation: Option<u32>,
-        /// The fewest lanes that the link had.
+        /// The smallest number of lanes that the PCIe link had.
         pub least_pcie_width: Option<u32>,
-        /// The packets that were sent again on it.
+        /// The number of packets that were retransmitted on the PCIe link.
         pub pcie_replays: Option<u64>,
-        /// The fewest NVLinks that were up.
+        /// The smallest number of NVLinks that were up.
         pub least_nvlinks_up: Option<u32>,
-        /// Their replays, recoveries and failed checksums.
+        /// The number of replays, recoveries and checksum failures on the NVLinks.
         pub nvlink_errors: Option<u64>,
-        /// The ports' damaged and discarded packets.
+        /// The number of damaged and discarded packets on the network ports.
         pub port_errors: Option<u64>,
-        /// How often a port went down.
+        /// The number of times that a network port went down.
         pub port_downs: Option<u64>,
-        /// InfiniBand's ticks without credit, and RoCE's congestion notices. A healthy network under load has some.
+        /// InfiniBand's ticks spent waiting for credit, and RoCE's congestion notifications. A healthy network under
+        /// load has some.
         pub port_pauses: Option<u64>,
-        /// The ports that had errors or went down.
+        /// The network ports that had errors or went down.
         pub faulty_ports: Option<Vec<&'static str>>,
     }
 }

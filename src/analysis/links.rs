@@ -14,29 +14,29 @@ use std::collections::BTreeMap;
 const COST_UNIT: f64 = 1_024_000.0;
 
 table! {
-    /// A row is a sender, a receiver and a channel.
+    /// Each row is a link: a sender, a receiver and a channel.
     #[table(key = "links", title = "Links")]
     pub struct LinkRow {
-        /// What was timed: `kernel` for a primitive's copies, `network` for a collective's steps in the proxy, and
-        /// `send_recv` for transfers.
+        /// What was timed: `kernel` for a primitive's copies, `network` for a collective's transfers in the proxy, or
+        /// `send_recv` for sends and receives.
         pub kind: &'static str,
-        /// The sender.
+        /// The sending rank.
         pub from: Rank,
-        /// The receiver.
+        /// The receiving rank.
         pub to: Rank,
         /// The channel.
         pub channel: Option<u32>,
-        /// How many transfers were timed.
+        /// The number of transfers that were timed.
         pub transfers: usize,
-        /// Their size in all.
+        /// The total size of the transfers.
         pub bytes: u64,
-        /// Their time in all.
+        /// The total time of the transfers.
         pub time_us: f64,
-        /// The rate, by the median time of each size.
+        /// The link's bandwidth, computed from the median time for each size.
         pub gbps: Option<f64>,
-        /// The rate that the links like it have for those sizes.
+        /// The bandwidth that comparable links reach for the same sizes.
         pub usual_gbps: Option<f64>,
-        /// Whether it has a finding.
+        /// Whether a finding names this link.
         pub slow: bool,
     }
 }

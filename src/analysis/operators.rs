@@ -9,53 +9,55 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 table! {
-    /// A row is an operator that was the innermost around the launch of a compute kernel.
+    /// Each row is an operator that launched compute kernels. A kernel is attributed to the innermost operator around
+    /// its launch.
     #[table(key = "launchers", title = "Kernels by the operator that launched them")]
     pub struct LauncherRow {
         /// The operator's name.
         pub operator: String,
-        /// How often it was called.
+        /// The number of calls.
         pub calls: usize,
-        /// The time of its kernels in all.
+        /// The total time of the operator's kernels.
         pub total_us: f64,
-        /// The mean for a call.
+        /// The mean kernel time of one call.
         pub mean_us: Option<f64>,
-        /// Its share of all operators' time.
+        /// This operator's share of the kernel time of all operators.
         pub percent: Option<f64>,
     }
 }
 
 table! {
-    /// A row is such an operator with one set of inputs. This needs `record_shapes`.
+    /// Each row is an operator that launched compute kernels, with one combination of input shapes and types. This
+    /// needs `record_shapes`.
     #[table(key = "launcher_inputs", title = "The same by the operator's inputs")]
     pub struct LauncherInputsRow {
         /// The operator's name.
         pub operator: String,
-        /// The shapes of its inputs.
+        /// The shapes of the operator's inputs.
         pub input_dims: String,
-        /// Their types.
+        /// The types of the operator's inputs.
         pub input_types: String,
-        /// How often it was called with them.
+        /// The number of calls with these inputs.
         pub calls: usize,
-        /// The time of its kernels in all.
+        /// The total time of these calls' kernels.
         pub total_us: f64,
-        /// The shortest call.
+        /// The shortest kernel time of one call.
         pub min_us: Option<f64>,
-        /// The mean call.
+        /// The mean kernel time of one call.
         pub mean_us: Option<f64>,
-        /// The median call.
+        /// The median kernel time of one call.
         pub p50_us: Option<f64>,
-        /// The longest call.
+        /// The longest kernel time of one call.
         pub max_us: Option<f64>,
-        /// Its share of all operators' time.
+        /// This row's share of the kernel time of all operators.
         pub percent: Option<f64>,
-        /// The names of its kernels.
+        /// The names of the kernels.
         pub kernels: String,
     }
 }
 
 table! {
-    /// A row is an operator, a pass and a shape. This needs `record_shapes`.
+    /// Each row is one combination of an operator, a pass and a shape. This needs `record_shapes`.
     #[table(key = "gemm", title = "Matrix products")]
     #[table(key = "attention", title = "Attention")]
     #[table(key = "elementwise", title = "Elementwise operators")]
@@ -64,33 +66,33 @@ table! {
         pub operator: String,
         /// `forward`, `backward`, `input gradient` or `weight gradient`.
         pub pass: &'static str,
-        /// The sizes that its work follows from.
+        /// The dimensions that determine the amount of work.
         pub shape: String,
         /// The data type.
         pub dtype: Option<&'static str>,
-        /// How often it was called.
+        /// The number of calls.
         pub calls: usize,
-        /// The time of its kernels in all.
+        /// The total time of these calls' kernels.
         pub total_us: f64,
-        /// The shortest call.
+        /// The shortest kernel time of one call.
         pub min_us: Option<f64>,
-        /// The mean call.
+        /// The mean kernel time of one call.
         pub mean_us: Option<f64>,
-        /// The median call.
+        /// The median kernel time of one call.
         pub p50_us: Option<f64>,
-        /// The longest call.
+        /// The longest kernel time of one call.
         pub max_us: Option<f64>,
         /// [The FLOPs](report.md#flops) of one call.
         pub flops: u64,
-        /// The bytes of one call, with each input and output counted once.
+        /// The bytes that one call reads and writes, counting each input and output once.
         pub bytes: Option<u64>,
-        /// The ratio of those two.
+        /// `flops` divided by `bytes`.
         pub flops_per_byte: Option<f64>,
-        /// 10¹² FLOPs a second of its kernels' time.
+        /// The compute throughput, in 10¹² FLOPs per second of kernel time.
         pub tflops: Option<f64>,
-        /// 10¹² bytes a second, likewise.
+        /// The memory throughput, in 10¹² bytes per second of kernel time.
         pub tbps: Option<f64>,
-        /// What the trace didn't say, and had to be assumed.
+        /// What had to be assumed because the trace doesn't record it.
         pub assumed: Option<&'static str>,
     }
 }

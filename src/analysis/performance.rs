@@ -14,30 +14,31 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 table! {
-    /// A row is the operations of one kind, size, data type, communicator, algorithm and protocol. The rows that took
-    /// the most time come first.
+    /// Each row covers the operations with the same kind, size, data type, communicator, algorithm and protocol. The
+    /// rows with the most total time come first.
     #[table(key = "performance", title = "Operations by kind and size")]
     pub struct PerformanceRow {
-        /// The operation. A send with its receive is `send_recv`. A group of them in which a rank exchanges with all
-        /// its peers is one `all_to_all`, which lasts from its last start to its last end.
+        /// The kind of operation. A send together with its receive is a `send_recv`. A group in which a rank sends to
+        /// and receives from all its peers counts as one `all_to_all`, which lasts from the group's last start to its
+        /// last end.
         pub op: &'static str,
-        /// Its size, as nccl-tests counts it.
+        /// The operation's size, as nccl-tests defines it.
         pub bytes: Option<u64>,
         /// The data type.
         pub dtype: Option<&'static str>,
         /// The communicator.
         pub comm: String,
-        /// The size of that communicator.
+        /// The communicator's size.
         pub ranks: Option<u32>,
-        /// The library's algorithm.
+        /// The algorithm that the library chose.
         pub algorithm: Option<&'static str>,
-        /// The library's protocol.
+        /// The protocol that the library chose.
         pub protocol: Option<&'static str>,
-        /// How many such operations there were, less warm-up.
+        /// The number of operations, not counting warm-up.
         pub count: usize,
-        /// How many of them have a latency that counts.
+        /// The number of operations whose latency is known well enough to use.
         pub timed: usize,
-        /// The sum of those latencies.
+        /// The sum of the latencies. A collective's latency is its shortest duration among the ranks.
         pub total_us: Option<f64>,
         /// The shortest latency.
         pub min_us: Option<f64>,
@@ -49,25 +50,27 @@ table! {
         pub p99_us: Option<f64>,
         /// The longest latency.
         pub max_us: Option<f64>,
-        /// The time in the call on the host. This and the next three are means over all ranks.
+        /// The time spent in the call on the host, averaged over all ranks.
         pub host_us: Option<f64>,
-        /// From the call's return to the kernel's start.
+        /// The time from the call's return to the kernel's start, averaged over all ranks.
         pub launch_delay_us: Option<f64>,
-        /// The time on the GPU, with the wait for other ranks.
+        /// The time on the GPU, including the wait for other ranks, averaged over all ranks.
         pub device_us: Option<f64>,
-        /// The time since the communicator's previous operation ended.
+        /// The time since the communicator's previous operation ended, averaged over all ranks.
         pub gap_us: Option<f64>,
-        /// The size over the mean latency of those that had their launches to themselves.
+        /// The algorithm bandwidth: the size divided by the mean latency. Operations that were launched together with
+        /// others are left out.
         pub algbw_gbps: Option<f64>,
-        /// The bus bandwidth, likewise.
+        /// The bus bandwidth, as nccl-tests defines it. Operations that were launched together with others are left
+        /// out.
         pub busbw_gbps: Option<f64>,
         /// The bus bandwidth that [could be expected](bandwidth.md) at this size.
         pub expected_busbw_gbps: Option<f64>,
-        /// Where that is from: `baseline`, `peers` or `model`.
+        /// The source of the expected bandwidth: `baseline`, `peers` or `model`.
         pub expected_from: Option<&'static str>,
-        /// The bus bandwidth for each channel or link.
+        /// The bus bandwidth divided by the number of channels or links that the operations used.
         pub link_gbps: Option<f64>,
-        /// How far a latency may be off on average, if any was polled.
+        /// The mean error bound of the latencies, if any of them was polled.
         pub error_us: Option<f64>,
     }
 }

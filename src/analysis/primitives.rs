@@ -5,30 +5,30 @@ use super::table::table;
 use crate::model::Job;
 
 table! {
-    /// A row is a primitive on a channel, in the operations that were recorded in detail.
+    /// Each row is one primitive on one channel. Only operations that were recorded in detail are counted.
     #[table(key = "primitives", title = "Inside the kernels: waiting for a peer, and moving data")]
     pub struct PrimitiveRow {
         /// The primitive's name in the library.
         pub primitive: String,
         /// The channel.
         pub channel: u32,
-        /// How often it waited for a peer.
+        /// The number of times that the primitive waited for a peer.
         pub waits: usize,
-        /// The sum of those waits.
+        /// The total time spent waiting.
         pub wait_us: f64,
         /// The median wait.
         pub wait_p50_us: Option<f64>,
         /// The 99th percentile of the waits.
         pub wait_p99_us: Option<f64>,
-        /// How often it moved data.
+        /// The number of times that the primitive moved data.
         pub copies: usize,
-        /// The time of those copies in all.
+        /// The total time spent moving data.
         pub copy_us: f64,
-        /// The median copy.
+        /// The median duration of a copy.
         pub copy_p50_us: Option<f64>,
-        /// The 99th percentile of the copies.
+        /// The 99th percentile of the copies' durations.
         pub copy_p99_us: Option<f64>,
-        /// The waits' share of the time of both.
+        /// The time spent waiting, as a share of the time spent waiting or moving data.
         pub wait_pct: Option<f64>,
     }
 }

@@ -9,47 +9,48 @@ use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
 
 table! {
-    /// A row is a rank.
+    /// Each row is a rank.
     #[table(key = "ranks", title = "Each rank's time")]
     pub struct RankRow {
         /// The rank.
         pub rank: Rank,
-        /// Its host.
+        /// The rank's host.
         pub host: Option<String>,
-        /// Its GPU.
+        /// The rank's GPU.
         pub device: Option<String>,
-        /// Its tags, such as `tp 1 pp 0`.
+        /// The rank's tags, such as `tp 1 pp 0`.
         pub position: Option<String>,
-        /// From its GPU's first event to its last, or the time for which its kernels were traced.
+        /// The time from the first to the last event on the rank's GPU, or the time during which its kernels were
+        /// traced.
         pub span_us: Option<f64>,
-        /// The time with a compute kernel.
+        /// The time during which a compute kernel ran.
         pub compute_us: Option<f64>,
-        /// The time with communication.
+        /// The time during which communication ran.
         pub comm_us: Option<f64>,
-        /// The time with communication and no compute kernel beside it.
+        /// The time during which communication ran and no compute kernel did.
         pub exposed_comm_us: Option<f64>,
-        /// The time with no kernel and no copy.
+        /// The time during which no kernel and no copy ran.
         pub idle_us: Option<f64>,
-        /// The share of communication that has a compute kernel beside it.
+        /// The share of the communication time that overlapped with a compute kernel.
         pub overlap_pct: Option<f64>,
-        /// The waits for a peer inside the kernels, summed over their groups.
+        /// The time spent waiting for peers inside the kernels, summed over their groups of threads.
         pub peer_wait_us: Option<f64>,
-        /// The copies inside the kernels, likewise.
+        /// The time spent copying data inside the kernels, summed over their groups of threads.
         pub copy_us: Option<f64>,
-        /// [The bound of its clock](timeline.md#time) against the other ranks'.
+        /// [How far this rank's clock may be off](timeline.md#time) from the other ranks' clocks.
         pub clock_error_us: Option<f64>,
     }
 }
 
 table! {
-    /// A row is a kind of time on the mean GPU. These are TraceLens's rows.
+    /// Each row is one category of GPU time, averaged over the GPUs. The categories are the same as in TraceLens.
     #[table(key = "gpu_timeline", title = "The mean GPU's time")]
     pub struct GpuTimelineRow {
         /// `computation`, `exposed_comm`, `exposed_memcpy`, `busy`, `idle`, `total`, `total_comm` or `total_memcpy`.
         pub r#type: &'static str,
-        /// The mean over the ranks that have compute kernels.
+        /// The time in this category, averaged over the ranks that have compute kernels.
         pub time_us: f64,
-        /// Its share of `total`.
+        /// The time as a share of the row `total`.
         pub percent: Option<f64>,
     }
 }

@@ -7,30 +7,31 @@ use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
 
 table! {
-    /// A row is the spans of one name, on the host, on streams or in kernels. The longest in all come first.
+    /// Each row covers the spans that have the same name and were timed in the same place. The rows with the most total
+    /// time come first.
     #[table(key = "spans", title = "Spans of the framework's and your own")]
     pub struct SpanRow {
         /// The spans' name.
         pub name: String,
-        /// `host`, `stream` or `kernel`.
+        /// Where the spans were timed: `host`, `stream` or `kernel`.
         pub timed_on: &'static str,
-        /// How many there are, on all ranks.
+        /// The number of spans, on all ranks.
         pub count: usize,
-        /// Their time in all.
+        /// The spans' total duration.
         pub total_us: f64,
-        /// Their mean duration.
+        /// The mean duration.
         pub mean_us: Option<f64>,
-        /// Their median duration.
+        /// The median duration.
         pub p50_us: Option<f64>,
-        /// The 99th percentile of their durations.
+        /// The 99th percentile of the durations.
         pub p99_us: Option<f64>,
-        /// The longest.
+        /// The longest duration.
         pub max_us: Option<f64>,
-        /// How many operations were called inside them.
+        /// The number of operations that were called inside the spans.
         pub operations: Option<u64>,
-        /// The size of those operations in all.
+        /// The total size of the operations that were called inside the spans.
         pub bytes: Option<u64>,
-        /// How far a duration on a stream may be off on average, if any was polled.
+        /// The mean error bound of the durations on a stream, if any of them was polled.
         pub error_us: Option<f64>,
     }
 }

@@ -14,14 +14,14 @@ pub const BACKWARD: &str = "backward-compute";
 const OPTIMIZER: &str = "optimizer";
 
 table! {
-    /// A row is a pipeline stage's mean rank, in the median step.
+    /// Each row is a pipeline stage. Its times are for the median step, averaged over the stage's ranks.
     #[table(key = "stages", title = "Pipeline stages, in the median step")]
     pub struct StageRow {
         /// The stage's number, from its ranks' `pp` tag.
         pub stage: u64,
-        /// Its ranks.
+        /// The stage's ranks.
         pub ranks: RankList,
-        /// How many typical steps count. With GPUs, those are only the steps that were timed on their streams.
+        /// The number of typical steps that were used. With GPUs, only steps that were timed on their streams are used.
         pub steps: usize,
         /// The time in forward passes.
         pub forward_us: Option<f64>,
@@ -29,11 +29,12 @@ table! {
         pub backward_us: Option<f64>,
         /// The time in the optimizer.
         pub optimizer_us: Option<f64>,
-        /// The pipeline's time from its first forward pass to its last backward one, less this stage's passes.
+        /// The time from the pipeline's first forward pass to its last backward pass, minus the time in this stage's
+        /// own passes.
         pub bubble_us: Option<f64>,
-        /// The bubble's share of the pipeline's time.
+        /// The bubble as a share of the time from the pipeline's first forward pass to its last backward pass.
         pub bubble_pct: Option<f64>,
-        /// Whether its passes take the longest.
+        /// Whether this stage's passes take the longest.
         pub slowest: Option<bool>,
     }
 }

@@ -12,21 +12,21 @@ use std::collections::{BTreeMap, BTreeSet};
 const PAUSE: &str = "cclscope: torch.profiler";
 
 table! {
-    /// A row is a step, over the ranks.
+    /// Each row is a training step, summarised over all ranks.
     #[table(key = "steps", title = "Training steps")]
     pub struct StepRow {
         /// The step's number.
         pub step: u64,
-        /// How many ranks have it.
+        /// The number of ranks that recorded the step.
         pub ranks: usize,
-        /// Its shortest duration on any rank.
+        /// The step's shortest duration on any rank.
         pub min_us: Option<f64>,
-        /// Its mean duration.
+        /// The step's mean duration over the ranks.
         pub mean_us: Option<f64>,
-        /// Its longest duration.
+        /// The step's longest duration on any rank.
         pub max_us: Option<f64>,
-        /// Whether it counts for the medians. The first, the last and those around the start and the stop of
-        /// `torch.profiler` don't, if there are others.
+        /// Whether the step is used for medians. The first step, the last step, and the steps around the start and the
+        /// stop of `torch.profiler` are not, unless there are no others.
         pub typical: bool,
     }
 }

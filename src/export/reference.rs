@@ -10,10 +10,11 @@ const INTRODUCTION: &str = "\
 <!-- Generated from the rows' structs in src/analysis: CCLSCOPE_TEST_BLESS=1 cargo test reference_page -->
 # Tables and columns
 
-These are the tables of [the report](report.md), in every format and in the APIs. The last two are those of `cclscope diff`.
+This page explains each table and column of [the report](report.md). They are the same in every output format and in
+[the APIs](api.md). The last two tables come from `cclscope diff`.
 
-Times are in microseconds, and bandwidths in 10⁹ bytes a second. `bytes` and the bandwidths are those of nccl-tests. What
-is unknown is `null`. Percentiles go by nearest rank.
+Times are in microseconds. Bandwidths are in GB/s, that is 10⁹ bytes a second. Sizes and bandwidths are defined as in
+nccl-tests. An unknown value is `null`. Percentiles use the nearest-rank method.
 ";
 
 fn type_name(column_type: ColumnType) -> &'static str {

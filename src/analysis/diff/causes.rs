@@ -8,21 +8,21 @@ use crate::analysis::table::table;
 use std::collections::BTreeMap;
 
 table! {
-    /// A row is a part of the critical path of the mean step, on whichever ranks, in the runs A and B. The largest change
-    /// comes first.
+    /// Each row is one part of the mean step's critical path, summed over all ranks, in the runs A and B. The largest
+    /// change comes first.
     #[table(key = "phases", title = "The critical path of the mean step, in A and in B")]
     pub struct PhaseRow {
         /// `compute`, `host`, `transfer` or `waiting`, as in `critical_path`.
         pub kind: String,
         /// The kernel, span or operation.
         pub name: String,
-        /// Its time in A.
+        /// The time that this part takes in run A.
         pub time_a_us: f64,
-        /// Its time in B.
+        /// The time that this part takes in run B.
         pub time_b_us: f64,
-        /// By how much it is longer in B.
+        /// How much longer this part takes in B than in A.
         pub change_us: f64,
-        /// Its share of the step's change. Null unless the step is `slower` or `faster`.
+        /// This part's share of the change in step time. Null unless the step is `slower` or `faster`.
         pub share_pct: Option<f64>,
     }
 }

@@ -10,28 +10,29 @@ use std::collections::{BTreeMap, BTreeSet};
 const LEAST_LATENCY_US: f64 = 1e-3;
 
 table! {
-    /// A row is the operations of one kind, size, data type and number of ranks, in the runs A and B.
+    /// Each row covers the operations with the same kind, size, data type and number of ranks, in the runs A and B.
     #[table(key = "operations", title = "Median latency in A and in B")]
     pub struct DiffRow {
-        /// The operation.
+        /// The kind of operation.
         pub op: String,
-        /// Its size.
+        /// The operation's size.
         pub bytes: Option<u64>,
         /// The data type.
         pub dtype: Option<String>,
-        /// The size of its communicator.
+        /// The communicator's size.
         pub ranks: Option<u32>,
-        /// How many were timed in A.
+        /// The number of operations that were timed in A.
         pub count_a: u64,
-        /// How many were timed in B.
+        /// The number of operations that were timed in B.
         pub count_b: u64,
-        /// The median latency in A. For several communicators, it is the mean of their medians.
+        /// The median latency in A. If there are several communicators, it is the mean of their medians.
         pub p50_a_us: Option<f64>,
-        /// The same in B.
+        /// The median latency in B, computed in the same way.
         pub p50_b_us: Option<f64>,
-        /// By how much it is longer in B.
+        /// How much longer the median latency is in B than in A.
         pub change_pct: Option<f64>,
-        /// `slower`, `faster`, `same`, `only in A`, `only in B`, or `unknown` for a change within the error of polling.
+        /// `slower`, `faster`, `same`, `only in A`, `only in B`, or `unknown` if the change is within the error of
+        /// polled times.
         pub verdict: &'static str,
     }
 }

@@ -14,37 +14,38 @@ const CALLS_BEFORE: usize = 3;
 const CALLS_AFTER: usize = 1;
 
 table! {
-    /// A row is a call around the place where a rank stopped or disagreed. Each of the first eight ranks at fault is
-    /// followed by a peer. A rank without calls in the input has one row.
+    /// Each row is a call near the point where a rank stopped, or disagreed with others. Up to eight ranks at fault are
+    /// each followed by one peer, for comparison. A rank that has no calls in the input gets a single row.
     #[table(key = "last_calls", title = "The last calls of the ranks at fault, and of their peers")]
     pub struct LastCallRow {
         /// The rank.
         pub rank: Rank,
-        /// `culprit`, or `peer` for a rank that waits for it or that it disagrees with.
+        /// `culprit` for a rank at fault, or `peer` for a rank that waits for the culprit or disagrees with it.
         pub role: &'static str,
-        /// Its host.
+        /// The rank's host.
         pub host: Option<String>,
-        /// Its process id.
+        /// The rank's process id.
         pub pid: Option<u32>,
         /// The communicator.
         pub comm: Option<String>,
-        /// The operation's number.
+        /// The operation's sequence number.
         pub seq: Option<u64>,
-        /// The operation.
+        /// The kind of operation.
         pub op: Option<&'static str>,
-        /// The other end of a send or a receive, or the root.
+        /// The other end of a send or a receive, or the root of a collective.
         pub peer: Option<Rank>,
-        /// Its size.
+        /// The operation's size.
         pub bytes: Option<u64>,
-        /// Its data type.
+        /// The operation's data type.
         pub dtype: Option<&'static str>,
-        /// `done`, `pending`, `called` if the input doesn't show that it ran, or `no calls`.
+        /// `done`; `pending`; `called`, if the input doesn't show that the operation ran; or `no calls`.
         pub state: &'static str,
-        /// When it was called, from the start of the input.
+        /// The time of the call, counted from the start of the input.
         pub called_us: Option<f64>,
-        /// The innermost line outside PyTorch that made the call, from a Flight Recorder dump with stacks.
+        /// The innermost source line outside PyTorch that made the call. This needs a Flight Recorder dump with stack
+        /// traces.
         pub called_from: Option<&'static str>,
-        /// In a rank's last row: the spans that it was in when the input ended, outermost first.
+        /// The spans that were still open when the input ended, outermost first. Only a rank's last row has this.
         pub open_spans: Option<String>,
     }
 }

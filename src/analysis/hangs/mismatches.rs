@@ -8,18 +8,18 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 table! {
-    /// A row is the ranks that made one call, where others made another. Only the first such operation of each
-    /// communicator or pair is given.
+    /// Each row is a set of ranks that made the same call, where other ranks made a different call. Only the first
+    /// mismatch of each communicator or pair of ranks is listed.
     #[table(key = "mismatches", title = "Ranks that disagree about an operation")]
     pub struct MismatchRow {
         /// The communicator.
         pub comm: String,
-        /// The operation's number.
+        /// The operation's sequence number.
         pub seq: u64,
-        /// The operation that these ranks called, with its size if all must agree on that, and its type or root if the
-        /// ranks differ in that.
+        /// The operation that these ranks called. It includes the size if all ranks must agree on the size, and the
+        /// data type or the root if the ranks differ in those.
         pub call: String,
-        /// The ranks.
+        /// The ranks that made this call.
         pub ranks: RankList,
     }
 }

@@ -31,25 +31,25 @@ use std::collections::{BTreeMap, BTreeSet};
 const MOST_FINDINGS: usize = 3;
 
 table! {
-    /// A row is the first hung operation of a communicator, or of a sender and a receiver.
+    /// Each row is the first hung operation of a communicator, or of a pair of sender and receiver.
     #[table(key = "hangs", title = "Operations that hang")]
     pub struct HangRow {
-        /// The communicator. Null for one that is still being made.
+        /// The communicator. Null if it is still being created.
         pub comm: Option<String>,
-        /// The operation's number.
+        /// The operation's sequence number.
         pub seq: Option<u64>,
-        /// The operation, or `comm init`.
+        /// The kind of operation, or `comm init` for the creation of a communicator.
         pub op: &'static str,
-        /// The ranks that wait in it.
+        /// The ranks that are waiting in the operation.
         pub waiting_ranks: RankList,
-        /// The ranks that never came, or whose kernels never started.
+        /// The ranks that never called the operation, or whose kernels never started.
         pub missing_ranks: RankList,
-        /// The members that are not in the input.
+        /// The members of the communicator that are not in the input.
         pub absent_ranks: RankList,
-        /// The longest wait.
+        /// The longest time that any rank has waited.
         pub waited_us: Option<f64>,
-        /// With probes and in a [burst](settings.md#bursts): the primitives that kernels stand in, and the peers that
-        /// they wait for.
+        /// The primitives in which the kernels are stuck, and the peers that they wait for. This needs probes, and an
+        /// operation in a [burst](settings.md#bursts).
         pub stuck_in: Option<String>,
     }
 }

@@ -10,22 +10,24 @@ use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
 
 table! {
-    /// A row is a part of the critical path: the chain of work and transfers, across ranks, that a step's time consists
-    /// of. The longest comes first.
+    /// The critical path is the chain of work and transfers, across ranks, that determines the step time. Each row is
+    /// one part of it, and the longest part comes first.
     #[table(key = "critical_path", title = "The critical path, in the mean step")]
     pub struct PathRow {
-        /// `compute`; `host`, where a GPU waited for its host; `transfer`; or `waiting`, for an operation that has a
-        /// member outside the input. Without calls or kernels, the host's time counts as compute.
+        /// `compute`; `host`, when a GPU was waiting for its host; `transfer`; or `waiting`, for an operation in which
+        /// some rank is missing from the input. If the input has neither calls nor kernels, time on the host counts as
+        /// compute.
         pub kind: &'static str,
-        /// The rank.
+        /// The rank that the path runs through.
         pub rank: Rank,
-        /// The kernel, span or operation. Work without a name is called after the operation that it leads up to.
+        /// The kernel, span or operation. Work that has no name is named after the operation that follows it.
         pub name: String,
-        /// Its time in the mean step.
+        /// The time that this part takes in the mean step.
         pub time_us: f64,
-        /// Its share of the path.
+        /// This part's share of the critical path.
         pub percent: Option<f64>,
-        /// Whether the path reaches some of it over an edge that was inferred from the times alone.
+        /// Whether any of this part is on the path because of a dependency that was inferred from timestamps, and not
+        /// recorded.
         pub inferred: bool,
     }
 }

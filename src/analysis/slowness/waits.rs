@@ -16,23 +16,26 @@ const SEARCHED_NODES: usize = 256;
 const MOST_HOPS: usize = 32;
 
 table! {
-    /// A row is a rank that others waited for. Those with a finding come first, and then the worst.
+    /// Each row is a rank that other ranks waited for. Ranks that have a finding come first, and then those that caused
+    /// the most waiting.
     #[table(key = "stragglers", title = "Ranks that others waited for")]
     pub struct StragglerRow {
         /// The rank.
         pub rank: Rank,
-        /// Its host.
+        /// The rank's host.
         pub host: Option<String>,
-        /// Its GPU.
+        /// The rank's GPU.
         pub device: Option<String>,
-        /// In how many collectives it started last. Some rank always does.
+        /// The number of collectives in which this rank started last. Some rank is always last, so this alone shows no
+        /// fault.
         pub times_last: u64,
-        /// The waits that it caused, summed over the ranks that waited, and followed to the root.
+        /// The total time that other ranks waited because of this rank. A wait for a rank that was itself delayed is
+        /// charged to the rank where the delay began.
         pub caused_wait_us: f64,
-        /// By how much its own work took longer than its median peer's, in all. A delay counts once, however many
-        /// communicators it passes through.
+        /// How much longer this rank's own work took in total than its median peer's. A delay is counted once, however
+        /// many communicators it affects.
         pub own_delay_us: f64,
-        /// Whether it has a finding.
+        /// Whether a finding names this rank.
         pub blamed: bool,
     }
 }

@@ -13,16 +13,17 @@ use crate::model::{Interval, Job, Nanos, Rank, rank_list};
 use std::collections::{BTreeMap, BTreeSet};
 
 table! {
-    /// A row is a change that was replayed. The best comes first.
+    /// Each row is a change whose effect was predicted by replaying the job. The largest gain comes first.
     #[table(key = "what_if", title = "What a fix would gain")]
     pub struct WhatIfRow {
-        /// What gets the durations of its peers, as `what-if --fix` takes it, or else the kind of a finding.
+        /// What was made as fast as its peers, in the syntax of `what-if --fix`, or else the kind of finding that was
+        /// fixed.
         pub change: String,
-        /// The ranks that it changes. It is empty if it changes all.
+        /// The ranks that the change applies to. Empty if it applies to all ranks.
         pub ranks: RankList,
-        /// The mean step with the change.
+        /// The predicted mean step time with the change.
         pub step_us: f64,
-        /// The share of the step's time that it saves.
+        /// The share of the step time that the change saves.
         pub gain_pct: Option<f64>,
     }
 }
