@@ -37,6 +37,9 @@ pub struct Rules {
     /// A fault that others hide needs this many times that gain, once they are fixed. The replay is then further from
     /// what was measured.
     pub hidden_gain_ratio: f64,
+    /// Behind a rank that is this many times as late, a late host on rank 0 is no finding. Rank 0 often waits for its GPU
+    /// to log the loss, so only its peers can hide their data loading in the wait.
+    pub later_than_logger: f64,
     /// Every job loses some time to the noise in its ranks' work. It is a finding from this share of the step.
     pub least_noise_gain: f64,
     /// Nearly every job has some exposed communication and some idle time. They are findings from this share of the step.
@@ -196,6 +199,7 @@ impl Default for Rules {
             least_steps: 3,
             least_gain: ByDevice { real: 0.02, emulated: 0.15 },
             hidden_gain_ratio: 2.0,
+            later_than_logger: 3.0,
             least_noise_gain: 0.1,
             least_common_gain: 0.2,
             unseen_cost: 0.05,

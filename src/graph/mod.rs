@@ -14,6 +14,7 @@ pub mod path;
 mod peers;
 mod places;
 mod replay;
+mod run_ahead;
 mod stages;
 mod steps;
 mod stream_waits;
@@ -83,6 +84,7 @@ impl Graph {
         }
         peers::compare(job, &mut ranks, &mut places, poll_error);
         hidden::estimate(job, &mut ranks, &mut places);
+        run_ahead::restore_hidden_work(&mut ranks, &mut places, poll_error);
         let step_ends = ranks.par_iter_mut().map(|rank| mark_step_ends(rank, &places)).collect();
         let order = order::find(&ranks, &meetings);
         let rings = Ring::for_all(&ranks);

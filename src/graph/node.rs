@@ -59,7 +59,8 @@ pub enum Standing {
     Comparable,
     /// It follows another operation than at the other ranks, so it may hold an operation that was lost.
     OutOfLine,
-    /// It waited behind the previous operation of its stream, which hides when its work was done.
+    /// It waited behind the previous operation of its stream, or its host ran ahead during a wait. Either hides how long
+    /// its work took.
     Queued,
     /// It holds set-up, or time that the input doesn't cover.
     Opaque,

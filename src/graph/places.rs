@@ -199,28 +199,34 @@ pub struct Positions<'a> {
 
 impl<'a> Positions<'a> {
     pub fn new(ranks: &[RankGraph], places: &'a [Place]) -> Positions<'a> {
-        let mut numbers = FxHashMap::default();
-        for place in places {
-            let range = numbers.entry((place.kind, place.step)).or_insert(place.seq..=place.seq);
-            *range = place.seq.min(*range.start())..=place.seq.max(*range.end());
-        }
-        let mut by_position: FxHashMap<_, Vec<usize>> = FxHashMap::default();
-        for (index, place) in places.iter().enumerate() {
-            let ordinal = place.seq - numbers[&(place.kind, place.step)].start();
-            let previous_kind = place.previous.map(|previous| places[previous as usize].kind);
-            by_position.entry((place.kind, ordinal, previous_kind)).or_default().push(index);
-        }
-        Positions {
-            places,
-            all: by_position.into_values().collect(),
-            members: Members::new(ranks, places.len()),
-            numbers,
-        }
+        let numbers = numbers_in_steps(places);
+        Positions { places, all: by_position(places), members: Members::new(ranks, places.len()), numbers }
     }
 
     pub fn is_last_in_step(&self, place: &Place) -> bool {
         place.seq == *self.numbers[&(place.kind, place.step)].end()
     }
+}
+
+fn numbers_in_steps(places: &[Place]) -> FxHashMap<(u32, Option<u32>), RangeInclusive<u64>> {
+    let mut numbers = FxHashMap::default();
+    for place in places {
+        let range = numbers.entry((place.kind, place.step)).or_insert(place.seq..=place.seq);
+        *range = place.seq.min(*range.start())..=place.seq.max(*range.end());
+    }
+    numbers
+}
+
+/// The indices of the places at each position in the step.
+pub fn by_position(places: &[Place]) -> Vec<Vec<usize>> {
+    let numbers = numbers_in_steps(places);
+    let mut by_position: FxHashMap<_, Vec<usize>> = FxHashMap::default();
+    for (index, place) in places.iter().enumerate() {
+        let ordinal = place.seq - numbers[&(place.kind, place.step)].start();
+        let previous_kind = place.previous.map(|previous| places[previous as usize].kind);
+        by_position.entry((place.kind, ordinal, previous_kind)).or_default().push(index);
+    }
+    by_position.into_values().collect()
 }
 
 /// Sets each place's `previous`, by Boyer and Moore's majority vote. All nodes must still be operations.

@@ -95,6 +95,31 @@ fn a_slow_host_is_one_finding_and_a_lesser_fault_behind_it_is_another() {
     );
 }
 
+/// Each rank loads a batch for 20 ms, and rank 2 takes 200 ms from `first_slow_step` on. Only `logger` waits for its GPU first.
+fn job_whose_hosts_run_ahead(logger: usize, first_slow_step: usize) -> Report {
+    let mut job = MadeUp::new(4, 4, 1);
+    for step in 0..24 {
+        for rank in 0..4 {
+            job.now[rank] += match rank {
+                2 if step >= first_slow_step => 200 * MS,
+                _ if rank == logger || step <= first_slow_step => 20 * MS,
+                _ => 0,
+            };
+            job.compute(rank, 150 * MS);
+        }
+        job.all_reduce("0", &[0, 1, 2, 3], MS);
+    }
+    job.traces().report()
+}
+
+#[test]
+fn a_rank_that_cannot_load_its_batch_during_a_wait_is_not_late() {
+    let with_healthy_steps = job_whose_hosts_run_ahead(3, 12);
+    with_healthy_steps.assert_finds(&[("straggler", &[2])]);
+    assert_near(with_healthy_steps["what_if"][0]["step_us"].clone(), 175_000.0, 3_000.0);
+    job_whose_hosts_run_ahead(0, 0).assert_finds(&[("straggler", &[2])]);
+}
+
 #[test]
 fn a_fault_in_the_middle_has_its_first_and_its_last_step() {
     let work = |rank, step| if rank == 1 && (10..20).contains(&step) { 20 * MS } else { 10 * MS };

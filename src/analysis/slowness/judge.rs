@@ -1,10 +1,11 @@
 //! Lets the replay decide which suspects matter.
 
 use super::period::{Period, mean_over};
-use super::problems::{Gain, Problem, Slow};
+use super::problems::{Gain, LateCause, Problem, Slow};
 use super::suspect::Suspect;
 use crate::analysis::rules::Rules;
 use crate::graph::Change;
+use crate::model::Rank;
 use rayon::prelude::*;
 
 /// A suspect that is a finding.
@@ -46,7 +47,7 @@ pub fn judge(period: &Period, suspects: Vec<Suspect>, rules: &Rules) -> Vec<Conv
         }
         // What slows all ranks alike also shortens a slow rank's work, and must not take the credit for that.
         let is_rare = matches!(&suspect.problem, Problem::Late(late) if late.late_steps < rules.least_steps);
-        let share = if is_rare || period.steps.len() < rules.least_steps {
+        let share = if is_rare || may_only_log(suspect, &suspects, rules) || period.steps.len() < rules.least_steps {
             gain.share()
         } else if suspect.hides_others() {
             gain.share().max(at_last.share() / rules.hidden_gain_ratio)
@@ -69,6 +70,16 @@ pub fn judge(period: &Period, suspects: Vec<Suspect>, rules: &Rules) -> Vec<Conv
     convicted.dedup_by(|later, first| later.name == first.name);
     convicted.sort_by(|a, b| share(b).total_cmp(&share(a)));
     convicted
+}
+
+/// Whether this may be the rank that logs the loss. It waits for its GPU, and so for a straggler, before it loads the next
+/// batch, while its peers load theirs during that wait.
+fn may_only_log(suspect: &Suspect, all: &[Suspect], rules: &Rules) -> bool {
+    let Problem::Late(late) = &suspect.problem else { return false };
+    let is_much_later = |other: &Suspect| {
+        matches!(&other.problem, Problem::Late(later) if later.excess as f64 >= rules.later_than_logger * late.excess as f64)
+    };
+    late.cause == LateCause::LateHost && late.ranks.iter().eq([&Rank(0)]) && all.iter().any(is_much_later)
 }
 
 /// Whether a change gains in many steps. One or two long ones are neither jitter nor uneven work.
