@@ -1,5 +1,6 @@
-//! The `CCLSCOPE_*` variables. docs/settings.md describes them.
+//! The `CCLSCOPE_*` variables. `catalog.rs` declares and describes them.
 
+mod catalog;
 mod reader;
 mod spelling;
 mod timing;
@@ -7,6 +8,7 @@ mod timing;
 pub use spelling::complaint_about_name;
 pub use timing::{Channels, ClockKernel, Kernels, Polling, Timing};
 
+use catalog::Setting;
 use cclscope_capture::{EventMask, Numbers};
 use reader::{FOR_EVER, Reader};
 use std::path::PathBuf;
@@ -46,15 +48,16 @@ pub struct Timetable {
 
 impl Timetable {
     fn read(reader: &mut Reader<impl Fn(&str) -> Option<String>>) -> Timetable {
-        let duration = reader.seconds("CCLSCOPE_DURATION", "always", Some("always"));
+        let duration = reader.seconds(catalog::DURATION, Some("always"));
         // Whoever limits the recording wants all of it timed.
-        let first_window = if duration == FOR_EVER { "120" } else { "always" };
+        let default = if duration == FOR_EVER { catalog::FIRST_WINDOW.default } else { "always" };
+        let first_window = Setting { default, ..catalog::FIRST_WINDOW };
         Timetable {
-            delay: Some(reader.seconds("CCLSCOPE_DELAY", "0", Some("manual"))).filter(|&delay| delay != FOR_EVER),
+            delay: Some(reader.seconds(catalog::DELAY, Some("manual"))).filter(|&delay| delay != FOR_EVER),
             duration,
-            first_window: reader.seconds("CCLSCOPE_FIRST_WINDOW", first_window, Some("always")),
-            window: reader.seconds("CCLSCOPE_WINDOW", "5", None),
-            window_every: reader.seconds("CCLSCOPE_WINDOW_EVERY", "600", None).max(1),
+            first_window: reader.seconds(first_window, Some("always")),
+            window: reader.seconds(catalog::WINDOW, None),
+            window_every: reader.seconds(catalog::WINDOW_EVERY, None).max(1),
         }
     }
 }
@@ -65,26 +68,25 @@ impl Settings {
         let mut reader = Reader { variable, complaints: Vec::new() };
         let settings = Settings {
             folder,
-            events: reader.get("CCLSCOPE_EVENTS", "all", &EventMask::syntax(), EventMask::parse),
-            burst: reader.number("CCLSCOPE_BURST", 8, 0..=1 << 40),
-            // A prime, so that bursts wander through the training step.
-            burst_every: reader.number("CCLSCOPE_BURST_EVERY", 1009, 1..=1 << 40),
-            comms: reader.selection("CCLSCOPE_COMMS"),
-            channels: reader.selection("CCLSCOPE_CHANNELS"),
-            detail_bytes: (reader.number("CCLSCOPE_DETAIL_MB", 8, 1..=4096) as usize) << 20,
-            max_bytes: reader.number("CCLSCOPE_MAX_MB", 1024, 1..=1 << 30) << 20,
-            file_mode: reader.get("CCLSCOPE_FILE_MODE", "600", "a mode such as 640", |text| {
+            events: reader.get(catalog::EVENTS, &EventMask::syntax(), EventMask::parse),
+            burst: reader.number(catalog::BURST, 0..=1 << 40),
+            burst_every: reader.number(catalog::BURST_EVERY, 1..=1 << 40),
+            comms: reader.selection(catalog::COMMS),
+            channels: reader.selection(catalog::CHANNELS),
+            detail_bytes: (reader.number(catalog::DETAIL_MB, 1..=4096) as usize) << 20,
+            max_bytes: reader.number(catalog::MAX_MB, 1..=1 << 30) << 20,
+            file_mode: reader.get(catalog::FILE_MODE, "a mode such as 640", |text| {
                 u32::from_str_radix(text, 8).ok().filter(|mode| mode & !0o066 == 0o600)
             }),
-            sample: reader.number("CCLSCOPE_SAMPLE", 1, 1..=1 << 40),
+            sample: reader.number(catalog::SAMPLE, 1..=1 << 40),
             timing: Timing::read(&mut reader),
             timetable: Timetable::read(&mut reader),
-            setup: reader.get("CCLSCOPE_SETUP", "on", "on or off", |text| match &text.to_ascii_lowercase()[..] {
+            setup: reader.get(catalog::SETUP, "on or off", |text| match &text.to_ascii_lowercase()[..] {
                 "on" | "1" => Some(true),
                 "off" | "0" => Some(false),
                 _ => None,
             }),
-            health_every: Some(reader.seconds("CCLSCOPE_HEALTH_EVERY", "10", Some("off")))
+            health_every: Some(reader.seconds(catalog::HEALTH_EVERY, Some("off")))
                 .filter(|nanos| ![0, FOR_EVER].contains(nanos))
                 .map(|nanos| Duration::from_nanos(nanos as u64)),
         };

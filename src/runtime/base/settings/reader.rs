@@ -1,5 +1,6 @@
 //! Parses variables. A bad value gets its default, and a complaint.
 
+use super::catalog::Setting;
 use cclscope_capture::Numbers;
 use std::ops::RangeInclusive;
 
@@ -21,7 +22,8 @@ pub struct Reader<F> {
 }
 
 impl<F: Fn(&str) -> Option<String>> Reader<F> {
-    pub fn get<T>(&mut self, name: &str, default: &str, expected: &str, parse: impl Fn(&str) -> Option<T>) -> T {
+    pub fn get<T>(&mut self, setting: Setting, expected: &str, parse: impl Fn(&str) -> Option<T>) -> T {
+        let Setting { name, default } = setting;
         let given = (self.variable)(name).filter(|text| !text.trim().is_empty());
         let parsed = given.and_then(|text| {
             let value = parse(text.trim());
@@ -33,32 +35,24 @@ impl<F: Fn(&str) -> Option<String>> Reader<F> {
         parsed.or_else(|| parse(default)).expect("defaults are valid")
     }
 
-    /// For a variable whose default, which `default` puts in words, depends on the job.
-    pub fn optional<T>(
-        &mut self,
-        name: &str,
-        default: &str,
-        expected: &str,
-        parse: impl Fn(&str) -> Option<T>,
-    ) -> Option<T> {
-        self.get(name, default, expected, |text| {
-            if text.eq_ignore_ascii_case(default) { Some(None) } else { parse(text).map(Some) }
+    /// For a variable whose default depends on the job. It is None for the default's word.
+    pub fn optional<T>(&mut self, setting: Setting, expected: &str, parse: impl Fn(&str) -> Option<T>) -> Option<T> {
+        self.get(setting, expected, |text| {
+            if text.eq_ignore_ascii_case(setting.default) { Some(None) } else { parse(text).map(Some) }
         })
     }
 
-    pub fn number(&mut self, name: &str, default: u64, range: RangeInclusive<u64>) -> u64 {
+    pub fn number(&mut self, setting: Setting, range: RangeInclusive<u64>) -> u64 {
         let expected = format!("a whole number from {} to {}", range.start(), range.end());
-        self.get(name, &default.to_string(), &expected, |text| {
-            text.parse().ok().filter(|number| range.contains(number))
-        })
+        self.get(setting, &expected, |text| text.parse().ok().filter(|number| range.contains(number)))
     }
 
-    pub fn seconds(&mut self, name: &str, default: &str, endless: Option<&str>) -> i64 {
+    pub fn seconds(&mut self, setting: Setting, endless: Option<&str>) -> i64 {
         let expected = format!("a number of seconds{}", endless.map_or(String::new(), |word| format!(" or {word}")));
-        self.get(name, default, &expected, |text| seconds(text, endless))
+        self.get(setting, &expected, |text| seconds(text, endless))
     }
 
-    pub fn selection(&mut self, name: &str) -> Numbers {
-        self.get(name, "all", "a list such as 0,4-7", Numbers::parse)
+    pub fn selection(&mut self, setting: Setting) -> Numbers {
+        self.get(setting, "a list such as 0,4-7", Numbers::parse)
     }
 }

@@ -1,12 +1,12 @@
 //! Notices a variable that is meant for us and that nothing reads.
 
+use super::catalog;
+
 const PREFIX: &str = "CCLSCOPE_";
 /// The project's tests have many of their own.
 const TEST_PREFIX: &str = "TEST_";
-/// All that the runtime, the command, the Python package, the headers and the build read or set.
-const KNOWN: &str = "ATTEMPT BUILT_RUNTIME BURST BURST_EVERY CHANNELS CLOCK_MS COMMS COMPUTE_RANKS COMPUTE_STEPS CUDA_ARCH \
-                     DELAY DETAIL_MB DIR DURATION EVENTS FILE_MODE FIRST_WINDOW HEALTH_EVERY HIP_ARCH HOST LIB MAX_MB NCCL \
-                     POLL_US RUN SAMPLE SETUP SYSFS TIMING WINDOW WINDOW_EVERY";
+/// Beside the settings, these are read by the build or set by `cclscope run`.
+const INTERNAL: [&str; 5] = ["BUILT_RUNTIME", "CUDA_ARCH", "HIP_ARCH", "NCCL", "RUN"];
 /// A known name that is more than so many edits away is no help.
 const MOST_EDITS: usize = 3;
 
@@ -15,7 +15,8 @@ pub fn complaint_about_name(name: &str) -> Option<String> {
     let upper = name.to_ascii_uppercase();
     let rest = upper.strip_prefix(PREFIX).filter(|rest| !rest.starts_with(TEST_PREFIX))?;
     let edits = |known: &&str| strsim::osa_distance(rest, known);
-    let nearest = KNOWN.split_whitespace().min_by_key(edits)?;
+    let settings = catalog::ALL.iter().filter_map(|setting| setting.name.strip_prefix(PREFIX));
+    let nearest = settings.chain(INTERNAL).min_by_key(edits)?;
     if nearest == rest && name == upper {
         return None;
     }

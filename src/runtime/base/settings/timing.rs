@@ -1,5 +1,6 @@
 //! How work on a GPU is timed: `CCLSCOPE_TIMING`, `CCLSCOPE_POLL_US` and `CCLSCOPE_CLOCK_MS`.
 
+use super::catalog;
 use super::reader::Reader;
 use cclscope_capture::Backend;
 use std::time::Duration;
@@ -88,10 +89,10 @@ fn has_one_queue(backend: Backend, variable: impl Fn(&str) -> Option<String>) ->
 impl Timing {
     pub(super) fn read(reader: &mut Reader<impl Fn(&str) -> Option<String>>) -> Timing {
         let up_to = |most: u64| move |text: &str| text.parse().ok().filter(|&number| number <= most);
-        let chosen = reader.optional("CCLSCOPE_TIMING", "auto", "a list of polled, stream and plugin", Methods::parse);
-        let interval = reader.optional("CCLSCOPE_POLL_US", "auto", "a whole number from 0 to 100000", up_to(100_000));
+        let chosen = reader.optional(catalog::TIMING, "a list of polled, stream and plugin", Methods::parse);
+        let interval = reader.optional(catalog::POLL_US, "a whole number from 0 to 100000", up_to(100_000));
         let clock_period_ms =
-            reader.optional("CCLSCOPE_CLOCK_MS", "auto", "a whole number from 0 to 86400000", up_to(86_400_000));
+            reader.optional(catalog::CLOCK_MS, "a whole number from 0 to 86400000", up_to(86_400_000));
         let methods = chosen.unwrap_or_default();
         Timing {
             polling: match interval {
