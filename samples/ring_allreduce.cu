@@ -1,11 +1,11 @@
 // A ring all-reduce between processes, with the probes that `cclscope patch` puts into NCCL. `cclscope demo` runs it.
 // The ranks pass their data through host memory, so it needs no link between the GPUs, and may share one.
 //
-//   ring_allreduce [RANKS [ITERATIONS]] [--delay=RANK] [--skip=RANK]
+//   ring_allreduce [RANKS [ITERATIONS]] [--delay=RANK] [--skip=RANK] [--compute=MS]
 //   ring_allreduce --probe          fails if there is no GPU
 //
 // With --delay that rank comes 100 ms late each time. With --skip it leaves the last all-reduce out, so that the others
-// hang until they give up.
+// hang until they give up. With --compute every rank sleeps that long in each step, in place of a model's compute.
 #include <cclscope.h>
 #include <cclscope/collective.h>
 
@@ -94,7 +94,7 @@ KERNEL all_reduce(Job job) {
   }
 }
 
-static int delayed = -1, skipping = -1;
+static int delayed = -1, skipping = -1, compute_ms = 0;
 
 static int run_rank(unsigned rank, unsigned ranks, int iterations, uint64_t comm_id, void* mailboxes) {
   if (device_count() == 0) fail("ring_allreduce", "there is no GPU");
@@ -121,7 +121,14 @@ static int run_rank(unsigned rank, unsigned ranks, int iterations, uint64_t comm
       alarm(2);
     }
     CCLSCOPE_HOST_SPAN("step");
-    if (int(rank) == delayed) usleep(100000);
+    if (int(rank) == delayed) {
+      CCLSCOPE_HOST_SPAN("load batch");
+      usleep(100000);
+    }
+    if (compute_ms > 0) {
+      CCLSCOPE_HOST_SPAN("pretend to compute");
+      usleep(1000 * compute_ms);
+    }
     {
       CCLSCOPE_HOST_SPAN("fill", bytes);
       for (size_t i = 0; i < values.size(); i++) values[i] = float((i + iteration) % 251 * (rank + 1));
@@ -143,11 +150,16 @@ static int run_rank(unsigned rank, unsigned ranks, int iterations, uint64_t comm
   return 0;
 }
 
+static bool take_option(const char* argument) {
+  return sscanf(argument, "--delay=%d", &delayed) == 1 || sscanf(argument, "--skip=%d", &skipping) == 1 ||
+         sscanf(argument, "--compute=%d", &compute_ms) == 1;
+}
+
 int main(int count, char** arguments) {
   if (count == 2 && !strcmp(arguments[1], "--probe")) return device_count() == 0;
-  while (count > 1 && (sscanf(arguments[count - 1], "--delay=%d", &delayed) == 1 || sscanf(arguments[count - 1], "--skip=%d", &skipping) == 1)) count--;
+  while (count > 1 && take_option(arguments[count - 1])) count--;
   const int ranks = count > 1 ? atoi(arguments[1]) : 4, iterations = count > 2 ? atoi(arguments[2]) : 8;
-  if (count > 3 || ranks < 2 || ranks > 64 || iterations < 1) fail("usage", "ring_allreduce [RANKS (2 to 64) [ITERATIONS]] [--delay=RANK] [--skip=RANK]");
+  if (count > 3 || ranks < 2 || ranks > 64 || iterations < 1) fail("usage", "ring_allreduce [RANKS (2 to 64) [ITERATIONS]] [--delay=RANK] [--skip=RANK] [--compute=MS]");
   void* mailboxes = share(ranks * kChannels * sizeof(Mailbox));
   const uint64_t comm_id = ticks() ^ uint64_t(getpid()) << 40;
   if (run_ranks(ranks, [&](int rank) { return run_rank(rank, ranks, iterations, comm_id, mailboxes); })) return 1;

@@ -79,7 +79,7 @@ fn serve(requests: impl BufRead, mut out: impl Write) -> io::Result<()> {
     for line in requests.split(b'\n') {
         let outcome = answer(&mut profile, &line?);
         let failed = outcome.is_err();
-        let body = outcome.unwrap_or_else(|error| format!("{error:#}").into_bytes());
+        let body = outcome.unwrap_or_else(|error| crate::export::errors::message(&error).into_bytes());
         writeln!(out, "{}", json!({"failed": failed, "bytes": body.len()}))?;
         out.write_all(&body)?;
         out.flush()?;

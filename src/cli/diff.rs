@@ -1,11 +1,11 @@
 //! `cclscope diff`.
 
+use super::inputs::InputArgs;
 use crate::analysis::diff::Diff;
 use crate::analysis::diff::saved::SavedReport;
 use crate::analysis::{Options, Rules};
 use crate::export::{self, json};
 use crate::input::text;
-use crate::profile::{Inputs, analyse};
 use anyhow::{Result, ensure};
 use std::path::{Path, PathBuf};
 
@@ -38,8 +38,7 @@ fn read(path: &Path, warmup: usize) -> Result<SavedReport> {
     if let Some(saved) = saved_report(path) {
         return Ok(saved);
     }
-    let job = Inputs::open(&[path.to_owned()], &Default::default())?.job()?;
-    let report = analyse(&job, Options { warmup, ..Options::default() });
+    let report = super::report::build(InputArgs::of(path).open()?, Options { warmup, ..Options::default() })?;
     super::warn_all(&Vec::from_iter(report.warnings.iter().map(|warning| format!("{}: {warning}", path.display()))));
     // It goes through JSON too, so that an input and its saved report have the very same numbers.
     let mut saved = Vec::new();
@@ -53,7 +52,8 @@ pub fn run(args: Args) -> Result<u8> {
     let diff = Diff::new(&a, &b, args.threshold, &Rules::default());
     ensure!(
         diff.has_compared_anything(),
-        "{} and {} have no timed operation of one kind and size in common, and no steps to compare",
+        "{} and {} have no timed operation of one kind and size in common, and no steps to compare. Give two runs \
+         of the same job",
         args.a.display(),
         args.b.display()
     );

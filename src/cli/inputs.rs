@@ -1,5 +1,6 @@
 //! The arguments of every command that reads a job.
 
+use super::progress;
 use crate::input::Options;
 use crate::model::Selection;
 use crate::profile::Inputs;
@@ -31,6 +32,20 @@ impl InputArgs {
     pub fn open_part(&self, selection: Selection) -> Result<Inputs> {
         let options =
             Options { attempt: self.attempt, npkit_header: self.npkit_header.clone(), selection, recent: None };
-        Ok(Inputs::open(&self.inputs, &options)?.with_progress_bar())
+        Ok(progress::during("Opening the inputs", || Inputs::open(&self.inputs, &options))?.with_progress_bar())
+    }
+
+    /// These arguments, as the user would type them again. Many inputs are only hinted at.
+    pub fn as_typed(&self) -> String {
+        const MOST_CHARACTERS: usize = 60;
+        let mut words = Vec::from_iter(self.inputs.iter().map(|path| path.display().to_string()));
+        if let Some(attempt) = self.attempt {
+            words.extend(["--attempt".to_owned(), attempt.to_string()]);
+        }
+        if let Some(header) = &self.npkit_header {
+            words.extend(["--npkit-header".to_owned(), header.display().to_string()]);
+        }
+        let typed = shlex::try_join(words.iter().map(String::as_str)).ok();
+        typed.filter(|text| self.inputs.len() == 1 || text.len() <= MOST_CHARACTERS).unwrap_or("INPUT...".to_owned())
     }
 }

@@ -5,6 +5,7 @@ mod demo;
 mod diff;
 mod doctor;
 mod emergency;
+mod examples;
 mod export;
 mod inputs;
 mod install;
@@ -12,6 +13,7 @@ mod npkit;
 mod outcome;
 mod patch;
 mod paths;
+mod progress;
 mod report;
 mod run;
 mod supervise;
@@ -23,7 +25,9 @@ mod what_if;
 
 pub use emergency::Allocator;
 
+use crate::export::errors;
 use crate::export::file::make_folder;
+use crate::export::overview::Medium;
 use crate::model::one_line;
 use anyhow::Result;
 use clap::{CommandFactory, Parser};
@@ -42,13 +46,13 @@ const MOST_WARNING_CHARACTERS: usize = 1500;
     name = "cclscope",
     version,
     after_help = "Examples:
-  cclscope demo -o demo
+  cclscope demo
   cclscope run -o capture -- torchrun --nproc-per-node 8 train.py
   cclscope report capture
   cclscope trace capture -o trace.json"
 )]
 enum Command {
-    /// Run a sample job, and write its timeline and its report
+    /// See what cclscope does, on a slow sample job and its fix. It needs no GPU
     Demo(demo::Args),
     /// Run a job, and record its collectives
     Run(run::Args),
@@ -66,7 +70,7 @@ enum Command {
     Report(report::Args),
     /// Replay a job with a change, and say how long its step would take
     WhatIf(what_if::Args),
-    /// Compare two runs' operations
+    /// Compare two runs: how much longer the step became, and why
     Diff(diff::Args),
     /// Write a file for NCCL's example tuner, from sweeps over algorithms and protocols
     Tune(tune::Args),
@@ -97,7 +101,7 @@ pub fn main() -> ExitCode {
     match execute(Command::parse_from(arguments), output_folder) {
         Ok(status) => ExitCode::from(status),
         Err(error) => {
-            print(io::stderr(), &one_line(&format!("cclscope: error: {error:#}")));
+            print(io::stderr(), &one_line(&format!("cclscope: error: {}", errors::message(&error))));
             ExitCode::FAILURE
         }
     }
@@ -149,6 +153,18 @@ fn print_data(fill: impl FnOnce(&mut BufWriter<StdoutLock>) -> io::Result<()>) -
             anyhow::bail!("can't write to the standard output: {error}")
         }
         _ => Ok(()),
+    }
+}
+
+/// Where the standard output goes.
+fn medium() -> Medium {
+    /// Longer lines are hard to read.
+    const MOST_COLUMNS: usize = 120;
+    const LEAST_COLUMNS: usize = 40;
+    match rustix::termios::tcgetwinsize(io::stdout()).map(|size| usize::from(size.ws_col)) {
+        Ok(0) => Medium::Screen(MOST_COLUMNS),
+        Ok(columns) => Medium::Screen(columns.clamp(LEAST_COLUMNS, MOST_COLUMNS)),
+        Err(_) => Medium::Stream,
     }
 }
 

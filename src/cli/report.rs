@@ -1,8 +1,9 @@
 //! `cclscope report`.
 
 use super::inputs::InputArgs;
-use super::values;
+use super::{progress, values};
 use crate::analysis::{Options, TABLES};
+use crate::export::overview::{self, Medium};
 use crate::export::{Worded, json, terminal};
 use crate::model::Nanos;
 use crate::profile::{Inputs, ReportFormat, analyse, read_baseline, save_report};
@@ -23,6 +24,9 @@ pub struct Args {
     /// The one table to print in full, or to write as CSV or Parquet [default for those: collectives]
     #[arg(long, value_name = "NAME", value_parser = TABLES, conflicts_with = "json")]
     pub table: Option<String>,
+    /// Print the first rows of every table too. That is the default if the output is not a terminal
+    #[arg(long, conflicts_with_all = ["json", "table", "output"])]
+    pub tables: bool,
     /// Leave the first N operations of each kind and size out of performance and blame
     #[arg(long, value_name = "N", default_value_t = 0)]
     pub warmup: usize,
@@ -46,7 +50,7 @@ pub fn build(inputs: Inputs, options: Options) -> Result<Worded> {
     let job = inputs.job()?;
     inputs.remove_scratch();
     drop_in_background(inputs);
-    let report = analyse(&job, options);
+    let report = progress::during("Analysing", || analyse(&job, options));
     drop_in_background(job);
     Ok(report)
 }
@@ -65,13 +69,22 @@ pub fn run(args: Args) -> Result<u8> {
     let report = build(inputs, Options { warmup: args.warmup, hang_timeout: args.hang_timeout, baseline })?;
     super::warn_all(&report.warnings);
     if let Some(path) = &args.output {
-        save_report(&report, path, args.table.as_deref())?;
+        progress::during("Writing", || save_report(&report, path, args.table.as_deref()))?;
     }
+    let medium = super::medium();
     match (&args.output, &args.table) {
         _ if args.json => super::print_data(|out| json::write(&report, out))?,
-        (Some(path), _) => super::say(&format!("{}\nWrote {}", terminal::headline(&report), path.display())),
+        (Some(path), _) => {
+            super::say(&overview::joined([overview::headline(&report, medium), format!("Wrote {}", path.display())]))
+        }
         (None, Some(table)) => super::say(&terminal::table(report.table(table), usize::MAX)),
-        (None, None) => super::say(&terminal::text(&report)),
+        (None, None) => {
+            let first_screen = overview::first_screen(&report, &args.inputs.as_typed(), medium);
+            let has_tables = args.tables || medium == Medium::Stream;
+            super::say(&overview::joined(
+                [first_screen].into_iter().chain(has_tables.then(|| terminal::tables(&report))),
+            ));
+        }
     }
     Ok(if args.fail_on_finding && !report.findings.is_empty() { values::WORSE } else { 0 })
 }

@@ -150,7 +150,8 @@ pub fn run(args: Args) -> Result<u8> {
     let status = match supervise::run(&mut job) {
         Ok(status) => status,
         Err(error) => {
-            super::print(io::stderr(), &format!("cclscope: error: can't run {}: {error}", program.display()));
+            let advice = "The command after -- must be an executable file, or on the PATH.";
+            super::print(io::stderr(), &format!("cclscope: error: can't run {}: {error}. {advice}", program.display()));
             return Ok(if error.kind() == ErrorKind::NotFound { NOT_FOUND } else { NOT_EXECUTABLE });
         }
     };

@@ -128,6 +128,14 @@ fn too_big(slices: u64, format: TimelineFormat) -> Option<String> {
     ))
 }
 
+/// Writes all of a small job's timeline, and prints only the warnings.
+pub fn write_whole(given: InputArgs, output: &Path) -> Result<()> {
+    let inputs = given.open()?;
+    let critical_path = PathArgs::default().choose(&given, &inputs, &Selection::default())?;
+    super::warn_all(&inputs.write_timeline(output, &critical_path)?.summary.warnings);
+    Ok(())
+}
+
 pub fn run(Args { inputs: given, output, critical_path, selection }: Args) -> Result<()> {
     let format = TimelineFormat::of(&output).map_err(Error::msg)?;
     let selection = Selection::from(selection);

@@ -2,7 +2,7 @@
 
 use super::{report, values};
 use crate::analysis;
-use crate::export::{Worded, file, prometheus, terminal};
+use crate::export::{Worded, file, overview, prometheus, terminal};
 use crate::input::{Options, Recent, RecentWindow};
 use crate::model::{Nanos, one_line};
 use crate::profile::Inputs;
@@ -113,7 +113,7 @@ impl Look {
         if let Some(steps) = self.report.replay.whole_steps() {
             title += &format!(", over {steps} step{}", if steps == 1 { "" } else { "s" });
         }
-        let mut paragraphs = vec![title, terminal::headline(&self.report)];
+        let mut paragraphs = vec![title, overview::headline(&self.report, super::medium())];
         for table in SHOWN_TABLES.map(|key| self.report.table(key)) {
             if !table.is_empty() {
                 paragraphs.push(terminal::table(table, MOST_ROWS));

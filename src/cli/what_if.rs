@@ -29,7 +29,8 @@ pub struct Args {
 pub fn run(args: Args) -> Result<()> {
     let job = args.inputs.open()?.job()?;
     super::warn_all(&job.warnings);
-    let answer = ask(&job, args.warmup, &Question { fixes: args.fix, scales: args.scale })?;
+    let question = Question { fixes: args.fix, scales: args.scale };
+    let answer = super::progress::during("Replaying", || ask(&job, args.warmup, &question))?;
     if args.json {
         return super::print_data(|out| answer.write_json(out));
     }

@@ -73,13 +73,7 @@ fn culprit_figures(diff: &Diff, culprit: &Culprit) -> Value {
 }
 
 fn sentences(diff: &Diff) -> Vec<String> {
-    let mut sentences = vec![format!(
-        "Kinds of operation that are more than {}% slower in B: {} of {}.{}",
-        diff.threshold_percent,
-        diff.operations.slower,
-        diff.operations.compared,
-        if diff.has_new_hang { " B hangs, and A doesn't." } else { "" }
-    )];
+    let mut sentences = Vec::from_iter(diff.has_new_hang.then(|| "B hangs, and A doesn't.".to_owned()));
     match &diff.step {
         Ok(step) => {
             sentences.push(of_step(step, diff.threshold_percent));
@@ -88,6 +82,10 @@ fn sentences(diff: &Diff) -> Vec<String> {
         }
         Err(why) => sentences.push(format!("The steps can't be compared: {}.", why_incomparable(*why))),
     }
+    sentences.push(format!(
+        "Kinds of operation that are more than {}% slower in B: {} of {}.",
+        diff.threshold_percent, diff.operations.slower, diff.operations.compared
+    ));
     sentences.extend(diff.new_findings.iter().take(MOST_FINDINGS).map(|each| format!("New in B: {}", each.text)));
     sentences
 }

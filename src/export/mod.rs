@@ -3,15 +3,18 @@
 mod cells;
 pub mod csv;
 pub mod diff;
+pub mod errors;
 pub mod file;
 pub mod html;
 pub mod json;
 pub mod kineto;
+pub mod overview;
 pub mod parquet;
 mod pipe;
 pub mod prometheus;
 #[cfg(test)]
 mod reference;
+pub mod story;
 mod summary;
 pub mod terminal;
 pub mod timeline;

@@ -28,9 +28,9 @@ pub fn sentence(fact: &Fact) -> String {
             percent(idle, span)
         ),
         Fact::OperationTime { ranks, span, in_operations } => format!(
-            "Of {} on the mean rank, {} is in timed operations.",
-            time(span / ranks as Nanos),
-            percent(in_operations, span)
+            "The mean rank spends {} of its {} in timed operations.",
+            percent(in_operations, span),
+            time(span / ranks as Nanos)
         ),
         Fact::NoGpuEvents => "The input has no GPU events.".to_owned(),
         Fact::NoCommunication => "The input has no communication through a collective library.".to_owned(),
@@ -67,19 +67,21 @@ pub fn sentence(fact: &Fact) -> String {
 }
 
 fn costliest(costliest: &Costliest) -> String {
-    let rate = costliest.bus_gbps.map_or(String::new(), |rate| format!(", at a bus bandwidth of {rate:.3} GB/s"));
+    let rate = costliest.bus_gbps.map_or(String::new(), |rate| format!(" Its bus bandwidth is {}.", units::rate(rate)));
+    let calls = match costliest.count {
+        1 => format!("1 call, {}", time(costliest.mean)),
+        count => format!("{count} calls, {} on average", time(costliest.mean)),
+    };
     format!(
-        "Once all ranks are there, {} takes the most time ({}): {} of {} on average{rate}.",
+        "The costliest operation is {}: {calls}, {} of transfer time.{rate}",
         units::workload(costliest.workload),
         percent(costliest.nanos, costliest.all_nanos),
-        costliest.count,
-        time(costliest.mean)
     )
 }
 
 fn waiting(waiting: &Waiting) -> String {
     format!(
-        "Waiting for the last rank to come is {}{} of the time in operations.",
+        "Of the time in operations, {}{} is spent waiting for the last rank to arrive.",
         if waiting.is_lower_bound { "at least " } else { "" },
         percent(waiting.nanos, waiting.in_operations)
     )

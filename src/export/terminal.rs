@@ -1,14 +1,13 @@
-//! A report as text: what it says, and the start of each table.
+//! A report's tables as text. `overview.rs` has what comes before them.
 
 use super::cells;
+use super::overview::joined;
 use super::worded::Worded;
-use super::wording::Finding;
 use crate::analysis::table::Table;
 use crate::model::one_line;
 
 /// These keep the default text to a few screens.
 const MOST_ROWS: usize = 16;
-const MOST_FINDINGS: usize = 10;
 const MOST_CELL_CHARACTERS: usize = 72;
 const WIDTH: usize = 120;
 /// These tables are for looking things up, and their first rows say little. Only `--table` prints them.
@@ -17,18 +16,12 @@ const LEFT_OUT: [&str; 7] =
 /// A table that knows this column is printed all the same, since a wrong transport explains many slow jobs.
 const TELLING_COLUMN: &str = "transports";
 const GUTTER: &str = "  ";
-/// That of the longest label below a finding.
-const LABEL_WIDTH: usize = "Evidence".len();
 const ELLIPSIS: &str = "...";
 
-pub fn text(report: &Worded) -> String {
-    let mut paragraphs = vec![headline(report)];
-    for each in report.tables.iter().filter(|each| is_printed(each)) {
-        paragraphs.push(layout(each, MOST_ROWS, MOST_CELL_CHARACTERS));
-    }
-    paragraphs.push(as_lines(&report.notes));
-    paragraphs.retain(|paragraph| !paragraph.is_empty());
-    paragraphs.join("\n\n")
+/// The first rows of each table.
+pub fn tables(report: &Worded) -> String {
+    let printed = report.tables.iter().filter(|table| is_printed(table));
+    joined(printed.map(|table| layout(table, MOST_ROWS, MOST_CELL_CHARACTERS)))
 }
 
 fn is_printed(table: &Table) -> bool {
@@ -37,30 +30,6 @@ fn is_printed(table: &Table) -> bool {
     }
     let telling = table.columns().iter().position(|column| column.name == TELLING_COLUMN);
     telling.is_some_and(|column| cells::known_columns(table).contains(&column))
-}
-
-/// The findings and the summary.
-pub fn headline(report: &Worded) -> String {
-    let mut lines = Vec::from_iter(report.findings.iter().take(MOST_FINDINGS).flat_map(finding));
-    if report.findings.len() > MOST_FINDINGS {
-        lines.push(format!("There are {} more findings, which --json has.", report.findings.len() - MOST_FINDINGS));
-    }
-    lines.extend(report.summary.iter().cloned());
-    lines.extend(report.unchecked());
-    lines.extend(report.losses());
-    as_lines(&lines)
-}
-
-/// The names in a sentence come from the input, and must not start a line of their own.
-fn as_lines(sentences: &[String]) -> String {
-    Vec::from_iter(sentences.iter().map(|sentence| one_line(sentence))).join("\n")
-}
-
-/// A finding's text, with its evidence and its advice below it.
-fn finding(finding: &Finding) -> impl Iterator<Item = String> {
-    let details =
-        finding.details().map(|(label, sentences)| format!("{GUTTER}{label:LABEL_WIDTH$}{GUTTER}{sentences}"));
-    std::iter::once(finding.text.clone()).chain(details)
 }
 
 /// The first rows of a table, with their cells uncut.
@@ -95,7 +64,7 @@ impl PaddedColumn {
     }
 }
 
-fn shortened(text: String, most_characters: usize) -> String {
+pub fn shortened(text: String, most_characters: usize) -> String {
     if text.chars().count() <= most_characters {
         return text;
     }

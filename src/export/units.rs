@@ -16,6 +16,15 @@ pub fn percent(share: f64) -> String {
     format!("{:.*}%", usize::from((0.0005..0.0995).contains(&share)), 100.0 * share)
 }
 
+/// Of a bandwidth in GB/s.
+pub fn rate(gbps: f64) -> String {
+    match gbps {
+        ..1e-3 => "under 1 MB/s".to_owned(),
+        ..1.0 => format!("{} MB/s", decimal(1e3 * gbps)),
+        _ => format!("{} GB/s", decimal(gbps)),
+    }
+}
+
 pub fn size(bytes: u64) -> String {
     indicatif::HumanBytes(bytes).to_string().replace(".00 ", " ")
 }

@@ -62,7 +62,7 @@ impl WordedAnswer {
             Some(best) if self.was_asked => {
                 let share = best.gain_pct.unwrap_or(0.0) / 100.0;
                 format!(
-                    "With {}, the step would take {} in place of {}: {} {}.",
+                    "With {}, the step would take {} instead of {}: {} {}.",
                     best.change,
                     of_micros(best.step_us),
                     of_micros(best.measured_step_us),
@@ -125,7 +125,7 @@ pub fn refusal(refusal: &Refusal) -> String {
             .to_owned(),
         Refusal::BadReplay(error) => format!(
             "the replay misses the measured step by {}, so its estimates are withheld. The ranks' clocks or operations \
-             don't fit together",
+             don't fit together: `cclscope report` has the warnings about them",
             percent(*error)
         ),
     }

@@ -104,8 +104,10 @@ impl Input for GuardedInput {
     }
 }
 
-/// A sink's failure stays the `io::Error` that it was.
+/// A sink's failure stays the `io::Error` that it was, and so does any error that names no unpacked file.
 pub fn translate_error(error: Error, scratch: &Scratch) -> Error {
     let is_of_sink = error.chain().next().is_some_and(|outermost| outermost.is::<io::Error>());
-    if is_of_sink { error } else { anyhow!(scratch.translate(&format!("{error:#}"))) }
+    let message = format!("{error:#}");
+    let translated = scratch.translate(&message);
+    if is_of_sink || translated == message { error } else { anyhow!(translated) }
 }

@@ -75,7 +75,7 @@ impl Inputs {
         let bytes = self.descriptions().map(|description| description.bytes).sum();
         let mut bar = ProgressBar::hidden();
         if self.shows_progress && bytes >= LONG_WORK_BYTES {
-            let style = ProgressStyle::with_template("{wide_bar} {percent:>3}%, {eta} left");
+            let style = ProgressStyle::with_template("Reading {wide_bar} {percent:>3}%, {eta} left");
             bar = ProgressBar::new(bytes).with_style(style.expect("the template is valid"));
         }
         let outcome = work(&|bytes| bar.inc(bytes));
@@ -144,7 +144,7 @@ impl Inputs {
             self.paths.iter().filter_map(|path| path.canonicalize().ok()).any(|path| target.starts_with(path));
         ensure!(
             !is_among || !input::is_input(&target),
-            "{} is one of the inputs, and would be overwritten",
+            "{} is one of the inputs, and would be overwritten. Choose another name for the output",
             output.display()
         );
         Ok(())

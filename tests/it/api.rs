@@ -21,6 +21,11 @@ fn each_table_equals_that_of_the_json_report() {
     succeed(&mut case(&Job::new(), "tables", &inputs));
 }
 
+#[test]
+fn python_takes_a_baseline() {
+    succeed(case(&Job::new(), "baseline", &[]).arg(repository("samples/examples/nccl-tests.log")));
+}
+
 fn with_slow_rank_2() -> Job {
     data_parallel(4, 2, 12, |rank, _| if rank == 2 { 30 * MS } else { 10 * MS }).traces()
 }

@@ -168,6 +168,16 @@ fn a_rank_that_is_not_in_the_input_is_not_called_stalled() {
 }
 
 #[test]
+fn the_demo_tells_of_a_slow_job_and_its_fix() {
+    let job = Job::new();
+    let story = succeed(cclscope(["demo"]).current_dir(job.path(""))).stdout;
+    for words in ["This job is synthetic", "held up by rank 2", "Predicted without fault:", "Measured without fault:"] {
+        assert!(story.contains(words) && !story.contains("unknown"), "{story}");
+    }
+    Report::of(&job.path("cclscope-demo/slow"), &[]).assert_finds(&[("straggler", &[2])]);
+}
+
+#[test]
 fn the_demo_names_a_late_rank_and_one_that_skips_and_else_nobody() {
     let demo = |options: &[&str]| {
         let job = Job::new();

@@ -155,7 +155,7 @@ fn two_hosts_whose_clocks_are_5_ms_apart_have_the_same_order() {
     });
     let timeline = job.timeline();
     assert!(timeline.ranks[&1].contains("node0") && timeline.ranks[&2].contains("node1"));
-    assert!(!timeline.has_note("clocks agree"), "{}", timeline.metadata);
+    assert!(!timeline.has_note("clocks are left alone"), "{}", timeline.metadata);
     assert_one_forward_one_backward(&timeline);
 }
 

@@ -17,7 +17,7 @@ fn the_demo_runs_on_a_gpu_if_there_is_one() {
                 .env("VGPU_COUNT", gpus)
                 .env("HIP_VISIBLE_DEVICES", "-1")
                 .env_remove("CCLSCOPE_LIB");
-            assert!(succeed(&mut demo).stdout.starts_with("8 all-reduces on 4 ranks, every element right."));
+            assert!(succeed(&mut demo).stdout.contains("8 all-reduces on 4 ranks, every element right."));
         }
         let timeline = Timeline::read(&job.path("out/trace.json"));
         assert!(timeline.ranks.len() == 4 && timeline.ranks[&3].contains(device), "{:?}", timeline.ranks);

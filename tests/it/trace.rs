@@ -42,7 +42,7 @@ fn hosts_whose_wall_clocks_agree_keep_them_and_arrows_follow_arrival() {
             .save(&job);
     }
     let timeline = job.timeline();
-    assert!(timeline.has_note("clocks agree"));
+    assert!(timeline.has_note("clocks are left alone"));
     assert_eq!(
         timeline.perfetto(
             "select a.ts, b.ts from flow join slice a on slice_out = a.id join slice b on slice_in = b.id order by 1"

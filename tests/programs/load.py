@@ -58,6 +58,15 @@ def what_if(path):
         assert "all_reduce=0.5" in failure(TypeError, job.what_if, scale=bad)
 
 
+def baseline(path):
+    """The log's own figures are the expectation, where the model's would be far higher."""
+    assert set(cclscope.load(path).table("performance")["expected_from"].to_pylist()) == {"model"}
+    rows = cclscope.load(path, baseline=pathlib.Path(path)).table("performance").to_pylist()
+    assert all(row["expected_from"] == "baseline" for row in rows), rows
+    assert all(abs(row["expected_busbw_gbps"] / row["busbw_gbps"] - 1) < 0.01 for row in rows), rows
+    assert "missing.log" in failure(cclscope.Error, cclscope.load, path, baseline="missing.log")
+
+
 def tables(*inputs):
     schemas = {}
     for path in inputs:

@@ -76,9 +76,7 @@ pub fn judge(period: &Period, suspects: Vec<Suspect>, rules: &Rules) -> Vec<Conv
 /// batch, while its peers load theirs during that wait.
 fn may_only_log(suspect: &Suspect, all: &[Suspect], rules: &Rules) -> bool {
     let Problem::Late(late) = &suspect.problem else { return false };
-    let is_much_later = |other: &Suspect| {
-        matches!(&other.problem, Problem::Late(later) if later.excess as f64 >= rules.later_than_logger * late.excess as f64)
-    };
+    let is_much_later = |other: &Suspect| matches!(&other.problem, Problem::Late(later) if later.excess as f64 >= rules.later_than_logger * late.excess as f64);
     late.cause == LateCause::LateHost && late.ranks.iter().eq([&Rank(0)]) && all.iter().any(is_much_later)
 }
 

@@ -124,7 +124,8 @@ fn tell(job: &mut Job, unobserved: Vec<Rank>, contradicted: Vec<Rank>) {
         ));
     } else if unobserved.is_empty() && contradicted.is_empty() {
         job.notes.push(format!(
-            "The ranks' clocks agree, to within {worst_us:.1} us by the job's own traffic, and are left alone."
+            "The ranks' clocks are left alone, since the job's own traffic doesn't contradict them. They may still be off \
+             by up to {worst_us:.1} us."
         ));
     }
     if !unobserved.is_empty() {

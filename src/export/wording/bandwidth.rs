@@ -126,7 +126,7 @@ fn slow_comms(job: &Job, slow: &SlowComms) -> Finding {
     let names = some_of(slow.comms.iter().map(|&comm| &job.comm(comm).name));
     let mut evidence = Vec::new();
     let subject = if slow.comms.len() > 1 {
-        evidence.push(format!("Take {}.", job.comm(slow.comms[0]).name));
+        evidence.push(format!("The slowest is {}.", job.comm(slow.comms[0]).name));
         format!("Communicators {names} are")
     } else {
         format!("Communicator {names} is")

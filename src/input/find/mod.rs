@@ -90,7 +90,9 @@ fn why_no_input(file: &Path, outcome: Result<Examined>, formats: &[Format]) -> E
         Err(unusable) => format!(": {unusable}"),
         Ok(_) => String::new(),
     };
-    anyhow!("{} is not {}, nor {}{cause}", file.display(), formats[0].name, other_formats(formats))
+    let advice =
+        "`cclscope run -o DIR -- CMD` records a job, and the manual's page on inputs says how to export the others.";
+    anyhow!("{} is not {}, nor {}{cause}. {advice}", file.display(), formats[0].name, other_formats(formats))
 }
 
 fn holds_no_input(folder: &Path, examined: &Examined, formats: &[Format]) -> String {
