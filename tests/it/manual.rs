@@ -5,7 +5,7 @@ use std::fs;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::PathBuf;
 
-fn pages() -> Vec<(PathBuf, String)> {
+pub fn pages() -> Vec<(PathBuf, String)> {
     let docs = fs::read_dir(repository("docs")).unwrap().map(|entry| entry.unwrap().path());
     let paths = docs.filter(|path| path.extension().unwrap() == "md").chain([repository("README.md")]);
     paths.map(|path| (path.clone(), fs::read_to_string(path).unwrap())).collect()
@@ -79,18 +79,5 @@ fn every_link_leads_to_a_page_and_its_heading() {
                 "{path:?}: {target}"
             );
         }
-    }
-}
-
-#[test]
-fn every_setting_is_on_its_page() {
-    let sources = [
-        include_str!("../../src/runtime/base/settings/mod.rs"),
-        include_str!("../../src/runtime/base/settings/timing.rs"),
-        include_str!("../../python/cclscope/_compute.py"),
-    ];
-    for rest in sources.iter().flat_map(|source| source.split("\"CCLSCOPE_").skip(1)) {
-        let name = rest.split(['"', '=']).next().unwrap();
-        assert!(include_str!("../../docs/settings.md").contains(&format!("`CCLSCOPE_{name}`")), "{name}");
     }
 }
