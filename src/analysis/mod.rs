@@ -20,10 +20,10 @@ pub mod links;
 pub mod operations;
 mod operators;
 pub mod performance;
+pub mod plots;
 mod primitives;
 pub mod ranks;
 mod rules;
-pub mod skews;
 pub mod slowness;
 mod spans;
 pub mod stages;
@@ -44,7 +44,7 @@ use bandwidth::expected::Expectations;
 use dimensions::Dimensions;
 use facts::{Caveat, Fact};
 use hangs::HangDiagnosis;
-use skews::SkewMap;
+use plots::Plots;
 use slowness::problems::{Gain, Problem, Slow};
 use slowness::unjudged::Unjudged;
 use slowness::{Model, Replayed, waits};
@@ -125,7 +125,7 @@ pub struct Report {
     pub caveats: Vec<Caveat>,
     /// In the order of `TABLES`.
     pub tables: Vec<Table>,
-    pub skews: SkewMap,
+    pub plots: Plots,
     /// The ranks at the root of its hangs.
     pub stalled_ranks: BTreeSet<Rank>,
     /// Where the check for hangs could not run or decide.
@@ -165,6 +165,15 @@ impl Report {
         let steps = Steps::new(job);
         let stages = Stages::new(job, &steps.typical);
         let dimensions = Dimensions::new(job);
+
+        let plots = Plots::new(plots::Subject {
+            job,
+            graph: &model.graph,
+            operations: &operations,
+            slowness: &slowness,
+            has_hang: !hangs.diagnoses.is_empty(),
+            stalled: &hangs.stalled,
+        });
 
         let mut diagnoses = Vec::from_iter(hangs.diagnoses.into_iter().map(Diagnosis::Hang));
         let slow_channels = links.slow.into_iter().map(|link| Slow::without_gain(Problem::SlowChannels(link)));
@@ -232,7 +241,7 @@ impl Report {
             .flatten()
             .collect(),
             tables,
-            skews: skews::map(job, &operations),
+            plots,
             stalled_ranks: hangs.stalled,
             unchecked_hangs: hangs.unchecked,
         }

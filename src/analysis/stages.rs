@@ -11,7 +11,7 @@ use std::collections::{BTreeMap, BTreeSet};
 /// The names of the hooks' spans.
 pub const FORWARD: &str = "forward-compute";
 pub const BACKWARD: &str = "backward-compute";
-const OPTIMIZER: &str = "optimizer";
+pub const OPTIMIZER: &str = "optimizer";
 
 table! {
     /// Each row is a pipeline stage. Its times are for the median step, averaged over the stage's ranks.

@@ -30,8 +30,7 @@ impl InputArgs {
     }
 
     pub fn open_part(&self, selection: Selection) -> Result<Inputs> {
-        let options =
-            Options { attempt: self.attempt, npkit_header: self.npkit_header.clone(), selection, recent: None };
+        let options = self.options(selection);
         Ok(progress::during("Opening the inputs", || Inputs::open(&self.inputs, &options))?.with_progress_bar())
     }
 
@@ -47,5 +46,18 @@ impl InputArgs {
         }
         let typed = shlex::try_join(words.iter().map(String::as_str)).ok();
         typed.filter(|text| self.inputs.len() == 1 || text.len() <= MOST_CHARACTERS).unwrap_or("INPUT...".to_owned())
+    }
+
+    /// Without a progress bar.
+    pub fn open_quietly(&self) -> Result<Inputs> {
+        Inputs::open(&self.inputs, &self.options(Selection::default()))
+    }
+
+    pub fn paths(&self) -> &[PathBuf] {
+        &self.inputs
+    }
+
+    fn options(&self, selection: Selection) -> Options {
+        Options { attempt: self.attempt, npkit_header: self.npkit_header.clone(), selection, recent: None }
     }
 }

@@ -20,6 +20,7 @@ mod supervise;
 mod trace;
 mod tune;
 mod values;
+mod view;
 mod watch;
 mod what_if;
 
@@ -68,6 +69,8 @@ enum Command {
     Trace(trace::Args),
     /// Say why a job is slow or stuck, what a fix would gain, and what to try
     Report(report::Args),
+    /// Serve the report's page, with your own what-if, any step or operation, and a running job's progress
+    View(view::Args),
     /// Replay a job with a change, and say how long its step would take
     WhatIf(what_if::Args),
     /// Compare two runs: how much longer the step became, and why
@@ -127,6 +130,7 @@ fn execute(command: Command, npkit_folder: Option<PathBuf>) -> Result<u8> {
             trace::run(args)?;
         }
         Command::Report(args) => return report::run(args),
+        Command::View(args) => view::run(args)?,
         Command::WhatIf(args) => what_if::run(args)?,
         Command::Tune(args) => tune::run(args)?,
         Command::Watch(args) => watch::run(args)?,

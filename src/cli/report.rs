@@ -49,8 +49,9 @@ fn output_path(text: &str) -> Result<PathBuf, &'static str> {
 pub fn build(inputs: Inputs, options: Options) -> Result<Worded> {
     let job = inputs.job()?;
     inputs.remove_scratch();
+    let input_names = inputs.names();
     drop_in_background(inputs);
-    let report = progress::during("Analysing", || analyse(&job, options));
+    let report = Worded { input_names, ..progress::during("Analysing", || analyse(&job, options)) };
     drop_in_background(job);
     Ok(report)
 }

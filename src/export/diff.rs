@@ -72,7 +72,7 @@ fn culprit_figures(diff: &Diff, culprit: &Culprit) -> Value {
     })
 }
 
-fn sentences(diff: &Diff) -> Vec<String> {
+pub fn sentences(diff: &Diff) -> Vec<String> {
     let mut sentences = Vec::from_iter(diff.has_new_hang.then(|| "B hangs, and A doesn't.".to_owned()));
     match &diff.step {
         Ok(step) => {

@@ -3,7 +3,7 @@
 use super::summary;
 use super::wording::{self, Finding, Unchecked};
 use crate::analysis::Report;
-use crate::analysis::skews::SkewMap;
+use crate::analysis::plots::Plots;
 use crate::analysis::slowness::Replayed;
 use crate::analysis::table::{Table, TypedRow};
 use crate::graph::StepSource;
@@ -88,7 +88,9 @@ pub struct Worded {
     pub stalled_ranks: Vec<Rank>,
     pub lost_events: u64,
     pub tables: Vec<Table>,
-    pub skews: SkewMap,
+    pub plots: Plots,
+    /// What the user calls the inputs, for the title of a page.
+    pub input_names: String,
 }
 
 impl Worded {
@@ -105,7 +107,8 @@ impl Worded {
             stalled_ranks: Vec::from_iter(report.stalled_ranks),
             lost_events: job.lost_events,
             tables: report.tables,
-            skews: report.skews,
+            plots: report.plots,
+            input_names: String::new(),
         }
     }
 

@@ -54,6 +54,22 @@ impl Inputs {
         self.scratch.remove();
     }
 
+    /// The last part of the first few paths. A page is sent to others, who need not learn the rest.
+    pub fn names(&self) -> String {
+        const MOST_NAMES: usize = 3;
+        let names = Vec::from_iter(self.paths.iter().take(MOST_NAMES).map(|path| Inputs::name_of(path))).join(", ");
+        if self.paths.len() > MOST_NAMES {
+            format!("{names} and {} more", self.paths.len() - MOST_NAMES)
+        } else {
+            names
+        }
+    }
+
+    pub fn name_of(path: &Path) -> String {
+        let absolute = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
+        absolute.file_name().unwrap_or(path.as_os_str()).to_string_lossy().into_owned()
+    }
+
     fn descriptions(&self) -> impl Iterator<Item = &Description> {
         self.inputs.iter().map(|input| input.describe())
     }

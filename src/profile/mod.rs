@@ -76,6 +76,7 @@ impl Profile {
         let job = inputs.job().map_err(Error::new)?;
         let baseline = read_baseline(options.baseline.as_deref(), options.warmup, None).map_err(Error::new)?;
         let report = analyse(&job, analysis::Options { warmup: options.warmup, hang_timeout, baseline });
+        let report = Worded { input_names: inputs.names(), ..report };
         Ok(Profile { inputs, job, warmup: options.warmup, report })
     }
 

@@ -1,33 +1,21 @@
-"""Opens a report in headless Chromium with no network, and prints what it shows as JSON.
+"""Takes a picture of a page's first screen, or of one of its sections, in headless Chromium.
 
-python page.py PAGE.html [PICTURE.png]
+python page.py PAGE PICTURE.png [--section ID] [--dark]
 """
 
-import json
-import shutil
-import sys
-from pathlib import Path
+import argparse
 
-from playwright.sync_api import sync_playwright
+from session import chromium, drawn, opened
 
-OFFLINE = ["--disable-background-networking", "--disable-component-update", "--host-resolver-rules=MAP * ~NOTFOUND"]
-LOOK = """() => ({
-  text: document.body.innerText,
-  foreign_elements: document.querySelectorAll('script, img, link, iframe').length,
-  overflows: document.documentElement.scrollWidth > innerWidth,
-  marks: Object.fromEntries([...document.querySelectorAll('figure')].map((figure) => [
-    figure.id,
-    [...figure.querySelectorAll('title')].filter((tip) => tip.parentNode.getBoundingClientRect().width > 0).length,
-  ])),
-})"""
+parser = argparse.ArgumentParser()
+parser.add_argument("page")
+parser.add_argument("picture")
+parser.add_argument("--section")
+parser.add_argument("--dark", action="store_true")
+arguments = parser.parse_args()
 
-with sync_playwright() as playwright:
-    url, requests, complaints = Path(sys.argv[1]).resolve().as_uri(), [], []
-    browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=OFFLINE)
-    page = browser.new_context(offline=True, viewport={"width": 1300, "height": 1500}).new_page()
-    page.on("request", lambda request: request.url == url or requests.append(request.url))
-    page.on("console", lambda message: complaints.append(message.text))
-    page.goto(url)
-    if len(sys.argv) > 2:
-        page.screenshot(path=sys.argv[2])
-    print(json.dumps({**page.evaluate(LOOK), "requests": requests, "complaints": complaints}))
+scheme = "dark" if arguments.dark else "light"
+with chromium() as browser, opened(browser, arguments.page, color_scheme=scheme, device_scale_factor=1.5) as tab:
+    drawn(tab)
+    subject = tab.locator(f"#{arguments.section}") if arguments.section else tab
+    subject.screenshot(path=arguments.picture)

@@ -44,6 +44,7 @@ mod ndtimeline;
 mod npkit;
 mod nsight;
 mod outputs;
+mod page;
 mod patch;
 mod planted_hangs;
 mod plugin;

@@ -1,16 +1,15 @@
 //! A report's formats, `diff` and `export`.
 
-use crate::harness::{Job, cclscope, repository, run, succeed, tool};
+use crate::harness::{Job, cclscope, run, succeed};
 use crate::made_up::{MS, MadeUp, data_parallel};
 use crate::report::{Report, assert_near};
 use calamine::{Data, Reader};
 use serde_json::{Value, json};
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
 const HOSTILE: &str = "=1+1\"\\</script><img src=x onerror=alert(1)>\u{1b}[2J";
 
-/// It has every plot, a straggler, and hostile names with a byte that isn't UTF-8.
+/// It has a straggler, and hostile names with a byte that isn't UTF-8.
 fn job() -> Job {
     let (mut made_up, job, all) = (MadeUp::new(4, 2, 1), Job::new(), [0, 1, 2, 3]);
     for step in 0..12 {
@@ -123,26 +122,6 @@ fn the_workbook_opens_in_another_reader_with_numbers_as_numbers() {
         matches!(&sheet[(1, 0)], Data::String(name) if name.starts_with("=1+1"))
             && book.worksheet_formula("collectives").unwrap().is_empty()
     );
-}
-
-#[test]
-fn the_page_shows_its_plots_in_chromium_and_fetches_nothing() {
-    let job = job();
-    let mut python = Command::new("python3");
-    python.env("PYTHONPATH", tool("playwright")).arg(repository("tests/browser/page.py")).arg(written(
-        &job,
-        "r.html",
-        &[],
-    ));
-    let seen: Value = serde_json::from_str(&succeed(&mut python).stdout).unwrap();
-    assert_eq!(
-        json!([seen["requests"], seen["complaints"], seen["foreign_elements"], seen["overflows"]]),
-        json!([[], [], 0, false])
-    );
-    ["bandwidth", "skew", "matrix", "breakdown"]
-        .iter()
-        .for_each(|plot| assert!(seen["marks"][plot].as_u64() > Some(0), "{plot}"));
-    assert!(seen["text"].as_str().unwrap().contains("</script><img src=x onerror=alert(1)>"));
 }
 
 #[test]

@@ -16,6 +16,20 @@ pub struct SavedReport {
     pub what_if: Vec<SavedWhatIf>,
     #[serde(default)]
     pub critical_path: Vec<SavedPathPart>,
+    pub verdict: Option<String>,
+    #[serde(default)]
+    pub unjudged: Vec<SavedUnchecked>,
+    #[serde(default)]
+    pub lost_events: u64,
+    #[serde(default)]
+    pub warnings: Vec<String>,
+    #[serde(default)]
+    pub notes: Vec<String>,
+}
+
+#[derive(Deserialize)]
+pub struct SavedUnchecked {
+    pub reason: String,
 }
 
 #[derive(Deserialize)]

@@ -69,6 +69,15 @@ pub fn rows(job: &Job, comparisons: &[Comparison]) -> Vec<LastCallRow> {
         shown.push(("culprit", comparison.culprit));
         shown.extend(comparison.peer.map(|peer| ("peer", peer)));
     }
+    rows_of(job, shown)
+}
+
+/// The same for any ranks, whether a finding names them or not.
+pub fn of_ranks(job: &Job, ranks: impl IntoIterator<Item = Rank>) -> Vec<LastCallRow> {
+    rows_of(job, ranks.into_iter().map(|rank| ("other", Focus { rank, call: None })).collect())
+}
+
+fn rows_of(job: &Job, mut shown: Vec<(&'static str, Focus)>) -> Vec<LastCallRow> {
     let mut seen = FxHashSet::default();
     shown.retain(|(_, focus)| seen.insert(focus.rank));
     if shown.is_empty() {

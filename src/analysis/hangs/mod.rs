@@ -6,7 +6,7 @@ mod deadlocks;
 mod found;
 mod gpus;
 mod history;
-mod last_calls;
+pub mod last_calls;
 mod mismatches;
 mod patterns;
 mod roots;

@@ -63,7 +63,7 @@ pub struct Slowness {
     pub what_if: Vec<WhatIfRow>,
     pub critical_path: Vec<PathRow>,
     /// The steps that were judged.
-    steps: Vec<usize>,
+    pub steps: Vec<usize>,
     /// The work of its ideal ranks.
     ideal_level: Level,
     /// Those of its findings.

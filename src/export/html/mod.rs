@@ -1,106 +1,86 @@
-//! A report as one page, with no script and nothing to fetch.
+//! A report, or a comparison of two, as one page with nothing to fetch.
+//!
+//! The verdict, the findings and the limits of the data are written as HTML, so they need no script. The code in `web/`
+//! draws the rest from the JSON that the page carries.
 
-mod bandwidth;
-mod breakdown;
+mod assets;
+mod data;
+mod diff;
 mod escape;
-mod matrix;
-mod skew;
-mod svg;
+mod limits;
+mod overview;
+mod path;
+pub mod tables;
 
-use super::cells;
+pub use data::Live;
+pub use diff::{Side, page as diff_page};
+
 use super::worded::Worded;
-use super::wording::Finding;
-use crate::analysis::table::{Column, Table};
 use escape::escape;
+use limits::Limits;
 
-/// These keep the page small for a job of any size.
-const MOST_ROWS: usize = 300;
-const MOST_PARAGRAPHS: usize = 50;
+/// The page can't load anything, whatever a name in it holds.
+const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'; img-src data:; \
+                      base-uri 'none'; form-action 'none'";
+const NO_SCRIPT: &str = "<noscript><p class=\"empty\">The plots and tables need JavaScript. \
+                         <code>cclscope report</code> prints the same tables.</p></noscript>";
 
-const HEAD: &str = concat!(
-    "<!doctype html>\n<html lang=\"en\"><head><meta charset=\"utf-8\">",
-    "<meta name=\"viewport\" content=\"width=device-width\">\n",
-    "<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src 'unsafe-inline'\">\n",
-    "<title>cclscope report</title><style>\n",
-    include_str!("page.css"),
-    "</style></head>",
-);
+/// The parts of a page that differ from one to another. All but the title are HTML.
+struct Parts {
+    title: String,
+    badges: String,
+    overview: String,
+    limits: String,
+    data: String,
+    is_served: bool,
+}
 
 pub fn page(report: &Worded) -> String {
-    let mut page = format!("{HEAD}<body>\n<h1>cclscope report</h1>\n");
-    page += &paragraphs("finding", Vec::from_iter(report.findings.iter().map(finding)).iter());
-    page += &paragraphs("summary", report.summary.iter());
-    page += &paragraphs("warning", Vec::from_iter(report.unchecked()).iter());
-    page += &paragraphs("warning", report.losses().iter());
-    page += &paragraphs("warning", report.warnings.iter());
-    page += &paragraphs("note", report.notes.iter());
-    page += &format!("<div class=\"plots\">\n{}</div>\n", plots(report));
-    for each in report.tables.iter().filter(|each| !each.is_empty()) {
-        page += &table(each);
-    }
-    page + "</body></html>\n"
+    report_page(report, None)
 }
 
-/// A finding's text, with its evidence and its advice on lines of their own.
-fn finding(finding: &Finding) -> String {
-    let mut text = finding.text.clone();
-    for (label, sentences) in finding.details() {
-        text += &format!("\n{label}: {sentences}");
-    }
-    text
+/// The page of `cclscope view`, which may ask its server for more.
+pub fn served_page(report: &Worded, live: Live) -> String {
+    report_page(report, Some(live))
 }
 
-/// A plot whose data the input lacks is left out.
-fn plots(report: &Worded) -> String {
-    let plots = [
-        bandwidth::plot(report.rows()),
-        skew::plot(&report.skews),
-        matrix::plot(report.rows()),
-        breakdown::plot(report.rows()),
-    ];
-    plots.into_iter().flatten().collect()
+fn report_page(report: &Worded, live: Option<Live>) -> String {
+    let limits = Limits::of(report);
+    document(&Parts {
+        title: report.input_names.clone(),
+        badges: limits.badges(""),
+        overview: overview::html(report),
+        limits: limits.html(),
+        data: data::of_report(report, live),
+        is_served: live.is_some(),
+    })
 }
 
-fn paragraph(class: &str, text: &str) -> String {
-    format!("<p class=\"{class}\">{}</p>\n", escape(text))
-}
-
-fn paragraphs<'a>(class: &str, texts: impl ExactSizeIterator<Item = &'a String>) -> String {
-    let left_out = texts.len().saturating_sub(MOST_PARAGRAPHS);
-    let mut html: String = texts.take(MOST_PARAGRAPHS).map(|text| paragraph(class, text)).collect();
-    if left_out > 0 {
-        html += &paragraph(class, &format!("And {left_out} more, which the JSON has."));
-    }
-    html
-}
-
-fn table_cell(tag: &str, column: Column, text: &str) -> String {
-    let class = if cells::has_numbers(column) { " class=\"number\"" } else { "" };
-    format!("<{tag}{class}>{}</{tag}>", escape(text))
-}
-
-fn table(table: &Table) -> String {
-    let columns = table.columns();
-    let known = cells::known_columns(table);
-    let mut html = format!("<h2>{}</h2>\n", escape(table.title()));
-    html += &format!("<div class=\"scroll\"><table id=\"{}\"><thead><tr>", table.key());
-    for &index in &known {
-        html += &table_cell("th", columns[index], columns[index].name);
-    }
-    html += "</tr></thead><tbody>\n";
-    for row in table.rows().take(MOST_ROWS) {
-        html += "<tr>";
-        for &index in &known {
-            html += &table_cell("td", columns[index], &cells::short(row.cell(index)));
-        }
-        html += "</tr>\n";
-    }
-    html += "</tbody></table></div>";
-    if table.len() > MOST_ROWS {
-        html += &format!(
-            "<p class=\"note\">The first {MOST_ROWS} of {} rows. The JSON, the CSV and the workbook have all.</p>",
-            table.len()
-        );
-    }
-    html + "\n"
+fn document(parts: &Parts) -> String {
+    let Parts { badges, overview, limits, data, .. } = parts;
+    let title = escape(&parts.title);
+    let connections = if parts.is_served { "; connect-src 'self'" } else { "" };
+    format!(
+        r#"<!doctype html>
+<html lang="en"><head><meta charset="utf-8"><meta name="viewport" content="width=device-width">
+<meta http-equiv="Content-Security-Policy" content="{POLICY}{connections}"><meta name="referrer" content="no-referrer">
+<title>cclscope: {title}</title><link rel="icon" href="data:,">
+<style id="style">{style}</style></head>
+<body><header><div class="bar"><span class="brand">cclscope</span><h1>{title}</h1>
+<div id="badges">{badges}</div><div id="tools"></div></div><div id="selection"></div></header>
+<div class="layout"><nav id="contents" aria-label="Sections"></nav><main>
+<section id="overview" tabindex="-1">{overview}</section>
+<div id="views">{NO_SCRIPT}</div>
+<section id="limits" class="card" tabindex="-1"><h2>Limits of this data</h2>{limits}</section>
+<div id="appendix"></div><footer>cclscope {version}</footer></main></div>
+<script id="data" type="application/json">{data}</script>
+<script>{library}</script>
+<script id="code" type="module">{code}</script>
+</body></html>
+"#,
+        style = assets::STYLE,
+        library = assets::LIBRARY,
+        code = assets::code(),
+        version = env!("CARGO_PKG_VERSION"),
+    )
 }

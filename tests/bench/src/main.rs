@@ -35,6 +35,8 @@ enum Case {
     Logs,
     /// The report on 1,024 and 10,240 ranks with 1,000 collectives each
     Ranks,
+    /// The size of the page of 10,240 ranks, and the times of its first screen and of a selection in Chromium
+    Page,
     /// The report on 102,400 ranks with 100 collectives each
     MostRanks,
     /// The memory of `watch` on a job, and on one of ten times its age
@@ -68,6 +70,7 @@ fn main() -> Result<()> {
             Case::Nsight => reports::nsight(&bench),
             Case::Logs => logs::run(&bench),
             Case::Ranks => reports::ranks(&bench),
+            Case::Page => reports::page(&bench),
             Case::MostRanks => reports::most_ranks(&bench),
             Case::Watch => reports::watch(&bench),
             Case::Drain => drain::run(&bench),

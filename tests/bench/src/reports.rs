@@ -93,10 +93,35 @@ pub fn ranks(bench: &Bench) -> Result<()> {
     let small = find_faults(bench, Shape::new(bench.shrunk_ranks(1024), rounds, 1))?;
     let large = find_faults(bench, large_shape)?;
     println!("  {:.1} times the CPU time of the one before", large.cpu_seconds / small.cpu_seconds);
-    let headline =
-        bench.convert(&["report"], &bench.input(HUNG_CAPTURE, large_shape)?, "report.html", Repeats::ONCE)?;
-    let megabytes = size(&bench.scratch("report.html"))? / 1e6;
-    println!("  its page has {megabytes:.2} MB, and its headline {} characters", headline.printed.len());
+    Ok(())
+}
+
+/// The page of a job with a hang, a straggler and a slow link, in headless Chromium.
+pub fn page(bench: &Bench) -> Result<()> {
+    let shape = Shape::new(bench.shrunk_ranks(10_240), bench.shrunk(1000).max(100), 1);
+    let headline = bench.convert(&["report"], &bench.input(HUNG_CAPTURE, shape)?, "report.html", Repeats::ONCE)?;
+    let page = bench.scratch("report.html");
+    println!(
+        "{}: the page has {:.2} MB, and its headline {} characters",
+        shape.name(),
+        size(&page)? / 1e6,
+        headline.printed.len()
+    );
+
+    let repository = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
+    let tools = std::env::var_os("CCLSCOPE_TEST_TOOLS").map_or_else(|| repository.join(".tools"), PathBuf::from);
+    let mut python = Command::new("python3");
+    python.env("PYTHONPATH", tools.join("playwright")).arg(repository.join("tests/browser/timing.py")).arg(&page);
+    let output = python.output().context("can't run python3")?;
+    ensure!(output.status.success(), "Chromium failed: {}", String::from_utf8_lossy(&output.stderr));
+    let times: Value = serde_json::from_slice(&output.stdout)?;
+    let millis = |key: &str| times[key].as_f64().context("the browser gave no time");
+    println!(
+        "  the first screen takes {:.0} ms, and a selection {:.0} ms at the median and {:.0} ms at most",
+        millis("first_screen")?,
+        millis("median_selection")?,
+        millis("slowest_selection")?
+    );
     Ok(())
 }
 
