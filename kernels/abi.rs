@@ -23,6 +23,8 @@ pub const CCLSCOPE_OP_RECV: cclscope_op = 6;
 pub const CCLSCOPE_OP_ALL_TO_ALL: cclscope_op = 7;
 pub const CCLSCOPE_OP_SCATTER: cclscope_op = 8;
 pub const CCLSCOPE_OP_GATHER: cclscope_op = 9;
+pub const CCLSCOPE_OP_DISPATCH: cclscope_op = 240;
+pub const CCLSCOPE_OP_COMBINE: cclscope_op = 241;
 pub type cclscope_op = ::std::os::raw::c_uint;
 pub const CCLSCOPE_ALGORITHM_TREE: cclscope_algorithm = 0;
 pub const CCLSCOPE_ALGORITHM_RING: cclscope_algorithm = 1;
@@ -182,6 +184,20 @@ pub struct cclscope_transfer {
     pub is_send: u8,
     pub is_end: u8,
 }
+pub const CCLSCOPE_OUTCOME_LAUNCHED: cclscope_outcome = 0;
+pub const CCLSCOPE_OUTCOME_REFUSED: cclscope_outcome = 1;
+pub const CCLSCOPE_OUTCOME_TIMED_OUT: cclscope_outcome = 2;
+pub type cclscope_outcome = ::std::os::raw::c_uint;
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct cclscope_tokens {
+    pub token_bytes: u32,
+    pub own: u32,
+    pub received: u32,
+    pub for_experts: u32,
+    pub busiest_expert: u32,
+    pub for_busiest_expert: u32,
+}
 #[repr(C)]
 #[derive(Debug, Default, Copy, Clone)]
 pub struct cclscope_api {
@@ -269,4 +285,20 @@ pub struct cclscope_api {
         unsafe extern "C" fn(device: u32, stream: *mut ::std::os::raw::c_void) -> u32,
     >,
     pub handover_end: ::std::option::Option<unsafe extern "C" fn() -> u64>,
+    pub hooked_open: ::std::option::Option<
+        unsafe extern "C" fn(info: *const cclscope_comm_info, device: u32) -> u32,
+    >,
+    pub hooked_begin: ::std::option::Option<
+        unsafe extern "C" fn(
+            comm: u32,
+            op: u32,
+            datatype: u32,
+            bytes: u64,
+            stream: *mut ::std::os::raw::c_void,
+            is_timed: u32,
+        ),
+    >,
+    pub hooked_end: ::std::option::Option<
+        unsafe extern "C" fn(outcome: u32, bytes: u64, tokens: *const cclscope_tokens),
+    >,
 }

@@ -35,7 +35,10 @@ enum cclscope_op {
   CCLSCOPE_OP_RECV,
   CCLSCOPE_OP_ALL_TO_ALL,
   CCLSCOPE_OP_SCATTER,
-  CCLSCOPE_OP_GATHER
+  CCLSCOPE_OP_GATHER,
+  /* Expert parallelism's two exchanges. They are numbered far from those of NCCL's API. */
+  CCLSCOPE_OP_DISPATCH = 240,
+  CCLSCOPE_OP_COMBINE
 };
 
 /* Algorithms, protocols and data types have NCCL's numbers. */
@@ -192,6 +195,23 @@ typedef struct cclscope_transfer {
   uint8_t is_end;
 } cclscope_transfer;
 
+/* What came of a hooked call. */
+enum cclscope_outcome {
+  CCLSCOPE_OUTCOME_LAUNCHED,
+  CCLSCOPE_OUTCOME_REFUSED,  /* it launched nothing, and the next call takes its number */
+  CCLSCOPE_OUTCOME_TIMED_OUT /* the host gave up waiting for the peers, so the operation never ends */
+};
+
+/* A rank's tokens in a dispatch, or in the combine that returns them. */
+typedef struct cclscope_tokens {
+  uint32_t token_bytes;
+  uint32_t own;
+  uint32_t received;
+  uint32_t for_experts;    /* a received token counts once for each of the rank's experts that takes it */
+  uint32_t busiest_expert; /* among the rank's own */
+  uint32_t for_busiest_expert;
+} cclscope_tokens;
+
 /* No function fails: whatever can't be recorded gets a warning and a zeroed result. "The device" is the calling
  * thread's current one. */
 typedef struct cclscope_api {
@@ -240,6 +260,14 @@ typedef struct cclscope_api {
    * returns 1, `handover_end` must follow, which returns the number of an event after those calls, or 0. */
   uint32_t (*handover_begin)(uint32_t device, void* stream);
   uint64_t (*handover_end)(void);
+
+  /* For hooks around a library that has no probes and doesn't call NCCL. Call `hooked_open` outside a graph's capture.
+   * The kernels that the thread puts on `stream` between the other two are one operation, which has GPU times if
+   * `is_timed`. `hooked_end` gives its final size, and its tokens or null. If the thread has called another collective
+   * library in between, that call stands for the operation. */
+  uint32_t (*hooked_open)(const cclscope_comm_info* info, uint32_t device);
+  void (*hooked_begin)(uint32_t comm, uint32_t op, uint32_t datatype, uint64_t bytes, void* stream, uint32_t is_timed);
+  void (*hooked_end)(uint32_t outcome, uint64_t bytes, const cclscope_tokens* tokens);
 } cclscope_api;
 
 /* Null if the runtime doesn't have that version. */

@@ -48,7 +48,7 @@ if _api.api is not None:
 
 
 def hook() -> None:
-    """Record Megatron, DeepSpeed and torch.distributed, whether they are imported before this or after."""
+    """Record what `cclscope run --hooks` does, whether the frameworks are imported before this or after."""
     if _api.api is not None:
         from ._hooks import install
 

@@ -33,6 +33,17 @@ class CallInfo(ctypes.Structure):
     )
 
 
+class Tokens(ctypes.Structure):
+    _fields_ = (
+        ("token_bytes", c_uint32),
+        ("own", c_uint32),
+        ("received", c_uint32),
+        ("for_experts", c_uint32),
+        ("busiest_expert", c_uint32),
+        ("for_busiest_expert", c_uint32),
+    )
+
+
 Call = c_uint64 * 5
 
 
@@ -65,6 +76,9 @@ class Api(ctypes.Structure):
         ("event_wait", ctypes.PYFUNCTYPE(None, c_uint32, c_void_p, c_uint64)),
         ("handover_begin", ctypes.PYFUNCTYPE(c_uint32, c_uint32, c_void_p)),
         ("handover_end", ctypes.PYFUNCTYPE(c_uint64)),
+        ("hooked_open", ctypes.CFUNCTYPE(c_uint32, ctypes.POINTER(CommInfo), c_uint32)),
+        ("hooked_begin", ctypes.CFUNCTYPE(None, c_uint32, c_uint32, c_uint32, c_uint64, c_void_p, c_uint32)),
+        ("hooked_end", ctypes.CFUNCTYPE(None, c_uint32, c_uint64, ctypes.POINTER(Tokens))),
     )
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import sys
 import threading
 import weakref
 from typing import Any
@@ -15,6 +16,8 @@ class _Capture:
     spans: set[str] = dataclasses.field(default_factory=set)
     # Who began a step during the capture, as `_steps` numbers them.
     step_source: int | None = None
+    # The streams that end in a kernel of ours. CUDA refuses a graph unless its own stream has waited for those.
+    loose_streams: set[Any] = dataclasses.field(default_factory=set)
 
 
 class _Thread(threading.local):
@@ -23,14 +26,39 @@ class _Thread(threading.local):
 
 _thread = _Thread()
 _captures: weakref.WeakKeyDictionary[Any, _Capture] = weakref.WeakKeyDictionary()
+# By the thread that began it.
+_open_captures: dict[int, _Capture] = {}
 
 
 def begin_capture(graph: object) -> None:
-    _thread.capture = _captures[graph] = _Capture()
+    _thread.capture = _captures[graph] = _open_captures[threading.get_ident()] = _Capture()
 
 
 def end_capture() -> None:
+    """Just before the capture ends, while its stream is the current one."""
     _thread.capture = None
+    capture = _open_captures.pop(threading.get_ident(), None)
+    while capture and capture.loose_streams:
+        _join(capture.loose_streams.pop())
+
+
+def _join(stream: Any) -> None:
+    cuda: Any = sys.modules["torch"].cuda
+    with cuda.stream(stream):
+        if not cuda.is_current_stream_capturing():
+            return
+    cuda.current_stream().wait_event(stream.record_event())
+
+
+def join_at_end(stream: Any) -> bool:
+    """Have the graph that is being captured end only after this stream's work. Return whether that is possible.
+
+    Other threads may add to a capture, so it is known only if it is the process's only one.
+    """
+    captures = list(_open_captures.values())
+    if len(captures) == 1:
+        captures[0].loose_streams.add(stream)
+    return len(captures) == 1
 
 
 def note_span(name: str) -> None:

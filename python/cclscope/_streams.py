@@ -13,10 +13,13 @@ class Stream(NamedTuple):
     handle: int
 
 
+def backend() -> int:
+    return _api.HIP if getattr(getattr(sys.modules.get("torch"), "version", None), "hip", None) else _api.CUDA
+
+
 def find(stream: Any = None) -> Stream | None:
     """`stream` is a stream object or its handle. None stands for PyTorch's current stream, if it has one."""
     torch: Any = sys.modules.get("torch")
-    backend = _api.HIP if getattr(getattr(torch, "version", None), "hip", None) else _api.CUDA
     try:
         if stream is None:
             # CUDA is not initialised in a forked child, such as a data loader.
@@ -26,7 +29,7 @@ def find(stream: Any = None) -> Stream | None:
             # A thread that has chosen no GPU has the first, where timing would make a context.
             if not torch._C._cuda_hasPrimaryContext(stream.device_index):
                 return None
-        return Stream(backend, int(getattr(stream, "cuda_stream", getattr(stream, "ptr", stream))))
+        return Stream(backend(), int(getattr(stream, "cuda_stream", getattr(stream, "ptr", stream))))
     except Exception as error:
         _api.warn(f"spans and steps are timed on the host alone, since their stream is unknown: {error}")
         return None

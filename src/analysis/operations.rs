@@ -22,7 +22,7 @@ pub struct Measured<'a> {
     pub latency: Option<Nanos>,
     /// How far polling may have put the latency off. 0 if it wasn't polled.
     pub error: Nanos,
-    /// It had its launch to itself.
+    /// It had its launch to itself, and its size is what it moved. Otherwise it has no bandwidth.
     pub is_alone: bool,
     /// Some rank's times were polled.
     pub is_polled: bool,
@@ -130,7 +130,7 @@ fn measure_one<'a>(job: &Job, instance: &'a Instance, entries: &'a [Entry], rule
         protocol: entries.iter().find_map(|entry| entry.protocol),
         latency: latency.filter(|&latency| error == 0 || latency > error),
         error,
-        is_alone: entries.iter().all(|entry| !entry.shared),
+        is_alone: entries.iter().all(|entry| !entry.shared && !entry.hides_routing),
         is_polled: entries.iter().any(|entry| entry.errors.any()),
         arrivals: arrivals(entries),
         is_first: false,

@@ -1,17 +1,19 @@
 //! Host events of the kinds that came after format 1. Each is stored as a kind, a length and so many bytes, so that a
 //! reader can skip one that it doesn't know.
 
+use crate::hooked::{self, Returned};
 use crate::streams::{self, StreamEvent};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 /// No event has this kind.
 const UNKNOWN_KIND: u32 = 0;
 /// Enough for any event that this release writes.
-const MOST_BYTES: usize = 64;
+const MOST_BYTES: usize = 80;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum ExtraEvent {
     Stream(StreamEvent),
+    Returned(Returned),
     /// A later release wrote it.
     Unknown,
 }
@@ -36,6 +38,10 @@ impl Serialize for ExtraEvent {
                 kind: streams::EVENT_KIND,
                 bytes: postcard::to_slice(event, &mut buffer).map_err(serde::ser::Error::custom)?,
             },
+            ExtraEvent::Returned(event) => StoredEvent {
+                kind: hooked::EVENT_KIND,
+                bytes: postcard::to_slice(event, &mut buffer).map_err(serde::ser::Error::custom)?,
+            },
             ExtraEvent::Unknown => StoredEvent { kind: UNKNOWN_KIND, bytes: &[] },
         };
         stored.serialize(serializer)
@@ -47,6 +53,7 @@ impl<'de> Deserialize<'de> for ExtraEvent {
         let stored = StoredEvent::deserialize(deserializer)?;
         Ok(match stored.kind {
             streams::EVENT_KIND => postcard::from_bytes(stored.bytes).map_or(ExtraEvent::Unknown, ExtraEvent::Stream),
+            hooked::EVENT_KIND => postcard::from_bytes(stored.bytes).map_or(ExtraEvent::Unknown, ExtraEvent::Returned),
             _ => ExtraEvent::Unknown,
         })
     }

@@ -14,6 +14,7 @@ pub mod control;
 mod events;
 mod extra;
 pub mod health;
+pub mod hooked;
 pub mod known_settings;
 mod meta;
 mod numbers;

@@ -150,10 +150,13 @@ pub struct Comm {
     /// The version of the profiler plugin's ABI that the library uses for it.
     #[serde(default)]
     pub plugin: Option<u8>,
+    /// Hooks around the library's Python classes tell of its calls.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub hooked: bool,
 }
 
 impl Comm {
-    /// Otherwise the library has probes.
+    /// Otherwise the library has probes, or hooks.
     pub fn is_stock(&self) -> bool {
         self.interposed || self.plugin.is_some()
     }

@@ -34,9 +34,9 @@ impl fmt::Display for CommId {
 }
 
 impl Op {
-    /// Only other tools' files have these, so they are numbered far from the recorder's.
-    pub const DISPATCH: Op = Op(240);
-    pub const COMBINE: Op = Op(241);
+    pub const DISPATCH: Op = Op(abi::CCLSCOPE_OP_DISPATCH as u8);
+    pub const COMBINE: Op = Op(abi::CCLSCOPE_OP_COMBINE as u8);
+    /// Only other tools' files have it.
     pub const BARRIER: Op = Op(242);
 
     pub fn name(self) -> &'static str {
@@ -51,8 +51,8 @@ impl Op {
             abi::CCLSCOPE_OP_ALL_TO_ALL => "all_to_all",
             abi::CCLSCOPE_OP_SCATTER => "scatter",
             abi::CCLSCOPE_OP_GATHER => "gather",
-            _ if self == Op::DISPATCH => "dispatch",
-            _ if self == Op::COMBINE => "combine",
+            abi::CCLSCOPE_OP_DISPATCH => "dispatch",
+            abi::CCLSCOPE_OP_COMBINE => "combine",
             _ if self == Op::BARRIER => "barrier",
             _ => "unknown",
         }

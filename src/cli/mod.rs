@@ -14,6 +14,7 @@ mod outcome;
 mod patch;
 mod paths;
 mod progress;
+mod ray;
 mod report;
 mod run;
 mod supervise;

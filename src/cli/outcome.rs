@@ -103,7 +103,7 @@ impl Outcome<'_> {
             return format!("{} {cause}, so LD_PRELOAD doesn't reach it", command.display());
         }
         "no process of the job made an NCCL or RCCL communicator that cclscope could see. If one did, it ran in a \
-         container, on a host or under a launcher (such as a running Ray cluster) that LD_PRELOAD and this folder don't \
+         container, on a host or under a launcher (such as a running Ray cluster: see --ray) that LD_PRELOAD and this folder don't \
          reach, or has a library before 2.23 linked in statically. `cclscope doctor` says what is here"
             .to_owned()
     }

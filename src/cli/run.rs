@@ -1,9 +1,9 @@
 //! `cclscope run`.
 
 use super::outcome::Outcome;
-use super::{install, supervise, warn};
+use super::{install, ray, supervise, warn};
 use crate::host::library::LibraryFile;
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use cclscope_capture::EventMask;
 use cclscope_capture::control::{FORWARDED_PREFIX, RUN_VARIABLE};
 use std::collections::BTreeMap;
@@ -16,6 +16,8 @@ use std::process::Command;
 /// A shell's statuses for a command that is missing, and for one that can't be executed.
 const NOT_FOUND: u8 = 127;
 const NOT_EXECUTABLE: u8 = 126;
+/// The folder with a `sitecustomize` that puts the hooks in.
+const AUTOLOAD: &str = "python/cclscope/_autoload";
 
 #[derive(clap::Args)]
 #[command(
@@ -33,9 +35,13 @@ pub struct Args {
     /// Make the job load this library, such as one built after `cclscope patch`
     #[arg(long, value_name = "LIB")]
     nccl: Option<PathBuf>,
-    /// Also record what Megatron, DeepSpeed and torch.distributed do, with no edit to the job
+    /// Also record what Megatron, DeepSpeed, torch.distributed, DeepEP, vLLM and SGLang do, with no edit to the job
     #[arg(long, visible_alias = "megatron")]
     hooks: bool,
+    /// Also record the job's workers on a Ray cluster that is already running. Its nodes must see cclscope and DIR at
+    /// the same paths
+    #[arg(long)]
+    ray: bool,
     /// Trace the compute kernels of these training steps with torch.profiler, such as 10-12. It implies --hooks
     #[arg(long, value_name = "LIST", value_parser = list)]
     compute_steps: Option<String>,
@@ -55,10 +61,9 @@ fn list(text: &str) -> Result<String, &'static str> {
     super::values::numbers(text).map(|_| text.replace("all", "0-4294967295"))
 }
 
-/// With a `sitecustomize` that puts the hooks in.
 fn python_path() -> Result<OsString> {
     let theirs = std::env::var_os("PYTHONPATH").filter(|list| !list.is_empty());
-    let ours = install::find("python/cclscope/_autoload")?;
+    let ours = install::find(AUTOLOAD)?;
     Ok(std::env::join_paths([ours].into_iter().chain(theirs.iter().flat_map(std::env::split_paths)))?)
 }
 
@@ -85,26 +90,41 @@ fn preload_list(libraries: &[&Path]) -> Result<OsString> {
 /// Sets a copy of each of our variables under NCCL's prefix, which vLLM's Ray executor and DeepSpeed's launcher pass on
 /// to their workers. NCCL_PROFILER_PLUGIN brings the runtime there.
 fn forward_variables(job: &mut Command) {
-    let mut variables = BTreeMap::from_iter(std::env::vars_os());
-    variables.extend(job.get_envs().filter_map(|(name, value)| Some((name.to_owned(), value?.to_owned()))));
     let stale_prefix = format!("{FORWARDED_PREFIX}CCLSCOPE_");
-    for name in variables.keys().filter(|name| name.to_string_lossy().starts_with(&stale_prefix)) {
+    for (name, _) in std::env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with(&stale_prefix)) {
         job.env_remove(name);
     }
-    for (name, value) in &variables {
-        // The host's name is not that of the workers' hosts.
-        if let Some(name) = name.to_str().filter(|&name| name.starts_with("CCLSCOPE_") && name != "CCLSCOPE_HOST") {
-            job.env(format!("{FORWARDED_PREFIX}{name}"), value);
-        }
+    for (name, value) in settings_for_workers(job) {
+        job.env(format!("{FORWARDED_PREFIX}{name}"), value);
     }
+}
+
+/// The job's `CCLSCOPE_*` variables, but for the host's name, which is not that of the workers' hosts.
+fn settings_for_workers(job: &Command) -> BTreeMap<String, OsString> {
+    let set_by_us = job.get_envs().filter_map(|(name, value)| Some((name.to_owned(), value?.to_owned())));
+    let all = std::env::vars_os().chain(set_by_us).filter_map(|(name, value)| Some((name.into_string().ok()?, value)));
+    all.filter(|(name, _)| name.starts_with("CCLSCOPE_") && name != "CCLSCOPE_HOST").collect()
+}
+
+fn reach_ray_workers(job: &mut Command, libraries: &[&Path], has_hooks: bool) -> Result<()> {
+    let text = |value: OsString| value.into_string().map_err(|value| anyhow!("{} is not UTF-8", value.display()));
+    let mut settings = BTreeMap::new();
+    for (name, value) in settings_for_workers(job) {
+        settings.insert(name, text(value)?);
+    }
+    let preloaded = text(std::env::join_paths(libraries)?)?;
+    let python = if has_hooks { Some(text(install::find(AUTOLOAD)?.into())?) } else { None };
+    ray::configure(job, settings, ray::SearchPaths { preloaded, python })
 }
 
 /// Makes the job record, under the name `run`. On a failure the job is left as it was.
 fn set_up_recording(job: &mut Command, args: &Args, nccl: Option<&Path>, run: &str) -> Result<()> {
     let runtime = install::find(install::RUNTIME)?;
-    let preloaded = preload_list(&Vec::from_iter([runtime.as_path()].into_iter().chain(nccl)))?;
+    let libraries = Vec::from_iter([runtime.as_path()].into_iter().chain(nccl));
+    let preloaded = preload_list(&libraries)?;
     let folder = std::path::absolute(&args.output)?;
-    if args.hooks || args.compute_steps.is_some() {
+    let has_hooks = args.hooks || args.compute_steps.is_some();
+    if has_hooks {
         job.env("PYTHONPATH", python_path()?);
     }
     job.env("LD_PRELOAD", preloaded).env("CCLSCOPE_DIR", folder).env(RUN_VARIABLE, run);
@@ -116,6 +136,11 @@ fn set_up_recording(job: &mut Command, args: &Args, nccl: Option<&Path>, run: &s
     ];
     job.envs(options.into_iter().filter_map(|(name, value)| Some((name, value.as_ref()?))));
     forward_variables(job);
+    if args.ray
+        && let Err(error) = reach_ray_workers(job, &libraries, has_hooks)
+    {
+        warn(&format!("{error:#}. The workers of a running Ray cluster are not recorded"));
+    }
     Ok(())
 }
 

@@ -79,6 +79,10 @@ pub struct Kind {
     pub root: Option<Peer>,
     /// For an all-to-all whose `bytes` are those that this rank sends: how many it expects.
     pub received_bytes: Option<u64>,
+    /// For a dispatch or a combine whose tokens were counted: the size of those that the work before it was done on.
+    pub work_bytes: Option<u64>,
+    /// Only the GPU knew how many tokens the rank was sent, so `bytes` gives neither its load nor a bandwidth.
+    pub hides_routing: bool,
     /// How many links or channels it used.
     pub links: Option<u32>,
     /// The user's spans that it was called in.
@@ -101,7 +105,7 @@ impl Hash for Kind {
     #[inline]
     fn hash<H: Hasher>(&self, hasher: &mut H) {
         (self.series, self.op, self.bytes, self.links, self.duration, self.gap).hash(hasher);
-        (self.within, &self.stuck_in).hash(hasher);
+        (self.within, self.work_bytes, &self.stuck_in).hash(hasher);
     }
 }
 

@@ -13,6 +13,7 @@ mod lane;
 pub mod op;
 mod operation;
 mod rank;
+mod routing;
 mod selection;
 pub mod setup;
 mod shows;
@@ -33,6 +34,7 @@ pub use job::{InKernels, Instance, Job, LinkId, LinkKind, PhaseTimes, PrimitiveI
 pub use lane::{Lane, LaneId, LaneKind};
 pub use operation::{Counter, JoinKey, Method, Operation, Pair};
 pub use rank::{CommChange, Peer, Rank, RankInfo, Tags};
+pub use routing::Routing;
 pub use selection::{Depth, Selection};
 pub use shows::Shows;
 pub use sink::{Content, Progress, Sink, Summary};

@@ -4,6 +4,7 @@ use super::activity::Activity;
 use super::evidence::{Evidence, TimedBy, is_precise};
 use super::operation::{JoinKey, Method, Operation};
 use super::rank::Peer;
+use super::routing::Routing;
 use super::time::{Interval, LocalTime, Nanos};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -85,6 +86,8 @@ pub struct Span<'a> {
     pub operation: Option<Operation>,
     pub method: Option<Method>,
     pub bytes: Option<u64>,
+    /// For a dispatch or a combine of a hooked library.
+    pub routing: Option<&'a Routing>,
     /// The other end of a send or a receive, or the root.
     pub peer: Option<Peer>,
     pub recv_peers: &'a [Peer],
@@ -123,7 +126,7 @@ impl Span<'_> {
     /// In 10^9 bytes a second, for a whole span that moves data. `nanos` is its duration on the job's clock.
     #[inline(always)]
     pub fn bandwidth(&self, nanos: Nanos) -> Option<f64> {
-        let bytes = self.bytes.filter(|&bytes| bytes > 0)?;
+        let bytes = self.bytes.filter(|&bytes| bytes > 0 && self.routing != Some(&Routing::Hidden))?;
         let moves_data = !matches!(self.category, Category::Call | Category::Group | Category::Wait | Category::Proxy);
         let errors = self.evidence.errors;
         let is_exact = !errors.any() || is_precise(nanos, errors.start() + errors.end());

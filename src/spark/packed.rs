@@ -47,6 +47,8 @@ struct Shape {
     peer: Option<Rank>,
     within: Option<String>,
     duration: Option<Nanos>,
+    work_bytes: Option<u64>,
+    hides_routing: bool,
     state: State,
     ending: Ending,
     shared: bool,
@@ -126,6 +128,8 @@ impl Shape {
             peer: entry.peer,
             within: entry.within.map(str::to_owned),
             duration: entry.duration,
+            work_bytes: entry.work_bytes,
+            hides_routing: entry.hides_routing,
             state: entry.state,
             ending: entry.ending,
             shared: entry.shared,
@@ -146,6 +150,8 @@ impl Shape {
             peer: self.peer,
             within: self.within.as_deref().map(intern),
             duration: self.duration,
+            work_bytes: self.work_bytes,
+            hides_routing: self.hides_routing,
             ..Kind::default()
         });
         Entry {

@@ -116,6 +116,8 @@ fn kind(row: &OperationRow, comm: CommIndex) -> Kind {
         peer: row.peer,
         within: row.within.as_deref().map(intern),
         duration: row.duration_ns,
+        work_bytes: row.work_bytes,
+        hides_routing: row.hides_routing == Some(1),
         ..Kind::default()
     }
 }

@@ -55,6 +55,28 @@ fn a_preloaded_process_whose_folder_variable_was_removed_does_not_record() {
 }
 
 #[test]
+fn rays_job_gets_the_variables_beside_those_that_it_has() {
+    const CONFIG: &str = "RAY_JOB_CONFIG_JSON_ENV_VAR";
+    let job = Job::new();
+    let with = |earlier: &str| {
+        let mut command = job.command(Backend::Host, None);
+        command.envs([(CONFIG, earlier), ("CCLSCOPE_SAMPLE", "2"), ("CCLSCOPE_HOST", "driver")]);
+        succeed(command.args([CCLSCOPE, "run", "-o", "capture", "--hooks", "--ray", "--", "printenv", CONFIG]))
+    };
+    let ran = with(r#"{"runtime_env": {"env_vars": {"PYTHONPATH": "theirs", "A": "b"}}, "metadata": {"job": "1"}}"#);
+    let config: serde_json::Value = serde_json::from_str(&ran.stdout).unwrap();
+    let variables = &config["runtime_env"]["env_vars"];
+    assert_eq!([&config["metadata"]["job"], &variables["A"], &variables["CCLSCOPE_SAMPLE"]], ["1", "b", "2"]);
+    assert_eq!(variables["CCLSCOPE_DIR"], job.capture().to_str().unwrap());
+    assert_eq!(variables["LD_PRELOAD"], format!("{}:${{LD_PRELOAD}}", built("libcclscope.so").display()));
+    assert!(variables["PYTHONPATH"].as_str().unwrap().ends_with("/_autoload:theirs"), "{variables}");
+    assert!(variables["CCLSCOPE_HOST"].is_null());
+
+    let ran = with("[1]");
+    assert!(ran.stdout == "[1]\n" && ran.stderr.contains("Ray cluster are not recorded"), "{}", ran.stderr);
+}
+
+#[test]
 fn run_says_how_many_ranks_are_missing() {
     let job = Job::new();
     for rank in [0, 2, 3] {

@@ -31,6 +31,7 @@ mod import;
 mod install;
 mod jax;
 mod kept_files;
+mod kernel_libraries;
 mod kineto;
 mod large;
 mod launchers;

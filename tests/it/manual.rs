@@ -25,6 +25,8 @@ fn each_pages_commands_run_in_their_order() {
     let stand_ins = [
         ("torchrun", python),
         ("job", format!("exec {}", built("samples/ring_allreduce-host").display())),
+        ("vllm", "exec job".to_owned()),
+        ("ray", "exec job".to_owned()),
         ("srun", "while [ \"${1#--}\" != \"$1\" ]; do shift; done; exec \"$@\"".to_owned()),
         ("apptainer", "while [ \"${1%.sif}\" = \"$1\" ]; do shift; done; shift; exec \"$@\"".to_owned()),
     ];

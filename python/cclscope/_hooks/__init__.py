@@ -5,10 +5,10 @@ from __future__ import annotations
 import functools
 
 from .._imports import when_imported
-from . import deepspeed, distributed, megatron, pytorch, transformer_engine, waits
+from . import all_reduces, deep_ep, deepspeed, distributed, megatron, pytorch, servers, transformer_engine, waits
 
 
 @functools.cache
 def install() -> None:
-    hooked = (distributed, waits, pytorch, megatron, deepspeed, transformer_engine)
+    hooked = (distributed, waits, pytorch, megatron, deepspeed, transformer_engine, deep_ep, all_reduces, servers)
     when_imported({name: hook for module in hooked for name, hook in module.HOOKS.items()})

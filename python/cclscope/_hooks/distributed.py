@@ -7,7 +7,6 @@ other back ends, such as gloo, are recorded here: from the call until the job ha
 from __future__ import annotations
 
 import functools
-import hashlib
 import os
 import time
 import weakref
@@ -17,7 +16,7 @@ from .. import _api, _compiler
 from .._api import api
 from .._imports import Hooks
 from .._spans import NOTHING, span, tag
-from . import groups, waits
+from . import datatypes, groups, waits
 from .wrapping import thread
 
 BROADCAST, REDUCE, ALL_GATHER, REDUCE_SCATTER, ALL_REDUCE, SEND, RECV, ALL_TO_ALL, SCATTER, GATHER = range(10)
@@ -37,8 +36,6 @@ METHODS = (
     (GATHER, "gather", 1),
 )
 METRICS = {ALL_REDUCE: "allreduce", ALL_GATHER: "allgather", REDUCE_SCATTER: "reducescatter", ALL_TO_ALL: "alltoall"}
-# In the order of NCCL's numbers.
-TYPES = ("int8", "uint8", "int32", "uint32", "int64", "uint64", "float16", "float32", "float64", "bfloat16")
 
 ENDED_BY_NOW, ENDED_NOW, END_UNKNOWN = range(3)
 
@@ -66,12 +63,9 @@ class _Group:
 
     def open(self, group: Any) -> int:
         if not self.handle and api is not None:
-            job = [os.environ.get(name) for name in ("MASTER_PORT", "TORCHELASTIC_RUN_ID")]
-            digest = hashlib.blake2b(repr((group.group_name, self.ranks, job)).encode(), digest_size=8).digest()
             name = _api.text(f"torch.distributed {self.backend}")
-            self.handle = api.comm_open(
-                _api.CommInfo(int.from_bytes(digest, "little"), group.rank(), self.size, _api.HOST, 0, name), None
-            )
+            number = groups.comm_id(group.group_name, self.ranks)
+            self.handle = api.comm_open(_api.CommInfo(number, group.rank(), self.size, _api.HOST, 0, name), None)
         return self.handle
 
 
@@ -91,12 +85,11 @@ def _known(c10d: Any, group: Any) -> _Group:
 
 def _describe(known: _Group, op: int, arguments: tuple[Any, ...], tensors: list[Any]) -> _api.CallInfo:
     size = sum(tensor.numel() * tensor.element_size() for tensor in tensors)
-    datatype = str(tensors[0].dtype).removeprefix("torch.") if tensors else ""
     peer = arguments[1] if op in (SEND, RECV) else getattr(arguments[-1] if arguments else None, "rootRank", -1)
     return _api.CallInfo(
         size // known.size if op == ALL_TO_ALL else size,
         1,
-        TYPES.index(datatype) if datatype in TYPES else 255,
+        datatypes.number(tensors[0].dtype if tensors else None),
         op,
         peer,
     )
@@ -142,7 +135,7 @@ def _method(c10d: Any, real: Callable[..., Any], op: int, index: int) -> Callabl
                 if device is not None:
                     waits.end_operation(device, work)
                 api.call_end(call)
-                api.role(0)
+                api.role(thread.role)
             if info and work is not None:
                 _pending[id(work)] = call, start, weakref.ref(work, functools.partial(_dropped, id(work)))
                 # Its caller is about to.

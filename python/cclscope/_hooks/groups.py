@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import hashlib
+import os
 import sys
 import weakref
 from typing import Any
@@ -33,6 +35,12 @@ _dimensions: weakref.WeakKeyDictionary[Any, set[str]] = weakref.WeakKeyDictionar
 _sharded: weakref.WeakSet[Any] = weakref.WeakSet()
 # The groups whose role may have changed since it was last looked up.
 changed: weakref.WeakSet[Any] = weakref.WeakSet()
+
+
+def comm_id(*parts: object) -> int:
+    """An id for a communicator, from what is the same on all its ranks and tells it from the job's others."""
+    job = [os.environ.get(name) for name in ("MASTER_PORT", "TORCHELASTIC_RUN_ID")]
+    return int.from_bytes(hashlib.blake2b(repr((*parts, job)).encode(), digest_size=8).digest(), "little")
 
 
 def tell(group: Any, role: str) -> None:

@@ -20,6 +20,8 @@ class _Thread(threading.local):
     def __init__(self) -> None:
         # What the hooks' open spans are for.
         self.inside: list[str] = []
+        # The key of what the communicators that the thread is making are for, or 0.
+        self.role = 0
 
 
 thread = _Thread()
@@ -91,14 +93,11 @@ def _replace(owner: Any, name: str, new: object) -> None:
                 setattr(module, name, new)
 
 
-def wrap(
-    module: Any,
-    paths: str,
-    what: str,
-    before: Callable[[Arguments], Span] | None = None,
-    after: Callable[[Arguments, Any], None] | None = None,
-) -> None:
-    """Wrap each of `paths` that the module has: `function`, `Class.method`, or `*.method` in each class of its own."""
+def replace_each(module: Any, paths: str, make: Callable[[Callable[..., Any]], object]) -> bool:
+    """Replace each of `paths` that the module has: `function`, `Class.method`, or `*.method` in each class of its own.
+
+    Return whether it has any.
+    """
     classes = [each for each in vars(module).values() if inspect.isclass(each) and each.__module__ == module.__name__]
     found = []
     for path in paths.split():
@@ -106,8 +105,18 @@ def wrap(
         owners = classes if where == "*" else [vars(module).get(where)] if where else [module]
         found += [(owner, name) for owner in owners if owner and inspect.isfunction(vars(owner).get(name))]
     for owner, name in found:
-        _replace(owner, name, wrapped(getattr(owner, name), what, before, after))
-    if not found:
+        _replace(owner, name, make(getattr(owner, name)))
+    return bool(found)
+
+
+def wrap(
+    module: Any,
+    paths: str,
+    what: str,
+    before: Callable[[Arguments], Span] | None = None,
+    after: Callable[[Arguments, Any], None] | None = None,
+) -> None:
+    if not replace_each(module, paths, lambda function: wrapped(function, what, before, after)):
         warn(f"there are no {what} spans: this version's {module.__name__} has no {' or '.join(paths.split())}")
 
 

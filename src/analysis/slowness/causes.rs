@@ -5,7 +5,7 @@ use super::problems::{LateCause, SpreadCause};
 use crate::analysis::rules::Rules;
 use crate::analysis::stages::{BACKWARD, FORWARD};
 use crate::graph::{Change, Graph, Node, RankGraph, Standing, Timing};
-use crate::model::{Job, Op};
+use crate::model::{Job, Op, op};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -13,14 +13,14 @@ use std::ops::Range;
 /// The sizes and the work of a job's peers are those of so many ranks.
 const SAMPLED_RANKS: usize = 64;
 
-/// The bytes that a node sends or those that it receives, whichever are more.
+/// The bytes that a node sends or those that it receives, whichever are more. Counted tokens tell the load better.
 fn load(job: &Job, rank: &RankGraph, node: usize) -> f64 {
     let entries = rank.attendances_of(node).iter().map(|attendance| &job.entries[attendance.entry as usize]);
     let bytes = |sends: bool| {
         entries
             .clone()
             .filter(|entry| entry.sends() == sends)
-            .filter_map(|entry| entry.bytes)
+            .filter_map(|entry| entry.work_bytes.or(entry.bytes))
             .map(|bytes| bytes as f64)
             .sum::<f64>()
     };
@@ -90,6 +90,8 @@ pub struct Parts {
     /// The part at operations that are larger than the peers', and the sum of each part times that ratio.
     with_more_load: f64,
     weighted_ratio: f64,
+    /// The part that comes before or after an exchange of tokens which only the GPU counted.
+    at_hidden_routing: f64,
     /// The input has the calls or the kernels, so the host's part is known.
     shows_host: bool,
     by_operation: BTreeMap<Op, f64>,
@@ -113,6 +115,7 @@ impl Examiner<'_> {
         let rank = &graph.ranks[rank];
         let ratios = self.loads.ratios(self.job, rank);
         let mut since_operation = 0.0;
+        let mut follows_hidden_routing = false;
         for (index, node) in rank.nodes.iter().enumerate().filter(|(_, node)| self.counts(node, steps)) {
             let place = graph.place_of(node);
             let excess = f64::from(node.work - node.share * place.usual.min(place.median));
@@ -127,6 +130,10 @@ impl Examiner<'_> {
             if node.is_operation() {
                 let entry = rank.entry(index, self.job);
                 parts.shows_host |= graph.has_kernels || entry.call.is_some();
+                if entry.hides_routing || follows_hidden_routing {
+                    parts.at_hidden_routing += since_operation;
+                }
+                follows_hidden_routing = entry.hides_routing && entry.op == op::DISPATCH;
                 let op = graph.operation_of(self.job, rank, index);
                 *parts.by_operation.entry(op).or_default() += std::mem::take(&mut since_operation);
             }
@@ -148,8 +155,8 @@ impl Examiner<'_> {
         }
         match parts.cause() {
             LateCause::LateHost => SpreadCause::Hosts,
-            LateCause::SlowGpu => SpreadCause::Gpus,
-            LateCause::GpuOrHost | LateCause::MoreWork { .. } => SpreadCause::Unknown,
+            LateCause::SlowGpu if !parts.may_be_sent_more() => SpreadCause::Gpus,
+            LateCause::SlowGpu | LateCause::GpuOrHost | LateCause::MoreWork { .. } => SpreadCause::Unknown,
         }
     }
 
@@ -204,6 +211,11 @@ impl Parts {
         } else {
             LateCause::SlowGpu
         }
+    }
+
+    /// Whether more tokens for the rank's experts would look the same.
+    pub fn may_be_sent_more(&self) -> bool {
+        matches!(self.cause(), LateCause::SlowGpu | LateCause::GpuOrHost) && 2.0 * self.at_hidden_routing > self.total
     }
 
     /// The operation that most of the excess comes before.

@@ -101,6 +101,8 @@ pub struct Late {
     /// They are all the ranks of their host.
     pub is_host: bool,
     pub cause: LateCause,
+    /// Their experts may be sent more tokens instead: the input doesn't have the counts.
+    pub may_be_sent_more: bool,
     /// By how much the work of one of them takes longer in a late step, and the work of a healthy peer in a step.
     pub excess: Nanos,
     pub usual: Nanos,

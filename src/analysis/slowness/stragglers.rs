@@ -139,6 +139,7 @@ fn suspect(group: &Group, cause: LateCause, examiner: &Examiner) -> Suspect {
         ranks: group.ranks.iter().map(|late| graph.ranks[late.rank].rank).collect(),
         is_host: group.is_host,
         cause,
+        may_be_sent_more: parts.may_be_sent_more(),
         excess: mean(group.ranks.iter().map(|late| late.excess)) as Nanos,
         usual: (parts.usual / examined_steps as f64) as Nanos,
         late_steps: group.late_steps(),

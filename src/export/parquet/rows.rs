@@ -92,6 +92,10 @@ table! {
         pub seq_is_inferred: u32,
         /// The kind of operation that `seq` counts, from an input that counts each kind apart.
         pub seq_counts: Option<String>,
+        /// The size of the rank's own tokens for a dispatch, and of its experts' for a combine, if they were counted.
+        pub work_bytes: Option<u64>,
+        /// 1 for a dispatch or a combine whose received tokens only the GPU counted.
+        pub hides_routing: Option<u32>,
     }
 }
 
@@ -133,6 +137,8 @@ impl OperationRow {
             thread: entry.thread.map(|thread| thread.0),
             peer: entry.peer,
             duration_ns: entry.duration,
+            work_bytes: entry.work_bytes,
+            hides_routing: entry.hides_routing.then_some(1),
             start_error_us: is_polled.then_some(entry.errors.start_us),
             end_error_us: is_polled.then_some(entry.errors.end_us),
             ending,

@@ -1,7 +1,7 @@
 //! What a slice says about its span, in either format.
 
 use super::encoder::Slice;
-use crate::model::{Category, Evidence, Operation, Peer, Span, TimedBy, op};
+use crate::model::{Category, Evidence, Operation, Peer, Routing, Span, TimedBy, op};
 use std::borrow::Cow;
 
 pub trait Arguments {
@@ -73,6 +73,9 @@ pub fn describe(slice: Slice, out: &mut impl Arguments) {
         out.text_if_known("protocol", method.protocol);
     }
     describe_peers(span, out);
+    if let Some(routing) = span.routing {
+        describe_routing(routing, out);
+    }
     out.text_if_known("timed_by", span.evidence.timed_by.map(timer_name));
     out.text_if_known("within", span.within);
     out.text_if_known("cut", span.cut.map(|cut| cut.name()));
@@ -103,6 +106,15 @@ fn describe_peers(span: &Span, out: &mut impl Arguments) {
     if !span.send_peers.is_empty() {
         out.peers("send_peers", span.send_peers);
     }
+}
+
+fn describe_routing(routing: &Routing, out: &mut impl Arguments) {
+    let Routing::Counted(tokens) = routing else { return out.flag("hides_routing") };
+    out.number("own_tokens", tokens.own.into());
+    out.number("received_tokens", tokens.received.into());
+    out.number("expert_tokens", tokens.for_experts.into());
+    out.number("busiest_expert", tokens.busiest_expert.into());
+    out.number("busiest_expert_tokens", tokens.for_busiest_expert.into());
 }
 
 fn timer_name(timed_by: TimedBy) -> &'static str {

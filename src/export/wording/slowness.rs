@@ -96,6 +96,9 @@ fn late(job: &Job, late: &Late, extent: Extent) -> Words {
         late.before
     );
     evidence += &match late.cause {
+        _ if late.may_be_sent_more => {
+            "Only the GPU counted the tokens that its experts were sent, so more tokens would look the same.".to_owned()
+        }
         LateCause::SlowGpu => "The host had launched that work in time, so the GPU was slow.".to_owned(),
         LateCause::LateHost => "The host made its calls late.".to_owned(),
         LateCause::GpuOrHost => {
@@ -109,6 +112,8 @@ fn late(job: &Job, late: &Late, extent: Extent) -> Words {
         evidence += " Fixing only one of them would gain little.";
     }
     let (kind, cause) = match late.cause {
+        LateCause::SlowGpu if late.may_be_sent_more => ("straggler", "more tokens or slow GPU"),
+        LateCause::GpuOrHost if late.may_be_sent_more => ("straggler", "more tokens, slow GPU or late host"),
         LateCause::SlowGpu => ("straggler", "slow GPU"),
         LateCause::LateHost => ("straggler", "late host"),
         LateCause::GpuOrHost => ("straggler", "slow GPU or late host"),
@@ -124,6 +129,10 @@ fn late_advice(job: &Job, late: &Late) -> String {
     let on_host = info.and_then(|info| info.host.as_ref()).map_or(String::new(), |host| format!(" on {host}"));
     let pid = info.and_then(|info| info.pid).map_or("PID".to_owned(), |pid| pid.to_string());
     match late.cause {
+        _ if late.may_be_sent_more => format!(
+            "Compare the experts' loads first, with DeepEP's cumulative_local_expert_recv_stats or the server's own \
+             statistics. If they are even, look for throttling{on_host}: nvidia-smi -q -d CLOCK,PERFORMANCE,ECC,PIDS"
+        ),
         LateCause::SlowGpu => format!(
             "Look for throttling, errors and other processes{on_host}: nvidia-smi -q -d CLOCK,PERFORMANCE,ECC,PIDS, or \
              amd-smi metric. If the GPU is well, check that this rank gets no larger inputs."
@@ -135,7 +144,9 @@ fn late_advice(job: &Job, late: &Late) -> String {
             "Look at this process's data loading, garbage collection and CPU affinity{on_host}, and at calls that wait \
              for the GPU: py-spy dump --pid {pid}"
         ),
-        LateCause::GpuOrHost => "Record the job with `cclscope run`, whose calls tell the two apart.".to_owned(),
+        LateCause::GpuOrHost => "Record the job with `cclscope run`, whose calls tell the two apart. The replays of \
+                                 CUDA graphs make no calls, so turn those off."
+            .to_owned(),
         LateCause::MoreWork { .. } => "Spread the load: for a hot expert, raise the router's balancing loss, cap the \
                                        expert's capacity or replicate it. For long sequences, pack batches by length."
             .to_owned(),

@@ -148,7 +148,7 @@ impl Library {
             Some(version) if comm.interposed => format!("the interposers and the profiler plugin (v{version})"),
             Some(version) => format!("the profiler plugin (v{version})"),
             None if comm.interposed => "the interposers".to_owned(),
-            None if comm.library.starts_with("torch") => "the Python hooks".to_owned(),
+            None if comm.hooked || comm.library.starts_with("torch") => "the Python hooks".to_owned(),
             None => "its probes".to_owned(),
         };
         Library { name: comm.library.clone(), path: comm.path.clone(), through }

@@ -4,8 +4,8 @@ use super::aborts::Aborts;
 use super::kinds::Kinds;
 use super::ranks::Ranks;
 use crate::model::{
-    Category, CommIndex, Cut, Ending, Entry, Interval, JoinKey, Kind, LocalTime, Operation, Peer, Rank, Series, Sink,
-    Span, State, Step, StreamId, StreamWait, StuckIn, ThreadId, intern, op,
+    Category, CommIndex, Cut, Ending, Entry, Interval, JoinKey, Kind, LocalTime, Operation, Peer, Rank, Routing,
+    Series, Sink, Span, State, Step, StreamId, StreamWait, StuckIn, ThreadId, intern, op,
 };
 use cclscope_capture::{CommId, CommRank, Op};
 use rustc_hash::FxHashMap;
@@ -253,6 +253,10 @@ fn search(track: &[u32], entries: &[Entry<LocalTime>], seq: u64) -> Result<usize
 /// Adds what the span of a call or of a whole operation says.
 fn describe(kind: &mut Kind, span: &Span) {
     kind.bytes = span.bytes;
+    if let Some(routing) = span.routing {
+        kind.work_bytes = routing.work_bytes(kind.op);
+        kind.hides_routing = *routing == Routing::Hidden;
+    }
     kind.peer = span.peer.and_then(Peer::global).filter(|_| kind.op.is_p2p());
     if span.category == Category::Call && [op::BROADCAST, op::REDUCE, op::GATHER, op::SCATTER].contains(&kind.op) {
         kind.root = span.peer;

@@ -6,7 +6,8 @@ use crate::Result;
 use crate::base::host_queue::CallEvent;
 use crate::base::names;
 use crate::record::comm::{Numbered, rank_of};
-use crate::record::{comms, scope, spans, waits};
+use crate::record::{comms, hooked, scope, spans, waits};
+use cclscope_capture::hooked::Tokens;
 use cclscope_capture::streams::{GpuEvent, GpuStream};
 use cclscope_capture::{
     self as capture, Backend, Call, CommId, CommRank, End, EventMask, HostEvent, HostNanos, Op, Transfer, abi,
@@ -43,6 +44,9 @@ static API: abi::cclscope_api = abi::cclscope_api {
     event_wait: Some(event_wait),
     handover_begin: Some(handover_begin),
     handover_end: Some(handover_end),
+    hooked_open: Some(hooked_open),
+    hooked_begin: Some(hooked_begin),
+    hooked_end: Some(hooked_end),
 };
 
 #[unsafe(no_mangle)]
@@ -145,6 +149,17 @@ unsafe extern "C" fn comm_open(info: *const abi::cclscope_comm_info, channels: *
     runtime::with(|runtime| open_comm(runtime, info, unsafe { text(info.library) }, channels))
 }
 
+fn new_comm(info: &abi::cclscope_comm_info, library: String) -> capture::Comm {
+    capture::Comm {
+        handle: comms::claim_handle(),
+        id: CommId(info.id),
+        rank: CommRank(info.rank),
+        size: info.size,
+        library,
+        ..Default::default()
+    }
+}
+
 fn open_comm(
     runtime: &'static Runtime,
     info: &abi::cclscope_comm_info,
@@ -157,15 +172,7 @@ fn open_comm(
         runtime.watchlist.found_probes();
     }
     let device = recording.devices.current(&recording.base, backend_of(info.backend)?)?;
-    let meta = capture::Comm {
-        handle: comms::claim_handle(),
-        id: CommId(info.id),
-        rank: CommRank(info.rank),
-        size: info.size,
-        library,
-        path: path.unwrap_or_default(),
-        ..Default::default()
-    };
+    let meta = capture::Comm { path: path.unwrap_or_default(), ..new_comm(info, library) };
     let comm = recording.open_comm(meta, device, channels)?;
     recording.start_using(&comm.device);
     Ok(comm.meta.handle)
@@ -187,6 +194,9 @@ unsafe extern "C" fn call_begin(comm: u32, info: *const abi::cclscope_call_info,
 
 fn begin_call(runtime: &Runtime, handle: u32, info: &abi::cclscope_call_info) -> Option<abi::cclscope_call> {
     let comm = runtime.recording.comms.get(handle)?;
+    if comm.device.has_driver() {
+        hooked::note_other_call();
+    }
     let op = Op(info.op as u8);
     let bytes = comm.bytes(op, info.count, info.element_size);
     let Numbered { call, events } = comm.number(runtime.base(), op, info.datatype as u8, bytes, rank_of(info.peer));
@@ -282,4 +292,38 @@ extern "C" fn handover_begin(device: u32, stream: *mut c_void) -> u32 {
 
 extern "C" fn handover_end() -> u64 {
     runtime::if_started(|runtime| Ok(waits::end_handover(runtime.base()))).map_or(0, |event| event.0)
+}
+
+unsafe extern "C" fn hooked_open(info: *const abi::cclscope_comm_info, device: u32) -> u32 {
+    let Some(info) = (unsafe { info.as_ref() }) else { return 0 };
+    runtime::with(|runtime| {
+        let meta = capture::Comm { hooked: true, ..new_comm(info, unsafe { text(info.library) }) };
+        hooked::open(&runtime.recording, meta, backend_of(info.backend)?, device)
+    })
+}
+
+extern "C" fn hooked_begin(comm: u32, op: u32, datatype: u32, bytes: u64, stream: *mut c_void, is_timed: u32) {
+    let request = hooked::Request {
+        op: Op(op as u8),
+        datatype: datatype as u8,
+        bytes,
+        stream: stream as usize,
+        is_timed: is_timed != 0,
+    };
+    runtime::with(|runtime| {
+        if let Some(comm) = runtime.recording.comms.get(comm) {
+            hooked::begin(&runtime.recording, comm, request);
+        }
+        Ok(())
+    });
+}
+
+fn stored_tokens(tokens: &abi::cclscope_tokens) -> Tokens {
+    let abi::cclscope_tokens { token_bytes, own, received, for_experts, busiest_expert, for_busiest_expert } = *tokens;
+    Tokens { token_bytes, own, received, for_experts, busiest_expert, for_busiest_expert }
+}
+
+unsafe extern "C" fn hooked_end(outcome: u32, bytes: u64, tokens: *const abi::cclscope_tokens) {
+    let tokens = unsafe { tokens.as_ref() }.map(stored_tokens);
+    runtime::notify(|runtime| hooked::end(&runtime.recording, hooked::Reply { outcome, bytes, tokens }));
 }

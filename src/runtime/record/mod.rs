@@ -14,6 +14,7 @@ mod devices;
 mod drain;
 pub mod exit;
 pub mod gpu;
+pub mod hooked;
 mod polled;
 mod recorder;
 mod recording;

@@ -194,7 +194,7 @@ impl<'a> Replay<'a> {
         self.stream_spans.cut(cutoff, output);
         self.works.cut_channels(cutoff, output);
         for &thread in self.threads.keys() {
-            self.stock.end_call(thread, None, cutoff.until);
+            self.stock.cut_calls(thread, cutoff.until);
         }
         self.stock.cut_stamps(cutoff);
         self.stock.cut_channels(cutoff);

@@ -13,6 +13,7 @@ use crate::model::{
     Category, CommChange, Evidence, Interval, Lane, LaneKind, LocalTime, RankInfo, Span, Tags, ThreadId, TimedBy,
     intern,
 };
+use cclscope_capture::hooked::{Outcome, Returned};
 use cclscope_capture::stock::{ChannelEdge, Function, StockEvent, Task};
 use cclscope_capture::{Call, End, ExtraEvent, HostEvent, HostNanos};
 
@@ -41,6 +42,13 @@ fn function_name(function: Function) -> &'static str {
         Function::Abort => "comm abort",
         Function::GroupEnd => "group end",
     }
+}
+
+/// A call that the library has refused is drawn, and is no operation.
+fn draw_refused(call: Span, stack: &mut Stack, output: &mut Output) {
+    let name = &format!("{} (refused)", call.name);
+    let lane = stack.lane(output);
+    output.span(lane, &mut Span { name, category: Category::Library, operation: None, peer: None, ..call });
 }
 
 impl<'a> Replay<'a> {
@@ -73,7 +81,7 @@ impl<'a> Replay<'a> {
             host_time = HostNanos(host_time.0.wrapping_add(elapsed));
             let at = Occasion { thread, host_time, time: self.context.time(host_time) };
             // A step lasts until the last event that is drawn, and these aren't.
-            if !matches!(event, HostEvent::Extra(_)) {
+            if !matches!(event, HostEvent::Extra(ExtraEvent::Stream(_) | ExtraEvent::Unknown)) {
                 self.latest.on_thread = self.latest.on_thread.max(at.time);
             }
             self.host_event(event, at, &mut stack, output);
@@ -86,7 +94,7 @@ impl<'a> Replay<'a> {
         match event {
             HostEvent::Lost(count) => {
                 stack.lose(count, at.time, output);
-                self.stock.end_call(at.thread, None, at.time);
+                self.stock.cut_calls(at.thread, at.time);
                 self.stock.cut_channels(Cutoff::LOST);
                 self.cut_network(Cutoff::LOST, output);
                 self.stream_order.lose(Interval::new(self.drained_until.min(at.time), at.time));
@@ -126,6 +134,7 @@ impl<'a> Replay<'a> {
             HostEvent::Extra(ExtraEvent::Stream(event)) if output.folder.is_some() => {
                 self.stream_order.event(event, at.thread, at.time);
             }
+            HostEvent::Extra(ExtraEvent::Returned(returned)) => self.hooked_call_ends(returned, at, stack, output),
             HostEvent::Extra(_) => {}
         }
     }
@@ -202,13 +211,19 @@ impl<'a> Replay<'a> {
         }
     }
 
-    /// A call that the library has refused is drawn, and is no operation.
     fn refused_call(&mut self, at: Occasion, stack: &mut Stack<'a>, output: &mut Output) {
         self.stock.fail_call(at.thread);
         if let Some(call) = stack.take_call(at.time, output) {
-            let name = &format!("{} (refused)", call.name);
-            let lane = stack.lane(output);
-            output.span(lane, &mut Span { name, category: Category::Library, operation: None, peer: None, ..call });
+            draw_refused(call, stack, output);
+        }
+    }
+
+    fn hooked_call_ends(&mut self, returned: Returned, at: Occasion, stack: &mut Stack<'a>, output: &mut Output) {
+        let taken = if self.stock.is_in_hooked_call(at.thread) { stack.take_call(at.time, output) } else { None };
+        let call_span = taken.as_ref().map(|span| CallSpan { lane: stack.lane(output), interval: span.interval() });
+        self.stock.end_hooked_call(at.thread, returned, call_span, at.time);
+        if let Some(call) = taken.filter(|_| returned.outcome == Outcome::Refused) {
+            draw_refused(call, stack, output);
         }
     }
 

@@ -5,7 +5,7 @@ use crate::base::host_queue::CallEvent;
 use crate::front::plugin::{Expected, Link, Wish};
 use crate::front::runtime::Runtime;
 use crate::front::watchlist::{Status, Watched, has_failed};
-use crate::record::comm::{self, Comm, Numbered, element_size, rank_of};
+use crate::record::comm::{Comm, Numbered, element_size, rank_of};
 use crate::record::timer::{Occasion, Timer};
 use crate::record::waits;
 use cclscope_capture::stock::Captured;
@@ -196,25 +196,10 @@ fn leave_step(runtime: &Runtime, watched: &Watched) {
     }
 }
 
-/// Returns whether a call that goes into a graph is timed. A job may update one graph from another, which fails unless
-/// they have the same nodes: so the communicator's first graph decides for all, and no call is sampled.
+/// Returns whether a call that goes into a graph is timed.
 fn enter_graph(runtime: &Runtime, watched: &Watched) -> bool {
     leave_step(runtime, watched);
-    *watched.times_graphs.get_or_init(|| decide_on_graphs(runtime.base(), &watched.comm))
-}
-
-fn decide_on_graphs(base: &Base, comm: &Comm) -> bool {
-    base.control.saw_graph();
-    // A graph is captured once and runs for the rest of the job, so it is timed whenever that happens.
-    let is_wanted = base.control.is_window_open() || (base.control.is_on() && base.settings.timetable.first_window > 0);
-    if !is_wanted {
-        comm::warn_of_untimed_graph(base);
-    } else if !base.settings.timing.is_chosen() && !comm.device.kernels.stamps {
-        let text = "the replays of graphs are not recorded: that takes a kernel of ours, which could hold up the \
-                    job's only hardware queue. CCLSCOPE_TIMING=stream records them all the same";
-        base.warn("one queue", text);
-    }
-    is_wanted && base.wants(abi::CCLSCOPE_EVENTS_COLLECTIVE)
+    watched.comm.times_graphs(runtime.base())
 }
 
 #[cfg(test)]

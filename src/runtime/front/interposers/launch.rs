@@ -6,6 +6,7 @@ use super::function_span::in_span;
 use crate::Result;
 use crate::front::runtime::{self, Runtime};
 use crate::front::watchlist::{Library, Status, Watched, has_failed};
+use crate::record::hooked;
 use crate::record::timer::Timer;
 use cclscope_capture::stock::{Function, StockEvent};
 use cclscope_capture::{HostEvent, abi};
@@ -79,6 +80,7 @@ pub fn operation(
     in_group: bool,
     real: impl FnOnce() -> Status,
 ) -> Status {
+    hooked::note_other_call();
     let is_recorded = runtime::with(|runtime| {
         with_launch(|launch| launch.enter(runtime, library, request, in_group)).unwrap_or(Ok(false))
     });

@@ -14,7 +14,7 @@ use crate::record::{Recording, comms};
 use cclscope_capture::{self as capture, Backend, CommId, CommRank};
 use std::hash::{BuildHasher, RandomState};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex};
 
 /// The first release with a profiler plugin.
 const FIRST_WITH_PLUGIN: i32 = 22300;
@@ -58,7 +58,6 @@ pub struct Watched {
     pub plugin: Option<Link>,
     /// Whether the plugin's channel times can still be had. See `plugin::Switch`.
     pub in_step: AtomicBool,
-    pub times_graphs: OnceLock<bool>,
     address: usize,
     children: AtomicU64,
     pid: AtomicU32,
@@ -131,7 +130,6 @@ impl Watched {
             library,
             plugin: link,
             in_step: AtomicBool::new(true),
-            times_graphs: OnceLock::new(),
             address,
             children: AtomicU64::new(0),
             pid: AtomicU32::new(base.pid),

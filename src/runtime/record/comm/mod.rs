@@ -15,7 +15,7 @@ use cclscope_capture::{
 };
 use layout::{GROUPS, RingLayout};
 use numbering::{Sequences, is_sampled};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 /// A job may learn late what a communicator is for. Every segment repeats each change, so they must not go on for ever.
 const MOST_ROLE_CHANGES: u32 = 8;
@@ -32,6 +32,7 @@ pub struct Comm {
     channels: u32,
     state: Mutex<CommState>,
     room: Arc<Mutex<Room>>,
+    times_graphs: OnceLock<bool>,
 }
 
 #[derive(Default)]
@@ -85,7 +86,15 @@ impl Comm {
         let layout = RingLayout::new(&base.settings, count, events.has(GROUP_EVENTS));
         base.describe(Meta::Comm(meta.clone()));
         let room = Arc::new(Mutex::new(layout.room()));
-        let comm = Comm { meta, device, events, channels: count as u32, state: Mutex::default(), room };
+        let comm = Comm {
+            meta,
+            device,
+            events,
+            channels: count as u32,
+            state: Mutex::default(),
+            room,
+            times_graphs: OnceLock::new(),
+        };
         if count > 0 {
             comm.make_rings(base, sources, &layout, channels)?;
         }
@@ -158,6 +167,27 @@ impl Comm {
         self.events.has(abi::CCLSCOPE_EVENTS_COLLECTIVE)
             && base.control.is_on()
             && is_sampled(call.seq, base.settings.sample)
+    }
+
+    /// Whether stamps go around the calls that a graph captures. A job may update one graph from another, which fails
+    /// unless they have the same nodes: so the communicator's first graph decides for all, and no call is sampled.
+    pub fn times_graphs(&self, base: &Base) -> bool {
+        *self.times_graphs.get_or_init(|| self.decide_on_graphs(base))
+    }
+
+    fn decide_on_graphs(&self, base: &Base) -> bool {
+        base.control.saw_graph();
+        // A graph is captured once and runs for the rest of the job, so it is timed whenever that happens.
+        let is_wanted =
+            base.control.is_window_open() || (base.control.is_on() && base.settings.timetable.first_window > 0);
+        if !is_wanted {
+            warn_of_untimed_graph(base);
+        } else if !base.settings.timing.is_chosen() && !self.device.kernels.stamps {
+            let text = "the replays of graphs are not recorded: that takes a kernel of ours, which could hold up the \
+                        job's only hardware queue. CCLSCOPE_TIMING=stream records them all the same";
+            base.warn("one queue", text);
+        }
+        is_wanted && base.wants(abi::CCLSCOPE_EVENTS_COLLECTIVE)
     }
 
     /// The library has refused the call that was numbered last.

@@ -99,10 +99,11 @@ impl Survey {
         }
     }
 
-    /// A communicator has been opened. The first on each GPU brings the set-up.
+    /// A communicator has been opened. The first on each GPU brings the set-up, unless it is a hooked library's: the
+    /// set-up names the library that NCCL's settings are for.
     pub fn describe(&'static self, base: &'static Base, comm: &Comm) {
         let settings = &base.settings;
-        if !comm.device.has_driver() || !(settings.setup || settings.health_every.is_some()) {
+        if comm.meta.hooked || !comm.device.has_driver() || !(settings.setup || settings.health_every.is_some()) {
             return;
         }
         let mut state = os::lock(&self.state);

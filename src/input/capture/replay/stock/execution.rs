@@ -4,6 +4,7 @@ use crate::input::capture::replay::context::Cutoff;
 use crate::input::capture::replay::polled::PolledInterval;
 use crate::model::{Cut, Interval, LaneId, LocalTime};
 use cclscope_capture::Call;
+use cclscope_capture::hooked::Tokens;
 use cclscope_capture::stock::{Engine, Task};
 
 /// From a begin to an end, as far as they were seen.
@@ -70,6 +71,7 @@ pub struct Execution {
     pub shared: bool,
     pub engine: Option<Engine>,
     pub tasks: Vec<Task>,
+    pub tokens: Option<Tokens>,
     pub last_heard: LocalTime,
 }
 
@@ -87,6 +89,7 @@ impl Execution {
             shared: false,
             engine,
             tasks: Vec::new(),
+            tokens: None,
             last_heard: LocalTime::default(),
         }
     }

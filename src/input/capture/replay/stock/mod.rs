@@ -16,6 +16,7 @@ use super::polled::PolledLaunches;
 use crate::input::capture::process::ExecutionId;
 use crate::model::{Interval, LaneId, LocalTime};
 use cclscope_capture::Call;
+use cclscope_capture::hooked::{Outcome, Returned};
 use cclscope_capture::stock::{Captured, ChannelEdge, Stamped, Task};
 use channels::Channels;
 use execution::Execution;
@@ -32,6 +33,8 @@ pub struct Stock<'a> {
     executions: FxHashMap<ExecutionId, Execution>,
     /// The call that each thread is in.
     calls: FxHashMap<u32, ExecutionId>,
+    /// The same for hooked libraries, whose calls may have another library's inside them.
+    hooked_calls: FxHashMap<u32, ExecutionId>,
     /// The calls in graphs, by the tag of their stamps.
     in_graphs: FxHashMap<u32, Vec<&'a Captured>>,
     /// The executions that are launched or under way, likewise.
@@ -60,6 +63,7 @@ impl<'a> Stock<'a> {
             context,
             executions: FxHashMap::default(),
             calls: FxHashMap::default(),
+            hooked_calls: FxHashMap::default(),
             in_graphs,
             stamped: FxHashMap::default(),
             replays: FxHashMap::default(),
@@ -85,12 +89,42 @@ impl<'a> Stock<'a> {
 
     /// It ignores the calls of a library with probes.
     pub fn begin_call(&mut self, thread: u32, call: &Call, time: LocalTime) {
-        if self.context.process.comms.get(&call.comm).is_some_and(|comm| comm.is_stock()) {
-            let execution = self.execution(call, None, time);
-            execution.call = *call;
-            execution.in_call = true;
-            execution.not_before = Some(time);
-            self.calls.insert(thread, ExecutionId::of(call, None));
+        let Some(comm) = self.context.process.comms.get(&call.comm).filter(|comm| comm.is_stock() || comm.hooked)
+        else {
+            return;
+        };
+        let execution = self.execution(call, None, time);
+        execution.call = *call;
+        execution.in_call = true;
+        execution.not_before = Some(time);
+        let calls = if comm.hooked { &mut self.hooked_calls } else { &mut self.calls };
+        calls.insert(thread, ExecutionId::of(call, None));
+    }
+
+    pub fn is_in_hooked_call(&self, thread: u32) -> bool {
+        self.hooked_calls.contains_key(&thread)
+    }
+
+    /// `span` is None if the call's begin is not in the capture.
+    pub fn end_hooked_call(&mut self, thread: u32, returned: Returned, span: Option<CallSpan>, time: LocalTime) {
+        self.hooked_calls.remove(&thread);
+        let id = ExecutionId::of(&returned.call, None);
+        if returned.outcome != Outcome::Launched {
+            self.executions.remove(&id);
+        } else if let Some(execution) = self.executions.get_mut(&id) {
+            execution.call = returned.call;
+            execution.tokens = returned.tokens;
+            execution.in_call = false;
+            execution.call_span = span;
+            execution.heard_of(time);
+        }
+    }
+
+    /// The ends of the calls that the thread is in were lost.
+    pub fn cut_calls(&mut self, thread: u32, time: LocalTime) {
+        self.end_call(thread, None, time);
+        if let Some(execution) = self.hooked_calls.remove(&thread).and_then(|id| self.executions.get_mut(&id)) {
+            execution.in_call = false;
         }
     }
 

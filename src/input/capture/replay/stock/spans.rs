@@ -7,7 +7,7 @@ use crate::input::capture::replay::context::Context;
 use crate::input::capture::replay::lanes::{ChannelId, CommLanes};
 use crate::input::capture::replay::output::Output;
 use crate::input::capture::replay::polled::PolledInterval;
-use crate::model::{Category, Cut, Evidence, Interval, LocalTime, Nanos, PollCheck, Span, TimedBy};
+use crate::model::{Category, Cut, Evidence, Interval, LocalTime, Nanos, PollCheck, Routing, Span, TimedBy, op};
 
 /// The steps of a GPU's clock may put a kernel's time so far outside the stamps around it.
 const CLOCK_STEP: Nanos = 2048;
@@ -33,6 +33,8 @@ impl Closed {
     pub fn draw(mut self, context: Context, lanes: &mut CommLanes, output: &mut Output) {
         let call = self.execution.call;
         let mut span = context.span_of_call(&call, self.replay, self.execution.engine);
+        let routing = self.execution.tokens.map_or(Routing::Hidden, Routing::Counted);
+        span.routing = [op::DISPATCH, op::COMBINE].contains(&call.op).then_some(&routing);
         if let Some(CallSpan { lane, interval }) = self.execution.call_span {
             let evidence = Evidence { bypassed_plugin: self.bypassed_plugin, ..Evidence::default() };
             let Interval { start, end } = interval;

@@ -1,0 +1,2 @@
+def allreduce_fusion(input, workspace):
+    workspace.team.meet()

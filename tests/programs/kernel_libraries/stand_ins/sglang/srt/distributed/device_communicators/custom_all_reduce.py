@@ -1,0 +1,6 @@
+"""A release whose parameters the hooks don't know."""
+
+
+class CustomAllreduce:
+    def all_reduce(self, *tensors):
+        return tensors
