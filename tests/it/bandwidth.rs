@@ -184,6 +184,14 @@ fn pairwise_runs_give_the_slow_pairs_and_their_common_host() {
     assert_eq!(two.column("findings", "hosts"), json!([["b", "d"]]));
 }
 
+#[test]
+fn a_throttled_gpu_is_the_cause_of_its_straggler() {
+    let report = Report::of(&repository("tests/cases/capture-throttled"), &[]);
+    report.assert_finds(&[("straggler", &[1]), ("gpu_health", &[1]), ("setup_differs", &[1])]);
+    report.assert_says("findings", "Its clock was 705 MHz, against 1410 MHz on its peers");
+    assert_eq!(gain_of(&report, "gpu_health"), gain_of(&report, "straggler"));
+}
+
 /// Eight H100s compute for 10 ms in each step, and then call so many all-reduces.
 fn training(calls: usize, bytes: u64, nanos: i64, ranks_in_input: usize) -> Report {
     let all = Vec::from_iter(0..8);

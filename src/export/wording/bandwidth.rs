@@ -263,7 +263,7 @@ fn throttled(job: &Job, found: &Throttled) -> Finding {
     if !samples.reasons.names().is_empty() {
         evidence.push(format!("The driver's reasons: {}.", samples.reasons.names().join(", ")));
     }
-    let text = format!("The GPU of {} was held down while that rank was late.", described(job, &found.ranks));
+    let text = format!("The GPU of {} was throttled while that rank was late.", described(job, &found.ranks));
     Finding {
         cause: "throttled GPU".to_owned(),
         evidence: evidence.join(" "),
