@@ -199,6 +199,66 @@ pub struct cclscope_tokens {
     pub for_busiest_expert: u32,
 }
 #[repr(C)]
+#[repr(align(16))]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct cclscope_team {
+    pub operations: cclscope_ring,
+    pub seq: u32,
+    pub detail: u32,
+    pub blocks: u32,
+    pub rank: u32,
+    pub events: u32,
+    pub burst: u32,
+    pub burst_every: u32,
+    pub since_burst: u32,
+    pub finished: u32,
+    pub reserved: [u32; 3usize],
+}
+#[repr(C)]
+#[repr(align(16))]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct cclscope_team_block {
+    pub ring: cclscope_ring,
+    pub since_burst: u32,
+    pub reserved: [u32; 3usize],
+}
+#[repr(C)]
+#[repr(align(16))]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct cclscope_team_entry {
+    pub key: u64,
+    pub team: u64,
+}
+pub const CCLSCOPE_TEAM_PAUSED: cclscope_team_code = 0;
+pub const CCLSCOPE_TEAM_START: cclscope_team_code = 4096;
+pub const CCLSCOPE_TEAM_STOP: cclscope_team_code = 8192;
+pub const CCLSCOPE_TEAM_DETAIL: cclscope_team_code = 8192;
+pub const CCLSCOPE_TEAM_END: cclscope_team_code = 12288;
+pub const CCLSCOPE_TEAM_IN_BURST: cclscope_team_code = 256;
+pub const CCLSCOPE_TEAM_PART: cclscope_team_code = 512;
+pub const CCLSCOPE_TEAM_IN_OPERATION: cclscope_team_code = 256;
+pub const CCLSCOPE_TEAM_IN_BARRIER: cclscope_team_code = 512;
+pub const CCLSCOPE_TEAM_GOES_ON: cclscope_team_code = 1024;
+pub type cclscope_team_code = ::std::os::raw::c_uint;
+pub const CCLSCOPE_TEAM_REMINDER_BITS: _bindgen_ty_5 = 27;
+pub type _bindgen_ty_5 = ::std::os::raw::c_uint;
+pub const CCLSCOPE_SPAN_WAIT_FOR_PEER: cclscope_team_span = 0;
+pub const CCLSCOPE_SPAN_WAIT_FOR_ROOM: cclscope_team_span = 1;
+pub const CCLSCOPE_SPAN_WAIT_FOR_SIGNAL: cclscope_team_span = 2;
+pub const CCLSCOPE_SPAN_WAIT_FOR_COUNTER: cclscope_team_span = 3;
+pub const CCLSCOPE_SPAN_BARRIER: cclscope_team_span = 4;
+pub const CCLSCOPE_SPAN_REDUCE: cclscope_team_span = 5;
+pub const CCLSCOPE_SPAN_GATHER: cclscope_team_span = 6;
+pub const CCLSCOPE_SPAN_SEND: cclscope_team_span = 7;
+pub const CCLSCOPE_SPAN_RECEIVE: cclscope_team_span = 8;
+pub const CCLSCOPE_SPAN_FORWARD: cclscope_team_span = 9;
+pub const CCLSCOPE_SPAN_NOTIFY: cclscope_team_span = 10;
+pub const CCLSCOPE_SPAN_PUT: cclscope_team_span = 11;
+pub const CCLSCOPE_SPAN_FLUSH: cclscope_team_span = 12;
+pub const CCLSCOPE_SPAN_QUIET: cclscope_team_span = 13;
+pub const CCLSCOPE_SPAN_SYNC: cclscope_team_span = 14;
+pub type cclscope_team_span = ::std::os::raw::c_uint;
+#[repr(C)]
 #[derive(Debug, Default, Copy, Clone)]
 pub struct cclscope_api {
     pub size: u64,
@@ -300,5 +360,19 @@ pub struct cclscope_api {
     >,
     pub hooked_end: ::std::option::Option<
         unsafe extern "C" fn(outcome: u32, bytes: u64, tokens: *const cclscope_tokens),
+    >,
+    pub team_open: ::std::option::Option<
+        unsafe extern "C" fn(info: *const cclscope_comm_info) -> u64,
+    >,
+    pub team_publish: ::std::option::Option<unsafe extern "C" fn(key: u64, team: u64)>,
+    pub team_anchor: ::std::option::Option<
+        unsafe extern "C" fn(
+            place: ::std::option::Option<unsafe extern "C" fn() -> u64>,
+            adds: u32,
+        ),
+    >,
+    pub team_anchor_modules: ::std::option::Option<unsafe extern "C" fn() -> u32>,
+    pub nccl_comm_id: ::std::option::Option<
+        unsafe extern "C" fn(comm: *mut ::std::os::raw::c_void) -> u64,
     >,
 }

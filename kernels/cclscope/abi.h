@@ -212,6 +212,77 @@ typedef struct cclscope_tokens {
   uint32_t for_busiest_expert;
 } cclscope_tokens;
 
+/* A team is a communicator whose kernels number their own operations, so that a launch needs no call of ours and a
+ * graph needs nothing. This is its state in device memory, and `blocks` of `cclscope_team_block` follow it. */
+typedef struct cclscope_team {
+  cclscope_ring operations;
+  uint32_t seq;    /* of the operation that is running, or else of the next one */
+  uint32_t detail; /* `events` if that operation is in a burst, or 0 */
+  uint32_t blocks;
+  uint32_t rank;
+  uint32_t events; /* of primitives and phases */
+  uint32_t burst;
+  uint32_t burst_every;
+  uint32_t since_burst; /* operations since the last burst began */
+  uint32_t finished;    /* threads that have counted themselves out of the running kernel */
+  uint32_t reserved[3];
+} cclscope_team;
+
+typedef struct cclscope_team_block {
+  cclscope_ring ring;
+  uint32_t since_burst; /* for spans that belong to no operation */
+  uint32_t reserved[3];
+} cclscope_team_block;
+
+/* A device's directory is an array of these, up to one with the key 0. */
+typedef struct __attribute__((aligned(16))) cclscope_team_entry {
+  uint64_t key;
+  uint64_t team;
+} cclscope_team_entry;
+
+/* What a record in a team's rings says. A start is always followed by its detail or its stop. */
+enum cclscope_team_code {
+  /* Not from a kernel: the records from here on were dropped, since the recording was paused. */
+  CCLSCOPE_TEAM_PAUSED = 0,
+  /* The payload is a `seq`. The low 8 bits are an operation, or in a block's ring a `cclscope_team_span`. */
+  CCLSCOPE_TEAM_START = 0x1000,
+  /* In a block's ring. The payload is bytes, or UINT32_MAX, and the low 13 bits are a peer's rank plus one, or 0. */
+  CCLSCOPE_TEAM_STOP = 0x2000,
+  /* In the ring of operations. The detail has bytes as above, and a data type in its low 8 bits. */
+  CCLSCOPE_TEAM_DETAIL = 0x2000,
+  CCLSCOPE_TEAM_END = 0x3000,
+
+  /* Flags of an operation's start. */
+  CCLSCOPE_TEAM_IN_BURST = 0x100,
+  CCLSCOPE_TEAM_PART = 0x200, /* the kernel only sends or only receives, and so is no collective */
+  /* Flags of a span's start. Without the first two it has no `seq`. */
+  CCLSCOPE_TEAM_IN_OPERATION = 0x100,
+  CCLSCOPE_TEAM_IN_BARRIER = 0x200, /* the `seq` is the library's own count of a barrier */
+  CCLSCOPE_TEAM_GOES_ON = 0x400     /* the stop is no end: the wait is still going on */
+};
+
+/* A wait that goes on says so after every 2 to this power of ticks: 134 ms with CUDA. */
+enum { CCLSCOPE_TEAM_REMINDER_BITS = 27 };
+
+/* A kernel that is compiled as the job runs can't announce names, so these are fixed. */
+enum cclscope_team_span {
+  CCLSCOPE_SPAN_WAIT_FOR_PEER,
+  CCLSCOPE_SPAN_WAIT_FOR_ROOM,
+  CCLSCOPE_SPAN_WAIT_FOR_SIGNAL,
+  CCLSCOPE_SPAN_WAIT_FOR_COUNTER,
+  CCLSCOPE_SPAN_BARRIER,
+  CCLSCOPE_SPAN_REDUCE,
+  CCLSCOPE_SPAN_GATHER,
+  CCLSCOPE_SPAN_SEND,
+  CCLSCOPE_SPAN_RECEIVE,
+  CCLSCOPE_SPAN_FORWARD,
+  CCLSCOPE_SPAN_NOTIFY,
+  CCLSCOPE_SPAN_PUT,
+  CCLSCOPE_SPAN_FLUSH,
+  CCLSCOPE_SPAN_QUIET,
+  CCLSCOPE_SPAN_SYNC
+};
+
 /* No function fails: whatever can't be recorded gets a warning and a zeroed result. "The device" is the calling
  * thread's current one. */
 typedef struct cclscope_api {
@@ -268,6 +339,19 @@ typedef struct cclscope_api {
   uint32_t (*hooked_open)(const cclscope_comm_info* info, uint32_t device);
   void (*hooked_begin)(uint32_t comm, uint32_t op, uint32_t datatype, uint64_t bytes, void* stream, uint32_t is_timed);
   void (*hooked_end)(uint32_t outcome, uint64_t bytes, const cclscope_tokens* tokens);
+
+  /* For libraries with teams. `team_open` returns the address of a `cclscope_team` for `info->channels` blocks, which
+   * stays valid, or 0. The rest are for CUDA kernels that can't be given that address as an argument. */
+  uint64_t (*team_open)(const cclscope_comm_info* info);
+  /* Enters a team in the device's directory, in place of any with that key, and points every anchor at that directory. */
+  void (*team_publish)(uint64_t key, uint64_t team);
+  /* Adds or removes an anchor: a variable on the device whose address `place` gives, or 0. It starts no recording. */
+  void (*team_anchor)(uint64_t (*place)(void), uint32_t adds);
+  /* Makes an anchor of the variable `cclscope_directory` in each module that is loaded through a `cuModuleLoad` which
+   * `dlsym` hands out from now on. Returns 0 if it can't, since the runtime wasn't preloaded. */
+  uint32_t (*team_anchor_modules)(void);
+  /* The id of a communicator of an NCCL without probes, or 0. */
+  uint64_t (*nccl_comm_id)(void* comm);
 } cclscope_api;
 
 /* Null if the runtime doesn't have that version. */

@@ -182,6 +182,10 @@ pub enum Owner {
     Blocks { stream: u32 },
     /// One for the stamps on all of a device's streams.
     Stamps,
+    /// One for the operations of a communicator whose kernels number them.
+    TeamOperations { comm: u32 },
+    /// One for each block of those kernels.
+    TeamBlocks { comm: u32 },
 }
 
 /// The device's clock read `ticks` at some time from `before` to `after`. Only a record's bits of it count.

@@ -9,7 +9,7 @@ use std::path::PathBuf;
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  cclscope patch nccl --check\n  cclscope patch nccl")]
 pub struct Args {
-    /// The top of the source tree of NCCL, RCCL, MSCCL or MSCCL++
+    /// The top of a source tree of NCCL, RCCL, MSCCL, MSCCL++, vLLM, FlashInfer or DeepEP, or the folder of an installed FlashInfer, DeepEP, NCCL or NVSHMEM
     tree: PathBuf,
     /// A file with rules of your own, beside the built-in ones. It may be given more than once
     #[arg(long, value_name = "FILE", conflicts_with = "revert")]
@@ -49,8 +49,8 @@ pub fn run(args: Args) -> Result<()> {
         0 if args.revert => format!("{subject} has no probes."),
         0 => format!("{subject} is already patched."),
         _ if args.check => format!("The rules fit {subject}: {files} files would change."),
-        _ if args.revert => format!("Took the probes out of {subject}. Build it again from clean."),
-        _ => format!("Patched {subject}: {files} files changed. Build it as usual, and set CCLSCOPE_DIR to record."),
+        _ if args.revert => format!("Took the probes out of {subject}. {}", plan.next_step(true)),
+        _ => format!("Patched {subject}: {files} files changed. {}", plan.next_step(false)),
     });
     Ok(())
 }

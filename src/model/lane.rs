@@ -43,6 +43,11 @@ pub enum LaneKind {
         comm: u32,
         channel: u32,
     },
+    /// A block of a library's kernels, any of whose threads may have a span open.
+    TeamBlock {
+        comm: u32,
+        block: u32,
+    },
     Group {
         comm: u32,
         channel: u32,

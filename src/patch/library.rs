@@ -1,12 +1,13 @@
 //! The libraries that there are rules for: what nccl-patches/ holds, built into the binary.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
+use std::collections::BTreeSet;
 use std::fmt;
 use std::path::Path;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Deserialize)]
 #[serde(try_from = "String")]
-pub struct Version([u32; 3]);
+pub struct Version(pub [u32; 3]);
 
 impl TryFrom<String> for Version {
     type Error = String;
@@ -36,137 +37,139 @@ pub enum Family {
     Msccl,
     #[serde(rename = "MSCCL++")]
     Mscclpp,
+    #[serde(rename = "vLLM")]
+    Vllm,
+    #[serde(rename = "FlashInfer")]
+    FlashInfer,
+    #[serde(rename = "DeepEP")]
+    DeepEp,
+    Nvshmem,
 }
 
 pub struct Library {
     pub family: Family,
-    /// For RCCL and MSCCL, that of the NCCL which they follow.
-    pub version: Version,
-    has_interpreter: bool,
+    /// For RCCL and MSCCL, that of the NCCL which they follow. A checkout of vLLM doesn't tell.
+    pub version: Option<Version>,
+    /// It is a package or a prefix, with headers and without the sources of its binaries.
+    pub is_installed: bool,
+    /// Its folder of headers, from the top.
+    pub include: &'static str,
+    /// MSCCL's.
+    pub has_interpreter: bool,
+    /// NCCL's.
+    pub has_device_api: bool,
 }
 
-macro_rules! files {
-    ($($folder:literal: $($name:literal)*;)*) => {
-        [$($(($name, include_str!(concat!("../../", $folder, "/", $name))),)*)*]
+impl fmt::Display for Library {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        match self.version {
+            Some(version) => write!(formatter, "{} {version}", self.name()),
+            None => formatter.write_str(self.name()),
+        }
+    }
+}
+
+macro_rules! rules {
+    ($file:literal) => {
+        include_str!(concat!("../../nccl-patches/", $file))
     };
-}
-
-/// Each comes after those that it includes.
-const RECORDER: [(&str, &str); 5] = files! {
-    "kernels/cclscope": "abi.h" "backend.h" "loader.h" "names.h";
-    "kernels": "cclscope.h";
-};
-
-fn text_of(path: &Path) -> Result<String> {
-    Ok(String::from_utf8_lossy(&std::fs::read(path).with_context(|| format!("can't read {}", path.display()))?)
-        .into_owned())
-}
-
-/// From lines that set `PREFIX_MAJOR` and so on.
-fn version_in(path: &Path, prefix: &str) -> Result<Version> {
-    let text = text_of(path)?;
-    let number = |part: &str| {
-        let name = format!("{prefix}_{part}");
-        let value = text
-            .lines()
-            .find_map(|line| line.split_once(&name)?.1.trim_matches(|c: char| !c.is_ascii_alphanumeric()).parse().ok());
-        value.with_context(|| format!("{} has no {name}", path.display()))
-    };
-    Ok(Version([number("MAJOR")?, number("MINOR")?, number("PATCH")?]))
 }
 
 impl Library {
-    pub fn detect(tree: &Path) -> Result<Library> {
-        let has_interpreter = tree.join("src/include/msccl/msccl_struct.h").exists();
-        let (family, version) = if tree.join("include/mscclpp/core.hpp").exists() {
-            let stated = text_of(&tree.join("VERSION")).ok().and_then(|text| Version::try_from(text).ok());
-            (Family::Mscclpp, stated.map_or_else(|| version_in(&tree.join("CMakeLists.txt"), "MSCCLPP"), Ok))
-        } else {
-            let is_rccl = text_of(&tree.join("CMakeLists.txt")).is_ok_and(|text| text.contains("project(rccl"));
-            let family = if is_rccl {
-                Family::Rccl
-            } else if has_interpreter {
-                Family::Msccl
-            } else {
-                Family::Nccl
-            };
-            (family, version_in(&tree.join("makefiles/version.mk"), "NCCL"))
-        };
-        let version = version.with_context(|| {
-            format!("{} is not the top of an NCCL, RCCL, MSCCL or MSCCL++ source tree", tree.display())
-        })?;
-        Ok(Library { family, version, has_interpreter })
-    }
-
     pub fn name(&self) -> &'static str {
-        ["NCCL", "RCCL", "MSCCL", "MSCCL++"][self.family as usize]
+        ["NCCL", "RCCL", "MSCCL", "MSCCL++", "vLLM", "FlashInfer", "DeepEP", "NVSHMEM"][self.family as usize]
     }
 
     /// The releases that the rules were written for. Newer ones are tried.
     pub fn known(&self) -> [Version; 2] {
         match self.family {
+            Family::Nccl if self.is_installed => [[2, 28, 3], [2, 32, 7]],
             Family::Nccl => [[2, 17, 1], [2, 31, 2]],
             Family::Rccl => [[2, 18, 3], [2, 28, 3]],
             Family::Msccl => [[2, 17, 1], [2, 23, 4]],
             Family::Mscclpp => [[0, 5, 0], [0, 10, 0]],
+            Family::Vllm => [[0, 9, 0], [0, 36, 0]],
+            Family::FlashInfer => [[0, 2, 8], [0, 7, 8]],
+            Family::DeepEp => [[1, 2, 1], [2, 1, 0]],
+            Family::Nvshmem => [[3, 4, 5], [3, 9, 1]],
         }
         .map(Version)
     }
 
+    /// Whether it is a source tree of NCCL, or of a library that follows NCCL's.
+    pub fn follows_nccl(&self) -> bool {
+        matches!(self.family, Family::Nccl | Family::Rccl | Family::Msccl) && !self.is_installed
+    }
+
+    pub fn has_deepep_v1(&self) -> bool {
+        self.family == Family::DeepEp && !self.is_installed
+    }
+
+    pub fn has_deepep_v2(&self) -> bool {
+        self.family == Family::DeepEp && self.version.is_none_or(|version| version >= Version([2, 0, 0]))
+    }
+
     /// A folder of ours, which the build finds. RCCL's build copies the sources that it knows, and is told of this one.
-    pub fn header_folder(&self) -> &'static str {
+    pub fn header_folder(&self) -> String {
+        let include = self.include;
         match self.family {
-            Family::Nccl | Family::Msccl => "src/include/cclscope",
-            Family::Rccl => "cclscope",
-            Family::Mscclpp => "include/mscclpp/cclscope",
+            Family::Rccl => "cclscope".to_owned(),
+            Family::Mscclpp => format!("{include}/mscclpp/cclscope"),
+            Family::FlashInfer => format!("{include}/flashinfer/comm/cclscope"),
+            Family::DeepEp if self.has_deepep_v2() => format!("{include}/deep_ep/cclscope"),
+            Family::Nvshmem => format!("{include}/non_abi/cclscope"),
+            Family::Nccl if self.is_installed => format!("{include}/nccl_device/cclscope"),
+            Family::Nccl | Family::Msccl | Family::Vllm | Family::DeepEp => format!("{include}/cclscope"),
         }
     }
 
-    /// `settings` are lines that come before all others.
-    pub fn headers(&self, settings: &str) -> Vec<(&'static str, String)> {
-        if self.family == Family::Mscclpp {
-            // It installs only files that end in .hpp.
-            let texts = RECORDER
-                .map(|(_, text)| text)
-                .into_iter()
-                .chain([include_str!("../../nccl-patches/mscclpp/mscclpp.h")]);
-            let lines =
-                texts.flat_map(|text| text.split_inclusive('\n')).filter(|line| !line.starts_with("#include \""));
-            return vec![("cclscope.hpp", format!("#pragma once\n{settings}{}", lines.collect::<String>()))];
-        }
-        let glue = files! {
-            "kernels/cclscope": "collective.h";
-            "nccl-patches/nccl": "nccl_types.h" "nccl_host.h" "nccl_device.h" "batches_host.h" "batches_device.h"
-                                 "elements_host.h" "elements_device.h" "symmetric.h";
-            "nccl-patches/rccl": "rccl_host.h";
-            "nccl-patches/msccl": "msccl_host.h" "msccl_device.h";
-        };
-        let (is_rccl, has_interpreter) = (u8::from(self.family == Family::Rccl), u8::from(self.has_interpreter));
-        let settings = format!(
-            "#pragma once\n{settings}#define CCLSCOPE_LIBRARY \"{} {}\"\n#define CCLSCOPE_RCCL {is_rccl}\n#define CCLSCOPE_MSCCL {has_interpreter}\n",
-            self.name(),
-            self.version
-        );
-        RECORDER
-            .into_iter()
-            .chain(glue)
-            .map(|(name, text)| (name, text.to_owned()))
-            .chain([("settings.h", settings)])
-            .collect()
+    /// The files that a rule may change. A prefix may hold much more than this library.
+    pub fn sources(&self, tree: &Path) -> Result<BTreeSet<String>> {
+        let is_prefix = self.is_installed && matches!(self.family, Family::Nccl | Family::Nvshmem);
+        super::tree::sources(tree, if is_prefix { "include/" } else { "" }, self.has_deepep_v2())
     }
 
     /// The texts of the built-in rules for this library.
     pub fn rule_files(&self) -> Result<Vec<&'static str>> {
-        ensure!(self.version >= self.known()[0], "there are no rules for releases before {}", self.known()[0]);
-        let [nccl, rccl, msccl, mscclpp] =
-            files! { "nccl-patches": "nccl/rules.toml" "rccl/rules.toml" "msccl/rules.toml" "mscclpp/rules.toml"; };
+        let oldest = self.known()[0];
+        ensure!(
+            self.version.is_none_or(|version| version >= oldest),
+            "there are no rules for releases before {oldest}"
+        );
         let is = |family| self.family == family;
         let chosen = [
-            (!is(Family::Mscclpp), nccl),
-            (is(Family::Rccl), rccl),
-            (self.has_interpreter, msccl),
-            (is(Family::Mscclpp), mscclpp),
+            (self.follows_nccl(), rules!("nccl/rules.toml")),
+            (self.has_device_api, rules!("nccl/device_api.toml")),
+            (is(Family::Rccl), rules!("rccl/rules.toml")),
+            (self.has_interpreter, rules!("msccl/rules.toml")),
+            (is(Family::Mscclpp), rules!("mscclpp/rules.toml")),
+            (is(Family::Vllm) || is(Family::FlashInfer), rules!("all-reduce/rules.toml")),
+            (self.has_deepep_v1(), rules!("deepep/v1.toml")),
+            (self.has_deepep_v2(), rules!("deepep/v2.toml")),
+            (is(Family::Nvshmem), rules!("nvshmem/rules.toml")),
         ];
-        Ok(chosen.into_iter().filter(|(applies, _)| *applies).map(|(_, (_, text))| text).collect())
+        Ok(chosen.into_iter().filter(|(applies, _)| *applies).map(|(_, text)| text).collect())
+    }
+
+    /// What the user has to do for a patch or a revert to take effect.
+    pub fn next_step(&self, has_reverted: bool) -> &'static str {
+        match (self.family, self.is_installed, has_reverted) {
+            (Family::DeepEp | Family::FlashInfer, true, true) => "The next job gets the stock kernels.",
+            (Family::DeepEp, true, false) => {
+                "The next job compiles V2's kernels again: start it with `cclscope run`. V1's kernels are built \
+                 already, and need a patched source tree."
+            }
+            (Family::FlashInfer, true, false) => {
+                "The next job compiles the all-reduce again, unless flashinfer-jit-cache has it built: uninstall \
+                 that. Set CCLSCOPE_DIR to record."
+            }
+            (_, true, true) => "Build the kernels that include its headers again.",
+            (_, true, false) => {
+                "Build the code that includes its headers again, and start the job with `cclscope run`."
+            }
+            (Family::DeepEp, false, false) => "Build it as usual, and start the job with `cclscope run`.",
+            (_, false, true) => "Build it again from clean.",
+            (_, false, false) => "Build it as usual, and set CCLSCOPE_DIR to record.",
+        }
     }
 }

@@ -5,7 +5,7 @@ use super::rule::Rule;
 use super::tokens::Source;
 use anyhow::{Context, Result};
 
-/// After `  //`, or in a CMake file `  #`.
+/// After `  //`, or in CMake and Python `  #`.
 const MARKER: &str = " cclscope rule: ";
 
 fn is_ours(line: &[u8]) -> bool {
@@ -112,6 +112,14 @@ void pump(int n) const {
         };
         check("in = ['f']\nat = 'before'\nanchor = 's->go'", &text("  P;\n", ""));
         check("in = ['f']\nat = 'after'\nanchor = 's->go'", &text("", "  P;\n"));
+    }
+
+    #[test]
+    fn a_second_line_can_go_inside_the_loop_or_the_lambda_that_follows() {
+        let fields = "in = ['f']\nat = 'before'\nanchor = 'spin'\ninside = 'P;'";
+        check(fields, "void f() {\n  P;\n  while (spin()) {\n    P;\n#if A\n    g();\n#endif\n  }\n}\n");
+        check(fields, "void f() {\n  P;\n  spin<4>([=](bool last) {\n    P;\n    return g();\n  });\n}\n");
+        assert!(error(fields, "void f() {\n  spin();\n}\nvoid g() {\n}\n").ends_with("no block follows line 2"));
     }
 
     #[test]

@@ -1,5 +1,7 @@
 //! Applies nccl-patches/ to a source tree. All changes are worked out before any is written.
 
+mod detect;
+mod headers;
 mod library;
 mod lines;
 mod rule;
@@ -15,8 +17,12 @@ use std::fs;
 use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
-/// How each header that we add begins. A file that begins otherwise is the user's.
-const HEADER_MARK: &str = "// Added by `cclscope patch`, which may replace or remove it.";
+/// How each file that we add begins, after its sign for a comment. A file that begins otherwise is the user's.
+const HEADER_MARK: &str = "Added by `cclscope patch`, which may replace or remove it.";
+
+fn comment_sign(file: &str) -> &'static str {
+    if file.ends_with(".txt") || file.ends_with(".py") { "#" } else { "//" }
+}
 
 pub enum Goal<'a> {
     /// The patched library looks for the runtime at this path, if it finds it nowhere else.
@@ -44,7 +50,7 @@ struct Change {
 
 impl Plan {
     pub fn new(tree: &Path, goal: Goal) -> Result<Plan> {
-        let mut plan = Plan { tree: tree.to_owned(), library: Library::detect(tree)?, changes: Vec::new() };
+        let mut plan = Plan { tree: tree.to_owned(), library: detect::library(tree)?, changes: Vec::new() };
         plan.sources(&goal).with_context(|| {
             let why = plan.novelty().map_or(String::new(), |why| format!(": {why}"));
             format!("{} is left as it was{why}", tree.display())
@@ -57,7 +63,7 @@ impl Plan {
     /// If the rules were written for other releases.
     pub fn novelty(&self) -> Option<String> {
         let [oldest, newest] = self.library.known();
-        (!(oldest..=newest).contains(&self.library.version))
+        (!(oldest..=newest).contains(&self.library.version?))
             .then(|| format!("it is {}, and the rules are for {oldest} to {newest}", self.subject()))
     }
 
@@ -82,22 +88,21 @@ impl Plan {
 
     /// Any file may have lines from an earlier patch, with other rules.
     fn sources(&mut self, goal: &Goal) -> Result<()> {
-        let (rules, mut files) = (self.rules(goal)?, tree::sources(&self.tree)?);
+        let (rules, mut files) = (self.rules(goal)?, self.library.sources(&self.tree)?);
         files.retain(|file| !Path::new(file).starts_with(self.library.header_folder()));
         let mut by_file: BTreeMap<&String, Vec<usize>> = BTreeMap::new();
         for (index, rule) in rules.iter().enumerate() {
-            rule.files(&files)?.into_iter().for_each(|file| by_file.entry(file).or_default().push(index));
+            rule.files(&files, &self.library)?
+                .into_iter()
+                .for_each(|file| by_file.entry(file).or_default().push(index));
         }
         let mut counts = vec![0; rules.len()];
         for file in &files {
             let Some(old) = self.read(file)? else { continue };
             let mut new = lines::remove(&old);
             if let Some(indices) = by_file.get(file) {
-                let (own, comment): (Vec<_>, _) = (
-                    indices.iter().map(|&index| &rules[index]).collect(),
-                    if file.ends_with(".txt") { "#" } else { "//" },
-                );
-                let (patched, found) = lines::insert(&new, &own, comment).context(file.clone())?;
+                let own = Vec::from_iter(indices.iter().map(|&index| &rules[index]));
+                let (patched, found) = lines::insert(&new, &own, comment_sign(file)).context(file.clone())?;
                 indices.iter().zip(found).for_each(|(&index, count)| counts[index] += count);
                 new = patched;
             }
@@ -114,12 +119,12 @@ impl Plan {
             Goal::Patched { runtime: Some(path), .. } => format!("#define CCLSCOPE_RUNTIME_PATH {}\n", c_string(path)),
             _ => String::new(),
         };
-        for (name, text) in self.library.headers(&settings) {
-            let file = format!("{}/{name}", self.library.header_folder());
+        for headers::Header { file, text } in headers::of(&self.library, &settings) {
+            let mark = format!("{} {HEADER_MARK}", comment_sign(&file));
             let old = self.read(&file)?;
-            let is_ours = old.as_ref().is_none_or(|old| old.starts_with(HEADER_MARK.as_bytes()));
+            let is_ours = old.as_ref().is_none_or(|old| old.starts_with(mark.as_bytes()));
             ensure!(is_ours, "{} was not written by cclscope: move it away", self.tree.join(&file).display());
-            let new = matches!(goal, Goal::Patched { .. }).then(|| format!("{HEADER_MARK}\n{text}").into_bytes());
+            let new = matches!(goal, Goal::Patched { .. }).then(|| format!("{mark}\n{text}").into_bytes());
             self.changes.push(Change { file, old, new });
         }
         Ok(())
@@ -127,7 +132,12 @@ impl Plan {
 
     /// The library and its version.
     pub fn subject(&self) -> String {
-        format!("{} {}", self.library.name(), self.library.version)
+        self.library.to_string()
+    }
+
+    /// What the user has to do for the patch or the revert to take effect.
+    pub fn next_step(&self, has_reverted: bool) -> &'static str {
+        self.library.next_step(has_reverted)
     }
 
     pub fn changed_files(&self) -> usize {
@@ -172,7 +182,9 @@ impl Plan {
     }
 
     fn stage(&self, header_folder: &Path) -> Result<Vec<(PathBuf, Option<crate::export::file::Replacement>)>> {
-        fs::create_dir_all(header_folder).with_context(|| format!("can't make {}", header_folder.display()))?;
+        if self.changes.iter().any(|change| self.tree.join(&change.file).starts_with(header_folder)) {
+            fs::create_dir_all(header_folder).with_context(|| format!("can't make {}", header_folder.display()))?;
+        }
         let stage = |change: &Change| {
             let path = self.tree.join(&change.file);
             let Some(text) = &change.new else { return Ok((path, None)) };

@@ -11,12 +11,14 @@ use std::collections::BTreeSet;
 #[serde(deny_unknown_fields)]
 pub struct Rule {
     pub name: String,
-    /// `a|b` is the first that is there, and `*` is any text.
+    /// `a|b` is the first that is there, `*` is any text, and `{include}` is the library's folder of headers.
     file: String,
     since: Option<Version>,
     below: Option<Version>,
     /// If there is no list, the rule is for every library.
     libraries: Option<Vec<Family>>,
+    /// If it is given, the rule is only for installed packages, or only for source trees.
+    installed: Option<bool>,
     /// Definitions of classes or functions, outermost first. `a|b` is either, `*` is any text, and `!c` is not that.
     #[serde(default, rename = "in")]
     scope: Vec<String>,
@@ -30,6 +32,8 @@ pub struct Rule {
     matches: Matches,
     #[serde(default)]
     insert: String,
+    /// With `before`: another line, for the start of the first block from the anchor's statement on.
+    inside: Option<String>,
     /// With `check`: the only runs of tokens in which the anchor may appear.
     #[serde(default)]
     only_in: Vec<String>,
@@ -67,7 +71,7 @@ enum Position {
     /// Beside the statement that has the anchor in it.
     Before,
     After,
-    /// After the first line that starts with the anchor, in a file that isn't C++.
+    /// After the first line that starts with an anchor, in a file that isn't C++ or among directives.
     AfterLine,
     /// Nowhere: the rule inserts nothing, and refuses a tree that uses the anchor in a way that it doesn't list.
     Check,
@@ -91,11 +95,13 @@ pub fn parse(text: &str) -> Result<Vec<Rule>> {
         rule: Vec<Rule>,
     }
     let rules = toml::from_str::<File>(text.trim_start_matches('\u{feff}'))?.rule;
-    for Rule { name, insert, at, only_in, .. } in &rules {
+    for Rule { name, insert, inside, at, only_in, .. } in &rules {
         let is_plain =
             !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
         ensure!(is_plain, "the name {name:?} is not one of letters, digits, - and _");
-        ensure!(!insert.contains(['\n', '\r']), "rule `{name}` inserts more than one line");
+        let mut lines = std::iter::once(insert).chain(inside);
+        ensure!(!lines.any(|line| line.contains(['\n', '\r'])), "rule `{name}` inserts more than one line");
+        ensure!(inside.is_none() || *at == Position::Before, "rule `{name}` has `inside`, which goes with `before`");
         if *at == Position::Check {
             ensure!(
                 insert.is_empty() && !only_in.is_empty(),
@@ -136,8 +142,11 @@ fn tokens_in(source: &Source, within: std::ops::Range<usize>, runs: &[String]) -
 
 impl Rule {
     pub fn applies_to(&self, library: &Library) -> bool {
-        self.since.is_none_or(|since| since <= library.version)
-            && self.below.is_none_or(|below| library.version < below)
+        // A tree that doesn't tell its version is taken to be the newest.
+        let version = library.version.unwrap_or(library.known()[1]);
+        self.since.is_none_or(|since| since <= version)
+            && self.below.is_none_or(|below| version < below)
+            && self.installed.is_none_or(|installed| installed == library.is_installed)
             && self.libraries.as_ref().is_none_or(|families| families.contains(&library.family))
     }
 
@@ -151,13 +160,13 @@ impl Rule {
     }
 
     /// Those among a tree's that it is for.
-    pub fn files<'a>(&self, all: &'a BTreeSet<String>) -> Result<Vec<&'a String>> {
+    pub fn files<'a>(&self, all: &'a BTreeSet<String>, library: &Library) -> Result<Vec<&'a String>> {
+        let file = self.file.replace("{include}", library.include);
         let fitting = |pattern: &str| {
             all.iter().filter(|file| super::tree::fits(pattern.trim_start_matches("./"), file)).collect::<Vec<_>>()
         };
-        let found =
-            self.file.split('|').map(fitting).find(|files| !files.is_empty()).or(self.is_optional().then(Vec::new));
-        found.with_context(|| format!("{}: rule `{}` doesn't fit: there is no such file", self.file, self.name))
+        let found = file.split('|').map(fitting).find(|files| !files.is_empty()).or(self.is_optional().then(Vec::new));
+        found.with_context(|| format!("{file}: rule `{}` doesn't fit: there is no such file", self.name))
     }
 
     fn anchors(&self) -> &[String] {
@@ -173,9 +182,11 @@ impl Rule {
         let bare = |offset| Ok(vec![Place { offset, indent: b"", text: self.insert.clone() }]);
         if self.at == Position::Includes {
             return bare(source.after_include.context("the file has no #include")?);
-        } else if let (Position::AfterLine, [anchor]) = (self.at, self.anchors()) {
+        } else if let (Position::AfterLine, anchors @ [anchor, ..]) = (self.at, self.anchors()) {
             let lines: Vec<_> = source.text.split_inclusive(|&byte| byte == b'\n').collect();
-            let index = lines.iter().position(|line| line.starts_with(anchor.as_bytes()) && line.ends_with(b"\n"));
+            let index = anchors.iter().find_map(|anchor| {
+                lines.iter().position(|line| line.starts_with(anchor.as_bytes()) && line.ends_with(b"\n"))
+            });
             return bare(
                 lines[..=index.with_context(|| format!("no line starts with `{anchor}`"))?]
                     .iter()
@@ -219,22 +230,31 @@ impl Rule {
             _ => bail!("an anchor goes with `before` and `after`, and only with those"),
         };
         let (what, count) = (self.anchors().first().or(self.scope.last()).unwrap_or(&self.file), followers.len());
-        let place = |(follower, scope): (usize, &Definition)| {
-            let text = self.insert.replace("{name}", &String::from_utf8_lossy(source.at(scope.name)));
-            self.place(source, follower).map(|(offset, indent)| Place { offset, indent, text })
-        };
+        let place = |(follower, scope): (usize, &Definition)| self.lines_at(source, follower, scope);
         let expected = if let Matches::Exactly(expected) = self.matches { expected } else { 1 };
-        if matches!(self.matches, Matches::One | Matches::Exactly(_)) {
+        let is_counted = matches!(self.matches, Matches::One | Matches::Exactly(_));
+        if is_counted {
             ensure!(count == expected || (count == 0 && may_miss), "`{what}` is found {count} times, not {expected}");
-            return followers.into_iter().map(place).collect();
         }
         let places: Vec<_> = followers
             .into_iter()
             .map(place)
-            .filter(|place| place.is_ok() || self.at != Position::Start)
+            .filter(|place| is_counted || place.is_ok() || self.at != Position::Start)
             .collect::<Result<_>>()?;
-        ensure!(!places.is_empty() || may_miss, "`{what}` is found nowhere that a line can go");
-        Ok(places)
+        ensure!(is_counted || !places.is_empty() || may_miss, "`{what}` is found nowhere that a line can go");
+        Ok(places.into_iter().flatten().collect())
+    }
+
+    /// The line that goes before the token `follower`, and the one for `inside`.
+    fn lines_at<'a>(&self, source: &Source<'a>, follower: usize, scope: &Definition) -> Result<Vec<Place<'a>>> {
+        let name = String::from_utf8_lossy(source.at(scope.name));
+        let mut lines = vec![place(source, self.at, follower, self.insert.replace("{name}", &name))?];
+        if let Some(inside) = &self.inside {
+            let brace = (follower..scope.body.end).find(|&at| source.at(at) == b"{");
+            let brace = brace.with_context(|| format!("no block follows line {}", source.line_of(follower)))?;
+            lines.push(place(source, Position::Start, brace + 1, inside.replace("{name}", &name))?);
+        }
+        Ok(lines)
     }
 
     /// An anchor that is gone is refused too, since the code that the rule vouches for must then be somewhere else.
@@ -256,24 +276,24 @@ impl Rule {
         ensure!(is_used || may_miss, "`{anchor}` is not found{reason}");
         Ok(())
     }
+}
 
-    fn place<'a>(&self, source: &Source<'a>, follower: usize) -> Result<(usize, &'a [u8])> {
-        let previous = follower.saturating_sub(1);
-        let after = source.tokens.get(previous).context("the file has no code")?.start;
-        let before = source.tokens.get(follower).map_or(source.text.len(), |token| token.start);
-        let mut between = source.free_lines.iter().filter(|&&line| after < line && line <= before);
-        // Staying next to the code that the rule names keeps the line on its side of any #if.
-        let offset =
-            if matches!(self.at, Position::Start | Position::After) { between.next() } else { between.next_back() };
-        let offset =
-            *offset.with_context(|| format!("line {} has other code where ours would go", source.line_of(previous)))?;
-        let model = match self.at {
-            Position::Start | Position::Before => follower,
-            _ if source.at(previous) == b";" => statement_start(source, previous).unwrap_or(previous),
-            _ => previous,
-        };
-        let upto = &source.text[..source.tokens[model.min(source.tokens.len() - 1)].start];
-        let line = upto.rsplit(|&byte| byte == b'\n').next().unwrap_or_default();
-        Ok((offset, &line[..line.iter().take_while(|byte| b" \t".contains(byte)).count()]))
-    }
+/// Puts the line before the token `follower`.
+fn place<'a>(source: &Source<'a>, at: Position, follower: usize, text: String) -> Result<Place<'a>> {
+    let previous = follower.saturating_sub(1);
+    let after = source.tokens.get(previous).context("the file has no code")?.start;
+    let before = source.tokens.get(follower).map_or(source.text.len(), |token| token.start);
+    let mut between = source.free_lines.iter().filter(|&&line| after < line && line <= before);
+    // Staying next to the code that the rule names keeps the line on its side of any #if.
+    let offset = if matches!(at, Position::Start | Position::After) { between.next() } else { between.next_back() };
+    let offset =
+        *offset.with_context(|| format!("line {} has other code where ours would go", source.line_of(previous)))?;
+    let model = match at {
+        Position::Start | Position::Before => follower,
+        _ if source.at(previous) == b";" => statement_start(source, previous).unwrap_or(previous),
+        _ => previous,
+    };
+    let upto = &source.text[..source.tokens[model.min(source.tokens.len() - 1)].start];
+    let line = upto.rsplit(|&byte| byte == b'\n').next().unwrap_or_default();
+    Ok(Place { offset, indent: &line[..line.iter().take_while(|byte| b" \t".contains(byte)).count()], text })
 }

@@ -51,7 +51,7 @@ fn body_after(source: &Source, name: usize) -> Option<usize> {
     } else {
         // Past `alignas(16)` and `__attribute__((aligned(16)))`.
         let attribute = (2..name.min(12))
-            .find(|&count| before(1) == b")" && matches!(before(count), b"alignas" | b"__attribute__"));
+            .find(|&count| before(1) == b")" && matches!(before(count), b"alignas" | b"__align__" | b"__attribute__"));
         let keyword = before(attribute.unwrap_or(0) + 1);
         if !matches!(keyword, b"struct" | b"class" | b"union") {
             return None;

@@ -15,8 +15,9 @@ pub fn fits(pattern: &str, name: &str) -> bool {
 }
 
 /// All that a rule may change, by their paths from the top. Hidden folders and those of builds are left out.
-pub fn sources(top: &Path) -> Result<BTreeSet<String>> {
-    let (mut files, mut folders) = (BTreeSet::new(), vec![String::new()]);
+/// `within` is empty or ends in a slash.
+pub fn sources(top: &Path, within: &str, with_python: bool) -> Result<BTreeSet<String>> {
+    let (mut files, mut folders) = (BTreeSet::new(), vec![within.to_owned()]);
     while let Some(folder) = folders.pop() {
         let path = top.join(&folder);
         for entry in fs::read_dir(&path)
@@ -33,7 +34,9 @@ pub fn sources(top: &Path) -> Result<BTreeSet<String>> {
             };
             if is_folder && !name.starts_with('.') && !(folder.is_empty() && name.starts_with("build")) {
                 folders.push(format!("{folder}{name}/"));
-            } else if (is_source || name == "CMakeLists.txt") && entry.path().is_file() {
+            } else if (is_source || name == "CMakeLists.txt" || (with_python && name.ends_with(".py")))
+                && entry.path().is_file()
+            {
                 files.insert(format!("{folder}{name}"));
             }
         }

@@ -75,6 +75,7 @@ mod stream_order;
 mod streams;
 mod synthetic;
 mod tables;
+mod teams;
 mod terminal;
 mod timeline;
 mod torch;

@@ -295,7 +295,7 @@ fn a_rule_that_does_not_fit_names_itself_and_leaves_the_tree_untouched() {
         ),
         ("src/proxy.cc", None, "src/proxy.cc: rule `proxy-peer` doesn't fit: there is no such file"),
         ("src/include/cclscope/abi.h", Some("mine"), "abi.h was not written by cclscope"),
-        ("makefiles/version.mk", None, "is not the top of an NCCL, RCCL, MSCCL or MSCCL++ source tree"),
+        ("makefiles/version.mk", None, "is not the top of an NCCL, RCCL, MSCCL, MSCCL++, vLLM"),
     ];
     for (file, text, message) in cases {
         let tree = make_tree("\n");
@@ -350,6 +350,56 @@ fn the_tutorials_rules_go_in_and_come_out_without_their_file() {
         1,
         "bad.toml: TOML parse error at line 3",
     );
+}
+
+/// The names that the rules for a custom all-reduce look for, in code of our own.
+const ALL_REDUCE: &str = "#include <a>
+struct Signal {\n  int a;\n};
+struct __align__(16) RankSignals {\n  int a;\n};
+void BARRIER() {\n  while (look() != flag);\n  while (look() != val);\n}
+void cross_device_reduce_1stage() {\n  FIRST>();\n  add();\n  SECOND>();\n}
+void cross_device_reduce_2stage() {\n  FIRST>();\n  add();\n  SECOND>();\n}
+class CustomAllreduce {\n  CustomAllreduce() {\n    start();\n  }\n};
+";
+
+#[test]
+fn a_custom_all_reduce_is_patched_in_a_checkout_and_in_an_installed_package() {
+    let vllm = ["barrier_at_end", "barrier_at_start<2", "barrier_at_end<2"];
+    let flashinfer = ["multi_gpu_barrier", "multi_gpu_barrier<ngpus, true", "multi_gpu_barrier<ngpus, false"];
+    for (file, [barrier, first, second], subject) in [
+        ("csrc/custom_all_reduce.cuh", vllm, "vLLM in"),
+        ("include/flashinfer/comm/vllm_custom_all_reduce.cuh", flashinfer, "FlashInfer in"),
+        ("data/include/flashinfer/comm/vllm_custom_all_reduce.cuh", flashinfer, "FlashInfer 0.6.1 in"),
+    ] {
+        let tree = Job::new();
+        write(&tree, file, ALL_REDUCE.replace("BARRIER", barrier).replace("FIRST", first).replace("SECOND", second));
+        write(&tree, "_build_meta.py", "__version__ = \"0.6.1.post2\"\n");
+        assert_says(patch(&tree.path(""), &["--check"]), 0, subject);
+        check_round_trip(&tree.path(""));
+        assert!(tree.path(file).with_file_name("cclscope/probes.h").exists());
+    }
+}
+
+#[test]
+fn each_kind_of_folder_is_known_and_is_left_alone_if_a_rule_does_not_fit() {
+    let nccl = "#define NCCL_MAJOR 2\n#define NCCL_MINOR 30\n#define NCCL_PATCH 7\n";
+    let nvshmem = ["MAJOR", "MINOR", "PATCH"].map(|part| format!("#define NVSHMEM_VENDOR_{part}_VERSION 5\n")).concat();
+    for (files, text, words) in [
+        (&["csrc/custom_all_reduce.cuh"][..], "#include <a>\n", "rule `team-id` doesn't fit"),
+        (&["csrc/kernels/legacy/internode_ll.cu"], "", "rule `v1-glue` doesn't fit"),
+        (&["csrc/kernels/internode_ll.cu"], "", "rule `early-glue` doesn't fit"),
+        (&["include/deep_ep/common/comm.cuh"], "", "buffers/elastic.py: rule `attach` doesn't fit"),
+        (&["include/nccl_device.h", "include/nccl.h"], nccl, "rule `lsa-glue` doesn't fit"),
+        (&["include/c_api/nvshmem_version.h"], &nvshmem, "it is NVSHMEM 5.5.5, and the rules are for 3.4.5 to"),
+        (&["distributed/device_communicators/a.py"], "", "is an installed vLLM, whose kernels are built already"),
+        (&["include/nccl.h"], nccl, "is an installed NCCL without the device API"),
+    ] {
+        let tree = Job::new();
+        files.iter().for_each(|file| write(&tree, file, text));
+        let before = snapshot(&tree.path(""));
+        assert_says(patch(&tree.path(""), &[]), 1, words);
+        assert!(snapshot(&tree.path("")) == before);
+    }
 }
 
 #[test]

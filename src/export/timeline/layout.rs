@@ -83,6 +83,7 @@ fn first_tid(kind: LaneKind) -> u32 {
         LaneKind::Block { stream, block } => 2_000_000 + stream % 800 * 10_000 + block % 10_000,
         LaneKind::Comm { comm } => tid_of_comm(comm),
         LaneKind::Channel { comm, channel } => tid_of_channel(comm, channel),
+        LaneKind::TeamBlock { comm, block } => tid_of_channel(comm, block),
         LaneKind::Group { comm, channel, group } => tid_of_channel(comm, channel) + 100 + group % 100,
         LaneKind::Net { comm, channel, sends } => tid_of_channel(comm, channel) + if sends { 600 } else { 200 },
         LaneKind::Proxy { comm, channel, sends } => tid_of_channel(comm, channel) + if sends { 800 } else { 400 },

@@ -2,6 +2,7 @@
 
 use super::interposers;
 use super::runtime::{self, Runtime};
+use super::teams;
 use crate::Result;
 use crate::base::host_queue::CallEvent;
 use crate::base::names;
@@ -47,6 +48,11 @@ static API: abi::cclscope_api = abi::cclscope_api {
     hooked_open: Some(hooked_open),
     hooked_begin: Some(hooked_begin),
     hooked_end: Some(hooked_end),
+    team_open: Some(team_open),
+    team_publish: Some(teams::publish),
+    team_anchor: Some(teams::anchor),
+    team_anchor_modules: Some(teams::anchor_modules),
+    nccl_comm_id: Some(teams::nccl_comm_id),
 };
 
 #[unsafe(no_mangle)]
@@ -176,6 +182,15 @@ fn open_comm(
     let comm = recording.open_comm(meta, device, channels)?;
     recording.start_using(&comm.device);
     Ok(comm.meta.handle)
+}
+
+unsafe extern "C" fn team_open(info: *const abi::cclscope_comm_info) -> u64 {
+    let Some(info) = (unsafe { info.as_ref() }) else { return 0 };
+    runtime::with(|runtime| {
+        let recording = &runtime.recording;
+        let device = recording.devices.current(&recording.base, backend_of(info.backend)?)?;
+        recording.open_team(new_comm(info, unsafe { text(info.library) }), device, info.channels as usize)
+    })
 }
 
 extern "C" fn comm_close(comm: u32) {

@@ -11,4 +11,5 @@ mod plugin;
 mod plugin_tables;
 mod preload;
 mod runtime;
+mod teams;
 mod watchlist;

@@ -25,6 +25,7 @@ pub mod spans;
 mod stamps;
 mod survey;
 mod tags;
+pub mod teams;
 pub mod timer;
 pub mod waits;
 mod writer;

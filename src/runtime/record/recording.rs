@@ -10,6 +10,7 @@ use super::polled::Poller;
 use super::recorder::Recorders;
 use super::source::Sources;
 use super::survey::Survey;
+use super::teams::Teams;
 use super::{stamps, writer};
 use crate::Result;
 use crate::base::settings::{self, Settings};
@@ -30,6 +31,7 @@ pub struct Recording {
     pub comms: Comms,
     pub poller: Poller,
     pub survey: Survey,
+    pub teams: Mutex<Teams>,
     sources: Sources,
     recorders: Mutex<Recorders>,
     wake_clock: Sender<()>,
@@ -63,6 +65,7 @@ impl Recording {
             poller: Poller::new(send_edges),
             survey: Survey::default(),
             sources: Sources::new(send_sources),
+            teams: Mutex::default(),
             recorders: Mutex::default(),
             wake_clock,
             rank_tags: AtomicU32::new(0),
@@ -111,6 +114,19 @@ impl Recording {
         let comm = self.comms.open(&self.base, &self.sources, meta, device, channels)?;
         self.survey.describe(&self.base, &comm);
         Ok(comm)
+    }
+
+    /// Opens a communicator whose kernels number their own operations. Returns the address of its state on the device,
+    /// or 0 if it isn't recorded.
+    pub fn open_team(&'static self, meta: capture::Comm, device: Arc<Device>, blocks: usize) -> Result<u64> {
+        let mut teams = os::lock(&self.teams);
+        if !self.base.wants(abi::CCLSCOPE_EVENTS_COLLECTIVE) || !teams.has_room(&self.base) {
+            return Ok(0);
+        }
+        let comm = self.open_comm(meta, device, &mut [])?;
+        let address = teams.open(&self.base, &self.sources, &comm, blocks)?;
+        self.start_using(&comm.device);
+        Ok(address)
     }
 
     /// Returns the communicator, if it was open.

@@ -36,7 +36,7 @@ impl Sources {
         for (piece, index) in source.unused.by_ref().take(count).zip(0..) {
             let (ring, writer) = Ring::new(piece);
             let channel = matches!(owner, Owner::Channels { .. }).then_some(index);
-            source.rings.push(NamedRing { id: first + index, channel, ring });
+            source.rings.push(NamedRing { id: first + index, channel, owner, is_paused: false, ring });
             writers.push(writer);
         }
         writers
@@ -58,6 +58,9 @@ struct NamedRing {
     id: u32,
     /// Set for a ring of a channel's works.
     channel: Option<u32>,
+    owner: Owner,
+    /// It is a team's, and its latest records were dropped.
+    is_paused: bool,
     ring: Ring,
 }
 
@@ -73,6 +76,8 @@ pub struct Run<'a> {
     /// How many were overwritten just before them.
     pub lost: u64,
     pub records: &'a [Record],
+    /// Each record was written at the time that it gives. A team's spans are written after they have ended.
+    pub is_prompt: bool,
 }
 
 pub struct Source {
@@ -99,13 +104,24 @@ impl Source {
         self.comm.as_ref().is_some_and(|comm| comm.handle == handle)
     }
 
-    /// Passes on the new records of all its rings. `buffer` only saves allocations.
-    pub fn drain(&mut self, buffer: &mut Vec<Record>, mut pass_on: impl FnMut(Run)) {
+    /// Passes on the new records of all its rings. `buffer` only saves allocations. A team's kernels don't learn of a
+    /// pause, so their records are dropped here unless `is_on`.
+    pub fn drain(&mut self, buffer: &mut Vec<Record>, is_on: bool, mut pass_on: impl FnMut(Run)) {
         // A work's last detail may arrive just after its end, so its room is given back a pass later.
         let ended_earlier = std::mem::take(&mut self.ended);
-        for NamedRing { id, channel, ring } in &mut self.rings {
+        for NamedRing { id, channel, owner, is_paused, ring } in &mut self.rings {
+            let is_prompt = !matches!(owner, Owner::TeamBlocks { .. });
+            let drops = !is_on && matches!(owner, Owner::TeamBlocks { .. } | Owner::TeamOperations { .. });
             ring.drain(buffer, |lost, records| {
-                pass_on(Run { device: &self.device, ring: *id, lost, records });
+                let run = Run { device: &self.device, ring: *id, lost, records, is_prompt };
+                if !drops {
+                    *is_paused = false;
+                    pass_on(run);
+                } else if let Some(&first) = records.first()
+                    && !std::mem::replace(is_paused, true)
+                {
+                    pass_on(Run { lost: 0, records: &[Record { code: abi::CCLSCOPE_TEAM_PAUSED, ..first }], ..run });
+                }
                 if let Some(channel) = *channel {
                     let ends = records.iter().filter(|record| record.code == abi::CCLSCOPE_CODE_WORK_END);
                     self.ended.extend(ends.map(|record| EndedWork { channel, tag: record.payload }));

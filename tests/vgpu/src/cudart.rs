@@ -14,6 +14,8 @@ const MEMORY_TYPE_DEVICE: i32 = 2;
 
 /// Each kernel's program and name, by the address of its stub on the host.
 static KERNELS: Mutex<BTreeMap<usize, (&'static Program, String)>> = Mutex::new(BTreeMap::new());
+/// The same for each variable, by the address of its shadow on the host. A process's devices share one copy.
+static VARIABLES: Mutex<BTreeMap<usize, (&'static Program, String)>> = Mutex::new(BTreeMap::new());
 
 #[repr(C)]
 #[derive(Clone, Copy, Default)]
@@ -74,7 +76,14 @@ pub extern "C" fn cudaGetErrorName(status: i32) -> *const c_char {
 export! {
     fn __cudaRegisterFatBinaryEnd() {}
     fn __cudaUnregisterFatBinary() {}
-    fn __cudaRegisterVar() {}
+    fn __cudaRegisterVar(program: &'static Program, shadow: usize, _: usize, name: *const c_char) {
+        VARIABLES.lock().unwrap().insert(shadow, (program, CStr::from_ptr(name).to_string_lossy().into_owned()));
+    }
+    fn cudaGetSymbolAddress(address: *mut usize, shadow: usize) {
+        let found = VARIABLES.lock().unwrap().get(&shadow).cloned();
+        let Some(found) = found.and_then(|(program, name)| program.variable(&name)) else { return INVALID_VALUE };
+        *address = found;
+    }
     fn __cudaInitModule() {}
     fn __cudaRegisterFunction(program: &'static Program, stub: usize, _: usize, name: *const c_char) {
         KERNELS.lock().unwrap().insert(stub, (program, CStr::from_ptr(name).to_string_lossy().into_owned()));

@@ -100,6 +100,17 @@ export! {
     fn cuModuleLoadData(module: *mut &'static Program, text: *const c_char) {
         *module = Program::from_text(CStr::from_ptr(text).to_string_lossy().into_owned());
     }
+    // The file is PTX.
+    fn cuModuleLoad(module: *mut &'static Program, path: *const c_char) {
+        let Ok(text) = std::fs::read_to_string(&*CStr::from_ptr(path).to_string_lossy()) else { return NOT_FOUND };
+        *module = Program::from_text(text);
+    }
+    // Only for a variable that holds an address.
+    fn cuModuleGetGlobal_v2(address: *mut usize, size: *mut usize, module: &'static Program, name: *const c_char) {
+        let Some(found) = module.variable(&CStr::from_ptr(name).to_string_lossy()) else { return NOT_FOUND };
+        *address = found;
+        crate::set_if_wanted(size, size_of::<usize>());
+    }
     fn cuModuleGetFunction(function: *mut &'static Function, module: &'static Program, name: *const c_char) {
         *function = module.kernel(&CStr::from_ptr(name).to_string_lossy());
     }

@@ -18,6 +18,7 @@ mod stock;
 mod stream_order;
 mod stream_spans;
 mod tally;
+mod teams;
 mod threads;
 mod works;
 
@@ -42,6 +43,7 @@ use steps::Latest;
 use stock::Stock;
 use stream_order::StreamOrder;
 use stream_spans::StreamSpans;
+use teams::Teams;
 use works::Works;
 
 struct Replay<'a> {
@@ -59,6 +61,7 @@ struct Replay<'a> {
     threads: BTreeMap<u32, Stack<'a>>,
     rings: FxHashMap<u32, Stack<'a>>,
     works: Works<'a>,
+    teams: Teams<'a>,
     stock: Stock<'a>,
     proxy: Proxy<'a>,
     net: Net<'a>,
@@ -94,6 +97,7 @@ impl<'a> Replay<'a> {
             threads: BTreeMap::new(),
             rings: FxHashMap::default(),
             works: Works::new(context),
+            teams: Teams::new(context),
             stock: Stock::new(context),
             proxy: Proxy::new(context),
             net: Net::new(context),
@@ -128,6 +132,7 @@ impl<'a> Replay<'a> {
         self.cursor = cursor;
         self.events = header.events_before.saturating_add(header.events);
         self.drained_until = now;
+        self.teams.settle(output);
         self.works.settle(now, output);
         self.stock.settle(now, output);
         self.stream_order.settle(now, output);
@@ -193,6 +198,7 @@ impl<'a> Replay<'a> {
         }
         self.stream_spans.cut(cutoff, output);
         self.works.cut_channels(cutoff, output);
+        self.teams.cut(cutoff, output);
         for &thread in self.threads.keys() {
             self.stock.cut_calls(thread, cutoff.until);
         }

@@ -5,6 +5,7 @@ use super::context::{Context, Cutoff};
 use super::lanes::ChannelId;
 use super::output::Output;
 use super::stack::Stack;
+use super::teams::TeamRing;
 use crate::input::capture::clock::{self, DeviceClock};
 use crate::input::capture::process::{CommTag, Timebase};
 use crate::model::{Content, Lane, LaneKind, LocalTime};
@@ -49,6 +50,11 @@ impl Replay<'_> {
             }
             return;
         }
+        if let Owner::TeamOperations { comm } | Owner::TeamBlocks { comm } = rings.owner {
+            let block = matches!(rings.owner, Owner::TeamBlocks { .. }).then_some(id - rings.first);
+            let timed = records.iter().map(|record| (clock.time(record.time), record));
+            return self.teams.batch(TeamRing { comm, block }, lost, resumed, timed, output);
+        }
         let stack = self.rings.entry(id).or_insert_with(|| Stack::new(ring_lane(context, rings, id - rings.first)));
         if lost > 0 {
             stack.lose(lost, resumed, output);
@@ -80,7 +86,7 @@ impl Replay<'_> {
                     self.stream_spans.stamp(rank, time, record, output);
                 }
             }
-            Owner::Groups { .. } | Owner::Channels { .. } => {}
+            _ => {}
         }
     }
 }
@@ -119,7 +125,7 @@ fn ring_lane(context: Context, rings: &Rings, index: u32) -> Lane {
             }
             Lane { rank, name, kind: LaneKind::Block { stream, block: index } }
         }
-        // The lane of the stamps shows only their losses. Channels have their lanes elsewhere.
-        Owner::Stamps | Owner::Channels { .. } => Lane { rank, name: "stamps".to_owned(), kind: LaneKind::Gaps },
+        // The lane of the stamps shows only their losses. Channels and teams have their lanes elsewhere.
+        _ => Lane { rank, name: "stamps".to_owned(), kind: LaneKind::Gaps },
     }
 }

@@ -4,6 +4,7 @@
 use super::exports::{NAMES, wrapper};
 use crate::base::environment;
 use crate::base::library::{self, Object};
+use crate::front::teams;
 use crate::front::watchlist::{Library, linked};
 use std::ffi::{CStr, c_char};
 
@@ -56,8 +57,11 @@ unsafe extern "C" fn dlsym() {
 unsafe extern "C" fn route(handle: usize, name: *const c_char) -> Route {
     // SAFETY: `dlsym`'s caller passes a C string.
     let name = (!name.is_null()).then(|| unsafe { CStr::from_ptr(name) });
-    let name = name.filter(|name| is_nccls(name) && handle != libc::RTLD_NEXT as usize);
-    match name.and_then(|name| std::panic::catch_unwind(|| answer(handle, name)).ok().flatten()) {
+    let answer_for = |name: &CStr| match is_nccls(name) {
+        true => std::panic::catch_unwind(|| answer(handle, name)).ok().flatten(),
+        false => teams::stand_in(handle, name),
+    };
+    match name.filter(|_| handle != libc::RTLD_NEXT as usize).and_then(answer_for) {
         Some(answer) => Route { onward: 0, answer },
         None => Route { onward: library::real_dlsym(), answer: 0 },
     }

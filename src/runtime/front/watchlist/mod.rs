@@ -166,6 +166,11 @@ impl Watchlist {
         self.adopt(parts, library, address, None)
     }
 
+    /// None unless its calls are ours to record.
+    pub fn id_at(&self, address: usize) -> Option<CommId> {
+        os::lock(&self.comms).get(&address)?.as_ref().map(|watched| watched.comm.meta.id)
+    }
+
     pub fn library_of(&self, address: usize) -> Option<&'static Library> {
         if let Some(Some(watched)) = os::lock(&self.comms).get(&address) {
             return Some(watched.library);

@@ -126,6 +126,11 @@ impl Comm {
         Ok(())
     }
 
+    /// Which of primitives and phases it records.
+    pub fn group_events(&self) -> u32 {
+        u32::from(self.events.0) & GROUP_EVENTS
+    }
+
     pub fn is_detailed(&self) -> bool {
         self.channels > 0 && self.events.has(GROUP_EVENTS)
     }

@@ -169,8 +169,9 @@ impl<'a> Drain<'a> {
     fn drain_rings(&mut self) {
         for drained in &mut self.sources {
             let last_pass = drained.last_pass.replace(os::now());
-            drained.source.drain(&mut self.records, |run| {
+            drained.source.drain(&mut self.records, self.base.control.is_on(), |run| {
                 if run.lost == 0
+                    && run.is_prompt
                     && let Some(sighting) = last_pass.and_then(|last_pass| Sighting::new(last_pass, run.records))
                 {
                     self.sightings.add(run.device, sighting);

@@ -145,15 +145,29 @@ impl Gpu for Cuda {
     }
 
     fn upload(&self, bytes: &[u8]) -> Result<u64> {
+        let mut address = 0;
+        inside(self.current, || call!(c"cuMemAlloc_v2"(&mut address => *mut u64, bytes.len() => usize)))?;
+        self.write(address, bytes).map(|()| address)
+    }
+
+    fn write(&self, address: u64, bytes: &[u8]) -> Result<()> {
         inside(self.current, || {
-            let mut address = 0;
-            call!(c"cuMemAlloc_v2"(&mut address => *mut u64, bytes.len() => usize))?;
             call!(c"cuMemcpyHtoDAsync_v2"(
                 address => u64, bytes.as_ptr() => *const u8, bytes.len() => usize, self.stream => usize
             ))?;
-            call!(c"cuStreamSynchronize"(self.stream => usize))?;
-            Ok(address)
+            call!(c"cuStreamSynchronize"(self.stream => usize))
         })
+    }
+
+    fn variable(&self, module: usize, name: &CStr, size: usize) -> Option<u64> {
+        let mut address = 0;
+        let mut found_size = 0;
+        let outcome = inside(self.current, || {
+            call!(c"cuModuleGetGlobal_v2"(
+                &mut address => *mut u64, &mut found_size => *mut usize, module => usize, name.as_ptr().cast() => *const u8
+            ))
+        });
+        (outcome.is_ok() && found_size == size).then_some(address)
     }
 
     fn launch_clock(&self, mut cells: u64) -> Result<()> {

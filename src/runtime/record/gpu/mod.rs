@@ -77,6 +77,14 @@ pub trait Gpu: Send + Sync {
     fn pin(&self, address: usize, size: usize) -> Result<u64>;
     /// Puts bytes in device memory for good, and returns their address.
     fn upload(&self, bytes: &[u8]) -> Result<u64>;
+    /// Copies bytes to the device, on our own stream.
+    fn write(&self, _address: u64, _bytes: &[u8]) -> Result<()> {
+        Err(NO_DRIVER.to_owned())
+    }
+    /// The address of a variable of this size in a module of the job's, if it has one.
+    fn variable(&self, _module: usize, _name: &CStr, _size: usize) -> Option<u64> {
+        None
+    }
     /// Queues the clock kernel on our own stream, and doesn't wait for it.
     fn launch_clock(&self, _cells: u64) -> Result<()> {
         Err(NO_DRIVER.to_owned())

@@ -17,7 +17,12 @@ pub mod special {
     pub const ARGUMENTS: u32 = 7;
     pub const TIMER: u32 = 8;
     pub const SINK: u32 = 9;
-    pub const COUNT: u32 = 10;
+    /// A mask of the lanes before this one.
+    pub const LOWER_LANES: u32 = 10;
+    /// The halves of the address at which a cooperative grid keeps its barrier.
+    pub const GRID_HIGH: u32 = 11;
+    pub const GRID_LOW: u32 = 12;
+    pub const COUNT: u32 = 13;
 }
 
 /// A register plus a constant. That covers immediates, addresses and symbols too.
@@ -76,10 +81,11 @@ macro_rules! words {
 }
 
 words!(Opcode: Add Sub Mul Mad Fma Div Rem Min Max Neg Abs And Or Xor Not Lop3 Shl Shr Shf Bfi Bfe Bfind Brev Clz Popc Prmt
-    Setp Selp Mov Cvt Cvta Ld St Atom Red Fence Membar Nanosleep Bra Call Ret Exit Bar Barrier Vote Lacking);
+    Setp Selp Mov Cvt Cvta Ld St Atom Red Fence Membar Nanosleep Bra Call Ret Exit Bar Barrier Vote
+    Shfl Match Elect Activemask Cp Mbarrier Griddepcontrol Lacking);
 
 words!(Modifier: Shared To Hi Wide Volatile Relaxed Acquire Warp Red Arrive All Any Ballot Shiftamt L Clamp
-    Eq Ne Lt Le Gt Ge Add Inc Max Or And Popc
+    Eq Ne Lt Le Gt Ge Add Inc Max Or And Popc Idx Up Down Bfly Bf16 Try_wait
     // Known, and of no consequence here.
     Global Local Param Const Nc Lo Rn R Wrap Uni Sync Aligned V2 V4 Cta Gl Gpu Sys Sc Acq_rel Release);
 

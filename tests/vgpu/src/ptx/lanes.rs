@@ -140,6 +140,7 @@ impl Lanes<'_> {
             }
             Opcode::Selp => self.map(|[a, b, first]| if first & 1 != 0 { a } else { b }),
             Opcode::Mov => self.mov(),
+            Opcode::Cvt if has(Modifier::Bf16) => self.map(|[a]| to_bfloat16(a as u32)),
             Opcode::Cvt => self.map(|[a]| wide(instruction.source_kind.extend(a))),
             Opcode::Cvta => {
                 let base = if has(Modifier::Shared) { self.shared } else { 0 };
@@ -156,7 +157,12 @@ impl Lanes<'_> {
                 self.atomic()
             }
             Opcode::Fence | Opcode::Membar => fence(Ordering::SeqCst),
-            Opcode::Nanosleep => {}
+            Opcode::Nanosleep | Opcode::Griddepcontrol => {}
+            Opcode::Activemask => {
+                let mask = self.mask;
+                self.map(|[]| mask.into());
+            }
+            Opcode::Cp | Opcode::Mbarrier => return super::bulk::execute(self),
             _ => return false,
         }
         true
@@ -278,6 +284,12 @@ impl Lanes<'_> {
             }
         }
     }
+}
+
+/// Rounds the bits of an `f32` to the nearest, and a tie to even.
+fn to_bfloat16(bits: u32) -> u64 {
+    const NAN: u64 = 0x7fff;
+    if f32::from_bits(bits).is_nan() { NAN } else { (u64::from(bits) + 0x7fff + u64::from(bits >> 16 & 1)) >> 16 }
 }
 
 fn permute(bytes: u64, picks: u64) -> u64 {

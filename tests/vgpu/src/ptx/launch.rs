@@ -63,8 +63,10 @@ impl Launch {
         let Shape { blocks, threads, shared_bytes } = self.shape;
         let mut memories = vec![vec![RUBBISH; (DYNAMIC_SHARED + shared_bytes).div_ceil(16)]; blocks as usize];
         let mut resident = Vec::new();
+        let mut grid_barrier = [0u32; 2];
+        let grid = grid_barrier.as_mut_ptr() as u64;
         for (index, memory) in memories.iter_mut().enumerate() {
-            let warps: Vec<Warp> = (0..threads).step_by(32).map(|first| self.warp(index as u64, first)).collect();
+            let warps: Vec<Warp> = (0..threads).step_by(32).map(|first| self.warp(grid, index as u64, first)).collect();
             let shared = memory.as_mut_ptr() as u64;
             resident.push((Block { shared, device, live_threads: threads, barriers: Default::default() }, warps));
         }
@@ -86,13 +88,16 @@ impl Launch {
         tally.write(device, self.kernel.name);
     }
 
-    fn warp(&self, block: u64, first_thread: u32) -> Warp {
+    fn warp(&self, grid: u64, block: u64, first_thread: u32) -> Warp {
         let mut specials = [[0; 32]; special::COUNT as usize];
         specials[special::THREAD as usize] = std::array::from_fn(|lane| u64::from(first_thread) + lane as u64);
         specials[special::THREADS as usize] = [self.shape.threads.into(); 32];
         specials[special::BLOCK as usize] = [block; 32];
         specials[special::BLOCKS as usize] = [self.shape.blocks.into(); 32];
         specials[special::LANE as usize] = std::array::from_fn(|lane| lane as u64);
+        specials[special::LOWER_LANES as usize] = std::array::from_fn(|lane| (1 << lane) - 1);
+        specials[special::GRID_HIGH as usize] = [grid >> 32; 32];
+        specials[special::GRID_LOW as usize] = [grid & u64::from(u32::MAX); 32];
         specials[special::ARGUMENTS as usize] = [self.arguments.as_ptr() as u64; 32];
         Warp::new(self.kernel, specials, !u32::MAX.unbounded_shl(self.shape.threads - first_thread))
     }

@@ -133,6 +133,12 @@ impl Program {
         function
     }
 
+    /// The address of a variable in global or constant memory.
+    pub fn variable(&'static self, name: &str) -> Option<usize> {
+        let unit = self.units.iter().position(|unit| unit.text.contains(name) && unit.item(name).is_some())?;
+        Scope { program: self, unit }.symbol(name).map(|address| address as usize)
+    }
+
     fn definer(&'static self, name: &str) -> Scope {
         let defines =
             |unit: &Unit| unit.mentions_outside_extern(name) && unit.item(name).is_some_and(|(_, item)| item.defined);

@@ -27,6 +27,10 @@ pub fn function(scope: Scope, mut tokens: Tokens) -> Function {
         ("%laneid", register(special::LANE)),
         ("%globaltimer", register(special::TIMER)),
         ("%clock64", register(special::TIMER)),
+        ("%clock64", register(special::TIMER)),
+        ("%lanemask_lt", register(special::LOWER_LANES)),
+        ("%envreg1", register(special::GRID_HIGH)),
+        ("%envreg2", register(special::GRID_LOW)),
         ("_", register(special::SINK)),
         ("WARP_SZ", Operand::at(special::ZERO, 32)),
     ]);
@@ -66,10 +70,14 @@ impl Parser {
         let mut code: Vec<Instruction> = Vec::new();
         let mut labels = HashMap::new();
         let mut branches = Vec::new();
-        let mut depth = 1;
-        while depth > 0 {
+        // Where each open brace came. Inline assembly may repeat a label within braces of its own.
+        let mut scopes = vec![usize::MAX];
+        while let Some(&scope) = scopes.last() {
             match self.tokens.peek(0) {
-                "{" | "}" => depth += if self.tokens.take() == "{" { 1 } else { -1 },
+                "{" | "}" => match self.tokens.take() {
+                    "{" => scopes.push(code.len()),
+                    _ => drop(scopes.pop()),
+                },
                 ";" => drop(self.tokens.take()),
                 ".local" | ".param" => drop(self.variable(special::LOCALS)),
                 ".shared" => {
@@ -85,14 +93,15 @@ impl Parser {
                 }
                 word if word.starts_with('.') => self.tokens.skip_past(";"),
                 _ if self.tokens.peek(1) == ":" && self.tokens.peek(2) != ":" => {
-                    labels.insert(self.tokens.take(), code.len());
+                    let label = self.tokens.take();
+                    labels.extend([((label, Some(scope)), code.len()), ((label, None), code.len())]);
                     self.tokens.take();
                 }
                 _ => {
                     let guard = self.tokens.eat("@").then(|| self.value());
                     let mut instruction = decode(self.tokens.take(), guard);
                     match instruction.opcode {
-                        Opcode::Bra => branches.push((code.len(), self.tokens.take())),
+                        Opcode::Bra => branches.push((code.len(), self.tokens.take(), scope)),
                         Opcode::Call => self.call(&mut instruction),
                         Opcode::Lacking => self.tokens.skip_past(";"),
                         _ => self.operands(&mut instruction),
@@ -101,8 +110,9 @@ impl Parser {
                 }
             }
         }
-        for (at, label) in branches {
-            code[at].operands.push(Operand::at(special::ZERO, labels[label] as u64));
+        for (at, label, scope) in branches {
+            let target = labels.get(&(label, Some(scope))).unwrap_or(&labels[&(label, None)]);
+            code[at].operands.push(Operand::at(special::ZERO, *target as u64));
         }
         code.push(decode("ret", None));
         code
@@ -130,6 +140,9 @@ impl Parser {
                 self.tokens.take();
                 instruction.operands.push(address);
             } else {
+                instruction.operands.push(self.value());
+            }
+            if self.tokens.eat("|") {
                 instruction.operands.push(self.value());
             }
             if instruction.results == 0 {
@@ -163,7 +176,7 @@ impl Parser {
         } else if let Some((name, "y" | "z")) = word.split_once('.') {
             // Launches have one dimension, so in the others a size is 1 and an index 0.
             constant(name.starts_with("%n").into())
-        } else if word == "|" || (word.starts_with('%') && !is_own_register(word)) {
+        } else if word.starts_with('%') && !is_own_register(word) {
             lacks!("the PTX operand {word}")
         } else {
             self.registers += 1;
@@ -184,9 +197,14 @@ fn decode(text: &'static str, guard: Option<Operand>) -> Instruction {
     let mut opcode = words.next().and_then(Opcode::parse).unwrap_or(Opcode::Lacking);
     let (mut modifiers, mut types) = (0, Vec::new());
     for word in words {
+        // What follows `::` narrows a word. There are no clusters and no caches here.
+        let word = word.split("::").next().unwrap_or(word);
         match (Type::parse(word), Modifier::parse(word)) {
             (Some(kind), _) => types.push(kind),
             (_, Some(modifier)) => modifiers |= 1 << modifier as u32,
+            _ if matches!(word, "L1" | "L2") => {}
+            // `bulk` goes by the text of the first two, and the others have one meaning here.
+            _ if matches!(opcode, Opcode::Cp | Opcode::Mbarrier | Opcode::Fence | Opcode::Griddepcontrol) => {}
             _ => opcode = Opcode::Lacking,
         }
     }
@@ -196,9 +214,10 @@ fn decode(text: &'static str, guard: Option<Operand>) -> Instruction {
         Opcode::Add | Opcode::Sub | Opcode::Mul | Opcode::Fma | Opcode::Min | Opcode::Max => {
             matches!(kind.bits, 32 | 64)
         }
-        _ => false,
+        _ => text == "cvt.rn.bf16.f32",
     };
-    if (kind.float || source_kind.float) && !known_for_floats {
+    let has_bfloat16 = modifiers >> Modifier::Bf16 as u32 & 1 != 0;
+    if ((kind.float || source_kind.float) && !known_for_floats) || (has_bfloat16 && text != "cvt.rn.bf16.f32") {
         opcode = Opcode::Lacking;
     }
     Instruction { opcode, modifiers, kind, source_kind, guard, operands: Vec::new(), results: 0, text }

@@ -33,8 +33,8 @@ impl Tokens {
                 }
                 b'"' => at = through(at, '"'),
                 _ if in_word(start) => {
-                    while in_word(at) {
-                        at += 1;
+                    while in_word(at) || text[at..].starts_with("::") {
+                        at += if in_word(at) { 1 } else { 2 };
                     }
                 }
                 _ => {}

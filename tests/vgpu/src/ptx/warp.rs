@@ -141,6 +141,7 @@ impl Warp {
                             (progress, polling) = (true, polling & !lanes.mask)
                         }
                         Opcode::Ld if instruction.polls() => polling |= lanes.mask,
+                        Opcode::Mbarrier if instruction.has(Modifier::Try_wait) => polling |= lanes.mask,
                         _ => {}
                     }
                     if !lanes.execute() {
@@ -165,7 +166,7 @@ impl Warp {
                     }
                     continue;
                 }
-                Opcode::Vote => {
+                Opcode::Vote | Opcode::Shfl | Opcode::Match | Opcode::Elect => {
                     self.vote(function, instruction, mask, block);
                     continue;
                 }
@@ -268,6 +269,8 @@ impl Warp {
                 false => u32::from(if instruction.has(Modifier::Any) { ayes != 0 } else { ayes == members }),
             };
             lanes_of(members).for_each(|lane| lanes.set(0, lane, outcome.into()));
+        } else if instruction.opcode != Opcode::Bar {
+            super::exchange::execute(&mut lanes, members);
         }
         self.at_vote &= !members;
     }
