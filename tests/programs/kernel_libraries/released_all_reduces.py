@@ -53,7 +53,7 @@ def library():
     )
 
 
-platform = mock.MagicMock(is_rocm=nothing, get_device_capability=lambda: None, is_device_capability_family=nothing)
+platform = mock.MagicMock(is_rocm=nothing, is_device_capability_family=nothing)
 platform.visible_device_id_to_physical_device_id = platform.device_id_to_physical_device_id = lambda index: index
 settings = mock.MagicMock(CUDA_VISIBLE_DEVICES="0,1", VLLM_SKIP_P2P_CHECK=False, VLLM_BATCH_INVARIANT=False)
 topology = mock.MagicMock()

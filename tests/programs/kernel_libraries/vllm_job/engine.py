@@ -37,6 +37,7 @@ def main():
         batch = SchedulerOutput.make_empty()
         batch.total_num_scheduled_tokens = 1
         executor.execute_model(batch)
+        executor.sample_tokens(None)
     executor.shutdown()
 
 

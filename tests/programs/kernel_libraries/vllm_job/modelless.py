@@ -3,6 +3,7 @@
 import torch
 from ranks import capture, work
 from vllm.distributed import graph_capture, tensor_model_parallel_all_reduce
+from vllm.v1.outputs import EMPTY_MODEL_RUNNER_OUTPUT
 from vllm.v1.worker import gpu_worker
 
 SLOW_RANK = 1
@@ -51,7 +52,7 @@ class Runner:
         torch.cuda.synchronize()
 
     def sample_tokens(self, grammar):
-        return None
+        return EMPTY_MODEL_RUNNER_OUTPUT
 
     def shutdown(self):
         pass
