@@ -16,7 +16,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 /// Raise it, here and in python/cclscope/_server.py, with every change to a request, an answer or the Spark job's stages.
-pub const PROTOCOL: u32 = 2;
+pub const PROTOCOL: u32 = 3;
 
 #[derive(Deserialize)]
 #[serde(tag = "request", rename_all = "snake_case", deny_unknown_fields)]
@@ -31,6 +31,11 @@ enum Request {
     WhatIf {
         fixes: Vec<String>,
         scales: Vec<String>,
+    },
+    /// The answer is a Parquet file.
+    PathOf {
+        seq: u64,
+        comm: Option<String>,
     },
     WriteReport {
         path: PathBytes,
@@ -97,6 +102,7 @@ fn answer(profile: &mut Option<Profile>, line: &[u8]) -> Result<Vec<u8>> {
         Request::WhatIf { fixes, scales } => {
             body = serde_json::to_vec(&opened?.what_if(&borrowed(&fixes), &borrowed(&scales))?)?;
         }
+        Request::PathOf { seq, comm } => parquet::write_table(&opened?.path_of(seq, comm.as_deref())?, &mut body)?,
         Request::WriteReport { path } => opened?.write_report(path.into_path())?,
         Request::WriteTimeline { path } => opened?.write_timeline(path.into_path())?,
         Request::WriteTraces { path } => opened?.write_traces(path.into_path())?,

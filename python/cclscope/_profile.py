@@ -119,11 +119,23 @@ class Profile:
 
     def table(self, name: str) -> pyarrow.Table:
         """One of `table_names`, with the columns that it has in `cclscope report --json`."""
+        return self._ask_for_table("table", name=name)
+
+    def path_of(self, seq: int, comm: str | None = None) -> pyarrow.Table:
+        """The parts of the critical path through one collective, as `cclscope waits --path-of` gives them.
+
+        `comm` is an id, a name such as "comm2" or a role. It is needed if several communicators have that number.
+        """
+        if seq < 0:
+            raise ValueError("seq may not be negative")
+        return self._ask_for_table("path_of", seq=operator.index(seq), comm=comm)
+
+    def _ask_for_table(self, request: str, **arguments: object) -> pyarrow.Table:
         try:
             import pyarrow.parquet
         except ImportError as error:
             raise ImportError("cclscope's tables need pyarrow: pip install 'cclscope[arrow]'") from error
-        content = self._server.ask("table", name=name)
+        content = self._server.ask(request, **arguments)
         return pyarrow.parquet.ParquetFile(pyarrow.BufferReader(content)).read()
 
     def what_if(self, fix: str | Iterable[str] | None = None, *, scale: str | Iterable[str] | None = None) -> WhatIf:

@@ -14,7 +14,7 @@ from typing import Any
 from ._binary import command, environment
 
 # The same number as in src/serve.rs.
-PROTOCOL = 2
+PROTOCOL = 3
 
 
 class Error(Exception):

@@ -7,6 +7,7 @@ use super::rules::Rules;
 use super::slowness::Slowness;
 use super::slowness::problems::{Problem, Route, SlowChannels};
 use super::table::table;
+use super::waits::Waits;
 use crate::model::{Job, LinkId, LinkKind, Rank, Transferred};
 use std::collections::BTreeMap;
 
@@ -173,7 +174,13 @@ fn usual_costs(links: &[Link], rules: &Rules) -> BTreeMap<TransferClass, i64> {
     costs.into_iter().filter_map(|(class, all)| Some((class, median(all)?))).collect()
 }
 
-pub fn compare<'a>(job: &Job, operations: &'a [Measured<'a>], slowness: &Slowness, rules: &Rules) -> Links {
+pub fn compare<'a>(
+    job: &Job,
+    operations: &'a [Measured<'a>],
+    slowness: &Slowness,
+    waits: &Waits,
+    rules: &Rules,
+) -> Links {
     let sends = of_transfers(operations, rules);
     let between_ranks = job.in_kernels.links.iter().chain(&sends).filter(|(id, _)| id.from != id.to);
     let links: Vec<Link> = between_ranks.map(|(&id, transfers)| Link::new(job, id, transfers)).collect();
@@ -197,6 +204,11 @@ pub fn compare<'a>(job: &Job, operations: &'a [Measured<'a>], slowness: &Slownes
         // What a proxy sends to a rank that is late waits for that rank.
         let is_explained = kind == LinkKind::Network && late_ranks.contains(&to);
         let is_slow = !is_explained && link.is_slow(job, &comparison, rules);
+        // A slow stage makes the copies and transfers behind it slow too, and following the waits tells which it is.
+        if waits.has_finding_among(from, to) {
+            rows.push(link.row(&comparison, is_slow && waits.blames_link(from, to, channel)));
+            continue;
+        }
         rows.push(link.row(&comparison, is_slow));
         if is_slow {
             let sum = slow.entry((from, to)).or_insert(SlowChannels { from, to, ..SlowChannels::default() });

@@ -32,6 +32,7 @@ mod summary;
 #[cfg(test)]
 mod synthetic;
 pub mod table;
+pub mod waits;
 
 pub use rules::Rules;
 pub use table::Table;
@@ -47,11 +48,12 @@ use hangs::HangDiagnosis;
 use plots::Plots;
 use slowness::problems::{Gain, Problem, Slow};
 use slowness::unjudged::Unjudged;
-use slowness::{Model, Replayed, waits};
+use slowness::{Model, Replayed};
 use stages::Stages;
 use std::collections::BTreeSet;
 use steps::Steps;
 use summary::Measurements;
+use waits::{Coverage, Culprit, OpenedCollective, Waits};
 
 #[derive(Clone, Default)]
 pub struct Options {
@@ -63,7 +65,7 @@ pub struct Options {
 }
 
 /// The keys of a report's tables, in order.
-pub const TABLES: [&str; 26] = [
+pub const TABLES: [&str; 29] = [
     "hangs",
     "mismatches",
     "last_calls",
@@ -74,6 +76,9 @@ pub const TABLES: [&str; 26] = [
     "performance",
     "stragglers",
     "ranks",
+    "wait_origins",
+    "waits",
+    "collective_paths",
     "primitives",
     "links",
     "steps",
@@ -97,6 +102,7 @@ pub const TABLES: [&str; 26] = [
 pub enum Diagnosis {
     Hang(HangDiagnosis),
     Slow(Slow),
+    InKernels(Culprit),
     Bandwidth(bandwidth::Diagnosis),
 }
 
@@ -106,6 +112,7 @@ impl Diagnosis {
         let gain = match self {
             Diagnosis::Hang(_) => return f64::INFINITY,
             Diagnosis::Slow(slow) => slow.gain,
+            Diagnosis::InKernels(_) => None,
             Diagnosis::Bandwidth(found) => found.gain(),
         };
         gain.map_or(f64::NEG_INFINITY, Gain::share)
@@ -126,6 +133,9 @@ pub struct Report {
     /// In the order of `TABLES`.
     pub tables: Vec<Table>,
     pub plots: Plots,
+    /// The longest collectives that were recorded in detail.
+    pub opened: Vec<OpenedCollective>,
+    pub wait_coverage: Coverage,
     /// The ranks at the root of its hangs.
     pub stalled_ranks: BTreeSet<Rank>,
     /// Where the check for hangs could not run or decide.
@@ -160,8 +170,9 @@ impl Report {
             rules,
         }
         .diagnoses();
-        let straggler_rows = waits::rows(job, &model.graph, &operations, &slowness.blamed(job));
-        let links = links::compare(job, &operations, &slowness, rules);
+        let straggler_rows = slowness::waits::rows(job, &model.graph, &operations, &slowness.blamed(job));
+        let waits = Waits::new(job, rules);
+        let links = links::compare(job, &operations, &slowness, &waits, rules);
         let steps = Steps::new(job);
         let stages = Stages::new(job, &steps.typical);
         let dimensions = Dimensions::new(job);
@@ -177,7 +188,9 @@ impl Report {
 
         let mut diagnoses = Vec::from_iter(hangs.diagnoses.into_iter().map(Diagnosis::Hang));
         let slow_channels = links.slow.into_iter().map(|link| Slow::without_gain(Problem::SlowChannels(link)));
-        diagnoses.extend(slowness.findings.into_iter().chain(slow_channels).map(Diagnosis::Slow));
+        let with_chain = |slow: Slow| Diagnosis::Slow(Slow { chain: waits.chain_for(job, &slow), ..slow });
+        diagnoses.extend(slowness.findings.into_iter().chain(slow_channels).map(with_chain));
+        diagnoses.extend(waits.findings().cloned().map(Diagnosis::InKernels));
         diagnoses.extend(of_bandwidth.into_iter().map(Diagnosis::Bandwidth));
         diagnoses.sort_by(|a, b| b.urgency().total_cmp(&a.urgency()));
 
@@ -209,6 +222,9 @@ impl Report {
             Table::new(performance_rows),
             Table::new(straggler_rows),
             Table::new(ranks::rows(job, &gpu_times)),
+            Table::new(waits.origins),
+            Table::new(waits.matrix),
+            Table::new(waits.paths),
             Table::new(primitives::rows(job)),
             Table::new(links.rows),
             Table::new(steps.rows()),
@@ -242,6 +258,8 @@ impl Report {
             .collect(),
             tables,
             plots,
+            opened: waits.opened,
+            wait_coverage: waits.coverage,
             stalled_ranks: hangs.stalled,
             unchecked_hangs: hangs.unchecked,
         }

@@ -185,6 +185,29 @@ pub struct Rules {
     /// It also adds this much to each transfer, since small transfers take as long on any link.
     pub link_added: Nanos,
 
+    /// A wait is followed across ranks only if their clocks' error is at most this part of the operation's time, or if its
+    /// own transfers bound the clocks.
+    pub path_clock_parts: i64,
+    /// The usual time of a stage in a kernel or a proxy is this percentile of the medians of the sites like it. One slow
+    /// rank of a small tree touches more than half of them.
+    pub usual_site_percentile: usize,
+    /// With fewer durations, a site's median may be chance.
+    pub site_durations: usize,
+    /// A single duration is a delay, which waits are charged to, from this many times the usual.
+    pub delay_ratio: i64,
+    /// A slow site takes this many times the usual, and so much longer. Sites that share an adapter differ by less.
+    pub site_ratio: ByDevice<f64>,
+    pub site_added: ByDevice<Nanos>,
+    /// A fault is named only if this share of the work that it would slow down is slow. One channel of two is half.
+    pub slow_sites_share: f64,
+    /// A fault explains other stages near it up to this many times its own duration.
+    pub side_effect_ratio: i64,
+    /// It is named if it is this share of its communicators' critical paths.
+    pub least_path_share: f64,
+    /// A rank is late if it typically comes so long after the others, and that is this share of its collectives' time.
+    pub late_added: ByDevice<Nanos>,
+    pub least_late_share: f64,
+
     /// If more than this percentage of the operations could not be measured, the rest don't stand for the job, and the
     /// summary says so.
     pub unmeasured_percent: usize,
@@ -277,6 +300,18 @@ impl Default for Rules {
             link_peers: 3,
             link_ratio: ByDevice { real: 2.0, emulated: 20.0 },
             link_added: 10 * MICROSECOND,
+
+            path_clock_parts: 4,
+            usual_site_percentile: 25,
+            site_durations: 3,
+            delay_ratio: 2,
+            site_ratio: ByDevice { real: 3.0, emulated: 8.0 },
+            site_added: ByDevice { real: 10 * MICROSECOND, emulated: 60 * MILLISECOND },
+            slow_sites_share: 0.65,
+            side_effect_ratio: 10,
+            least_path_share: 0.05,
+            late_added: ByDevice { real: 50 * MICROSECOND, emulated: 100 * MILLISECOND },
+            least_late_share: 0.25,
 
             unmeasured_percent: 50,
         }

@@ -1,5 +1,6 @@
 //! The sink that keeps what an input streams, as a part of a job.
 
+use super::detail::{Collector, Store};
 use super::in_kernels::{KernelLane, KernelTimes};
 use crate::model::setup::HealthSample;
 use crate::model::{
@@ -15,7 +16,7 @@ pub struct Wanted {
     pub most_entries: Option<usize>,
 }
 
-pub struct Assembler {
+pub struct Assembler<'a> {
     wanted: Wanted,
     job: Job<LocalTime>,
     /// How many communicators the earlier inputs have. This input's indices follow theirs.
@@ -24,14 +25,15 @@ pub struct Assembler {
     comms_by_name: FxHashMap<String, usize>,
     lanes: Vec<KernelLane>,
     kernel_times: KernelTimes,
+    detail: Option<Collector<'a>>,
     /// Entries share their kinds and tasks their names, which saves memory and keeps them in the cache.
     kinds: FxHashSet<Arc<Kind>>,
     task_names: FxHashSet<Arc<str>>,
     user_names: FxHashSet<&'static str>,
 }
 
-impl Assembler {
-    pub fn new(wanted: Wanted, earlier_comms: usize) -> Assembler {
+impl<'a> Assembler<'a> {
+    pub fn new(wanted: Wanted, earlier_comms: usize, detail: Option<&'a Store>) -> Assembler<'a> {
         Assembler {
             wanted,
             job: Job::default(),
@@ -39,6 +41,7 @@ impl Assembler {
             comms_by_name: FxHashMap::default(),
             lanes: Vec::new(),
             kernel_times: KernelTimes::default(),
+            detail: detail.map(Collector::new),
             kinds: FxHashSet::default(),
             task_names: FxHashSet::default(),
             user_names: FxHashSet::default(),
@@ -48,6 +51,9 @@ impl Assembler {
     /// Its entries are not matched yet.
     pub fn finish(mut self) -> Job<LocalTime> {
         self.kernel_times.add_to(&self.lanes, &mut self.job);
+        if let Some(detail) = self.detail {
+            detail.finish();
+        }
         self.job
     }
 
@@ -82,7 +88,7 @@ impl Assembler {
     }
 }
 
-impl Sink for Assembler {
+impl Sink for Assembler<'_> {
     fn wants(&self, content: Content) -> bool {
         self.wanted.content.contains(&content)
     }
@@ -111,11 +117,17 @@ impl Sink for Assembler {
     }
 
     fn lane(&mut self, lane: Lane) -> LaneId {
+        if let Some(detail) = &mut self.detail {
+            detail.lane(&lane);
+        }
         self.lanes.push(KernelLane::new(lane.rank, lane.kind));
         LaneId(self.lanes.len() - 1)
     }
 
     fn span(&mut self, lane: LaneId, span: &Span) {
+        if let Some(detail) = &mut self.detail {
+            detail.span(lane, span);
+        }
         if !self.wants(Content::MeasuredSpans) {
             return;
         }

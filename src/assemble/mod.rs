@@ -2,18 +2,21 @@
 
 mod assembler;
 pub mod clocks;
+mod detail;
 mod gaps;
 mod in_kernels;
 mod matching;
 mod merge;
 
 pub use clocks::align;
+pub use detail::DetailChoice;
 pub use matching::match_entries;
 
 use crate::input::Input;
 use crate::model::{Content, Job, LocalTime, Progress, Selection, Sink, Summary};
 use anyhow::{Result, ensure};
 use assembler::{Assembler, Wanted};
+use detail::Store;
 use merge::Gathered;
 use std::collections::BTreeSet;
 
@@ -30,16 +33,44 @@ pub fn gather(
     progress: Progress,
 ) -> Result<Job<LocalTime>> {
     let content = &[Content::Operations, Content::Operators, Content::MeasuredSpans, Content::Primitives];
+    let wanted = Wanted { content, most_entries: None };
+    let mut job = finish(read(inputs, warnings, wanted, DetailChoice::Sample, progress)?, selection)?;
+    gaps::warn(&mut job, selection);
+    Ok(job)
+}
+
+/// A job with the chosen detail, and with only the operations that it takes to align the clocks. So its memory doesn't
+/// grow with a capture.
+pub fn detail(
+    inputs: &[Box<dyn Input>],
+    warnings: Vec<String>,
+    choice: DetailChoice,
+    progress: Progress,
+) -> Result<Job<LocalTime>> {
+    let selection = &Selection::default();
+    let mut wanted = wanted_for_timeline(inputs, selection);
+    wanted.content =
+        if wanted.content.is_empty() { &[Content::Primitives] } else { &[Content::Operations, Content::Primitives] };
+    finish(read(inputs, warnings, wanted, choice, progress)?, selection)
+}
+
+fn read(
+    inputs: &[Box<dyn Input>],
+    warnings: Vec<String>,
+    wanted: Wanted,
+    choice: DetailChoice,
+    progress: Progress,
+) -> Result<Gathered> {
+    let store = Store::new(choice);
     let mut gathered = Gathered::default();
     gathered.job.warnings = warnings;
     for input in inputs {
-        let summary = add(input.as_ref(), Wanted { content, most_entries: None }, &mut gathered, progress)?;
+        let summary = add(input.as_ref(), wanted, Some(&store), &mut gathered, progress)?;
         gathered.job.warnings.extend(summary.warnings);
         gathered.job.notes.extend(summary.notes);
     }
-    let mut job = finish(gathered, selection)?;
-    gaps::warn(&mut job, selection);
-    Ok(job)
+    gathered.job.in_kernels.detail = store.finish();
+    Ok(gathered)
 }
 
 /// What a timeline must know before it streams the spans: the ranks, and the operations that it takes to align their
@@ -48,7 +79,7 @@ pub fn outline(inputs: &[Box<dyn Input>], selection: &Selection, progress: Progr
     let wanted = wanted_for_timeline(inputs, selection);
     let mut gathered = Gathered::default();
     for input in inputs {
-        add(input.as_ref(), wanted, &mut gathered, progress)?;
+        add(input.as_ref(), wanted, None, &mut gathered, progress)?;
     }
     let mut job = finish(gathered, selection)?;
     if !wanted.content.is_empty() {
@@ -74,11 +105,17 @@ fn wanted_for_timeline(inputs: &[Box<dyn Input>], selection: &Selection) -> Want
     }
 }
 
-fn add(input: &dyn Input, wanted: Wanted, gathered: &mut Gathered, progress: Progress) -> Result<Summary> {
+fn add(
+    input: &dyn Input,
+    wanted: Wanted,
+    detail: Option<&Store>,
+    gathered: &mut Gathered,
+    progress: Progress,
+) -> Result<Summary> {
     let description = input.describe();
     let mut assemblers = Vec::new();
     assemblers.resize_with(SINKS_PER_CORE * rayon::current_num_threads(), || {
-        Assembler::new(wanted, gathered.job.comms.len())
+        Assembler::new(wanted, gathered.job.comms.len(), detail)
     });
     for (&rank, info) in &description.ranks {
         assemblers[0].rank(rank, info.clone());

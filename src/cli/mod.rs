@@ -22,6 +22,7 @@ mod trace;
 mod tune;
 mod values;
 mod view;
+mod waits;
 mod watch;
 mod what_if;
 
@@ -74,6 +75,8 @@ enum Command {
     View(view::Args),
     /// Replay a job with a change, and say how long its step would take
     WhatIf(what_if::Args),
+    /// Say who waits for whom inside the kernels, or give the critical path through one collective
+    Waits(waits::Args),
     /// Compare two runs: how much longer the step became, and why
     Diff(diff::Args),
     /// Write a file for NCCL's example tuner, from sweeps over algorithms and protocols
@@ -133,6 +136,7 @@ fn execute(command: Command, npkit_folder: Option<PathBuf>) -> Result<u8> {
         Command::Report(args) => return report::run(args),
         Command::View(args) => view::run(args)?,
         Command::WhatIf(args) => what_if::run(args)?,
+        Command::Waits(args) => waits::run(args)?,
         Command::Tune(args) => tune::run(args)?,
         Command::Watch(args) => watch::run(args)?,
         Command::Export(args) => export::run(args)?,

@@ -2,9 +2,11 @@
 
 use super::inputs::InputArgs;
 use super::values;
+use crate::analysis::waits::{Limits, Which};
+use crate::assemble::DetailChoice;
 use crate::export::timeline::{TimelineFormat, WrittenTimeline};
 use crate::model::{Depth, Nanos, Selection};
-use crate::profile::{Inputs, PathChoice};
+use crate::profile::{Inputs, PathChoice, open_collective};
 use anyhow::{Error, Result};
 use cclscope_capture::Numbers;
 use std::io;
@@ -42,11 +44,18 @@ pub struct PathArgs {
     /// Leave it out
     #[arg(long, conflicts_with = "critical_path")]
     no_critical_path: bool,
+    /// Draw only the critical path through the collective with this number, as `waits --path-of` gives it
+    #[arg(long, value_name = "[COMM:]SEQ", value_parser = values::collective, conflicts_with_all = ["critical_path", "no_critical_path"])]
+    path_of: Option<Which>,
 }
 
 impl PathArgs {
     /// `inputs` are `given`, opened for the selection. The path runs through all ranks and times, whatever is selected.
     fn choose(&self, given: &InputArgs, inputs: &Inputs, selection: &Selection) -> Result<PathChoice> {
+        if let Some(which) = &self.path_of {
+            let job = given.open()?.detail(DetailChoice::Numbered(which.seq))?;
+            return Ok(PathChoice::of_collective(&job, open_collective(&job, which, Limits::WHOLE_PATH)?));
+        }
         let is_part = selection.cuts_operations() || !selection.comms.is_empty() || selection.depth != Depth::Phases;
         if self.no_critical_path || is_part && !self.critical_path {
             return Ok(PathChoice::LeftOut);
@@ -55,7 +64,7 @@ impl PathArgs {
             return Ok(if inputs.is_small() { PathChoice::if_slow(&inputs.job()?) } else { PathChoice::TooLarge });
         }
         let choice = PathChoice::of(&if is_part { given.open()?.job()? } else { inputs.job()? });
-        if matches!(&choice, PathChoice::Drawn(path) if path.is_empty()) {
+        if matches!(&choice, PathChoice::Drawn(path, _) if path.is_empty()) {
             super::say("There is no critical path to draw, since no operation has times on two ranks.");
         }
         Ok(choice)

@@ -1,5 +1,6 @@
 //! Parsers of the values that several commands' flags take.
 
+use crate::analysis::waits::Which;
 use crate::model::Nanos;
 use cclscope_capture::Numbers;
 
@@ -19,3 +20,9 @@ pub fn numbers(text: &str) -> Result<Numbers, &'static str> {
 /// The exit status for a regression, or for a finding where the user asked to fail on one. It differs from those of a
 /// failure and of bad usage.
 pub const WORSE: u8 = 3;
+
+/// Such as `5` or `comm2:5`.
+pub fn collective(text: &str) -> Result<Which, &'static str> {
+    let (comm, seq) = text.rsplit_once(':').map_or((None, text), |(comm, seq)| (Some(comm.to_owned()), seq));
+    Ok(Which { comm, seq: seq.parse().map_err(|_| "give a collective's number, as in 5 or comm2:5")? })
+}

@@ -20,6 +20,7 @@ pub mod terminal;
 pub mod timeline;
 pub mod tuner;
 mod units;
+pub mod waits;
 pub mod what_if;
 mod worded;
 mod wording;

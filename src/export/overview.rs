@@ -90,7 +90,7 @@ pub fn findings(report: &Worded, medium: Medium) -> String {
 }
 
 /// A finding's text, with its evidence and its advice below it.
-fn finding(finding: &Finding, medium: Medium) -> String {
+pub fn finding(finding: &Finding, medium: Medium) -> String {
     let mut lines = vec![medium.fit("", &finding.text)];
     for (label, sentences) in finding.details() {
         lines.push(medium.fit(&format!("{INDENT}{label:LABEL_WIDTH$}{INDENT}"), sentences));

@@ -3,6 +3,7 @@
 use crate::analysis::diff::causes::PhaseRow;
 use crate::analysis::diff::operations::DiffRow;
 use crate::analysis::table::{ColumnType, Table};
+use crate::analysis::waits::rows::PathPartRow;
 use crate::analysis::{Options, Report};
 use crate::model::Job;
 
@@ -11,7 +12,7 @@ const INTRODUCTION: &str = "\
 # Tables and columns
 
 This page explains each table and column of [the report](report.md). They are the same in every output format and in
-[the APIs](api.md). The last two tables come from `cclscope diff`.
+[the APIs](api.md). `path_parts` comes from `cclscope waits`, and the last two tables from `cclscope diff`.
 
 Times are in microseconds. Bandwidths are in GB/s, that is 10⁹ bytes a second. Sizes and bandwidths are defined as in
 nccl-tests. An unknown value is `null`. Percentiles use the nearest-rank method.
@@ -42,6 +43,7 @@ fn section(tables: &[Table]) -> String {
 
 fn page() -> String {
     let mut tables = Report::new(&Job::default(), Options::default()).tables;
+    tables.push(Table::new(Vec::<PathPartRow>::new()));
     tables.push(Table::new(Vec::<PhaseRow>::new()));
     tables.push(Table::new(Vec::<DiffRow>::new()));
     let sections = tables.chunk_by(|a, b| a.columns() == b.columns()).map(section);

@@ -6,6 +6,7 @@ use crate::analysis::Report;
 use crate::analysis::plots::Plots;
 use crate::analysis::slowness::Replayed;
 use crate::analysis::table::{Table, TypedRow};
+use crate::analysis::waits::OpenedCollective;
 use crate::graph::StepSource;
 use crate::model::{Job, Rank};
 use serde::Serialize;
@@ -91,6 +92,9 @@ pub struct Worded {
     pub plots: Plots,
     /// What the user calls the inputs, for the title of a page.
     pub input_names: String,
+    /// The longest collectives that were recorded in detail.
+    #[allow(dead_code, reason = "the HTML page will draw them")]
+    pub opened: Vec<OpenedCollective>,
 }
 
 impl Worded {
@@ -103,12 +107,19 @@ impl Worded {
             replay: ReplayFigures::new(report.replayed),
             summary: report.facts.iter().map(summary::sentence).collect(),
             warnings: job.warnings.clone(),
-            notes: job.notes.iter().cloned().chain(report.caveats.iter().map(summary::note)).collect(),
+            notes: job
+                .notes
+                .iter()
+                .cloned()
+                .chain(report.caveats.iter().map(summary::note))
+                .chain(wording::waits::notes(report.wait_coverage))
+                .collect(),
             stalled_ranks: Vec::from_iter(report.stalled_ranks),
             lost_events: job.lost_events,
             tables: report.tables,
             plots: report.plots,
             input_names: String::new(),
+            opened: report.opened,
         }
     }
 

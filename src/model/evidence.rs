@@ -62,7 +62,7 @@ pub struct PollCheck {
     pub errors: PollErrors,
 }
 
-/// How far a span of a library without probes can be taken at its word.
+/// How far a span can be taken at its word.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Evidence {
     pub timed_by: Option<TimedBy>,
@@ -76,4 +76,6 @@ pub struct Evidence {
     pub end_is_upper_bound: bool,
     /// It is known from its call alone: the profiler plugin never reported it.
     pub bypassed_plugin: bool,
+    /// For a collective or a channel: a burst chose it, so its waits and copies may be among the spans.
+    pub has_detail: bool,
 }

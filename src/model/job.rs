@@ -2,6 +2,7 @@
 
 use super::activity::{Operators, Step, StreamWait, Task, UserSpan};
 use super::comm::{Comm, CommIndex};
+use super::detail::Detail;
 use super::entry::{Entry, Series};
 use super::rank::{Rank, RankInfo};
 use super::setup::HealthSample;
@@ -65,13 +66,15 @@ pub struct PhaseTimes<N> {
     pub copy: N,
 }
 
-/// The durations of what happened inside kernels and on the network. The spans themselves stay in the input.
+/// The durations of what happened inside kernels and on the network. All but a sample of the spans stay in
+/// the input.
 #[derive(Debug, Default)]
 pub struct InKernels {
     pub phases: BTreeMap<PrimitiveId, PhaseTimes<Vec<Nanos>>>,
     pub links: BTreeMap<LinkId, Vec<Transferred>>,
     /// The user's spans, by name.
     pub user_spans: BTreeMap<String, Vec<Nanos>>,
+    pub detail: Detail,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -19,6 +19,7 @@ pub enum LaneKind {
     /// For chunks of the capture that are missing.
     Gaps,
     CriticalPath,
+    CollectivePath,
     Steps,
     Thread,
     /// Users' spans, as one thread put them on one stream.

@@ -6,6 +6,7 @@
 mod activity;
 mod comm;
 pub mod datatype;
+mod detail;
 mod entry;
 mod evidence;
 mod job;
@@ -28,6 +29,10 @@ pub use activity::{
 };
 pub use cclscope_capture::{CommId, CommRank, Op};
 pub use comm::{Comm, CommIndex, CommInfo, Reached};
+pub use detail::{
+    BlockPhase, Detail, DetailedOperation, Group, NetworkStep, PhaseKind, Track, TrackContent, Transfers, Turn,
+    WaitTotal, Waiter,
+};
 pub use entry::{Ending, Entry, Kind, Series, State, StuckIn};
 pub use evidence::{Evidence, PollCheck, PollErrors, TimedBy, is_precise};
 pub use job::{InKernels, Instance, Job, LinkId, LinkKind, PhaseTimes, PrimitiveId, RankData, Transferred};

@@ -32,6 +32,8 @@ pub enum Category {
     Loss,
     /// A part of the job's critical path. No input has these.
     CriticalPath,
+    /// Likewise, of the critical path through one collective.
+    CollectivePath,
 }
 
 impl Category {
@@ -53,6 +55,7 @@ impl Category {
             Category::Step => "step",
             Category::Loss => "loss",
             Category::CriticalPath => "critical_path",
+            Category::CollectivePath => "collective_path",
         }
     }
 }
@@ -142,4 +145,6 @@ pub struct Join {
     /// How many spans have this key, if none is missing.
     pub members: u32,
     pub is_sender: bool,
+    /// The spans are the parts of that operation's critical path.
+    pub is_path: bool,
 }

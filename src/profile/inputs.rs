@@ -1,7 +1,7 @@
 //! A job's opened inputs, and all that is made by streaming them. The commands use this where they need no report.
 
 use super::path_choice::PathChoice;
-use crate::assemble;
+use crate::assemble::{self, DetailChoice};
 use crate::export::parquet;
 use crate::export::timeline::{Filter, Timeline, TimelineFormat, WrittenTimeline};
 use crate::input::{self, Description, Input, RecentWindow, Scratch};
@@ -108,6 +108,13 @@ impl Inputs {
         Ok(assemble::align(self.local_job()?))
     }
 
+    /// A job that has the chosen operations in detail, and little else.
+    pub fn detail(&self, choice: DetailChoice) -> Result<Job> {
+        let local =
+            self.with_progress(|progress| assemble::detail(&self.inputs, self.warnings.clone(), choice, progress));
+        Ok(assemble::align(local?))
+    }
+
     /// Streams one input after another.
     pub fn stream(&self, sinks: &mut [&mut dyn Sink]) -> Result<Summary> {
         let mut all = Summary { warnings: self.warnings.clone(), ..Summary::default() };
@@ -134,7 +141,10 @@ impl Inputs {
         timeline.write(path, format, |sinks| {
             let mut summary = self.stream(sinks)?;
             match critical_path {
-                PathChoice::Drawn(drawn) => drawn.stream(sinks[0])?,
+                PathChoice::Drawn(of_job, of_collectives) => {
+                    of_job.stream(sinks[0])?;
+                    of_collectives.stream(sinks[0])?;
+                }
                 PathChoice::TooLarge => summary.notes.push(
                     "The critical path is left out, since finding it takes the memory of a report. --critical-path draws it."
                         .to_owned(),

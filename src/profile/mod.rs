@@ -13,7 +13,9 @@ pub use report_file::{ReportFormat, save_report};
 use crate::analysis::bandwidth::baseline::Baseline;
 use crate::analysis::slowness::{Model, Question};
 use crate::analysis::table::Table;
+use crate::analysis::waits::{self, Limits, OpenedCollective, Which};
 use crate::analysis::{self, Report, Rules, TABLES, operations};
+use crate::assemble::DetailChoice;
 use crate::export::what_if::{self, WordedAnswer};
 use crate::export::{Finding, Unchecked, Verdict, WhatIf, Worded, kineto};
 use crate::input;
@@ -99,6 +101,15 @@ impl Profile {
         best.ok_or_else(|| Error::new(anyhow!("give something to fix or to scale")))
     }
 
+    /// The parts of the critical path through the collective with that number, as the table `path_parts`. `comm` is an
+    /// id, a name such as `comm2` or a role, and is needed if several communicators have the number. It reads the inputs
+    /// again.
+    pub fn path_of(&self, seq: u64, comm: Option<&str>) -> Result<Table, Error> {
+        let job = self.inputs.detail(DetailChoice::Numbered(seq)).map_err(Error::new)?;
+        let opened = open_collective(&job, &Which { comm: comm.map(str::to_owned), seq }, Limits::WHOLE_PATH);
+        Ok(Table::new(opened.map_err(Error::new)?.parts))
+    }
+
     /// What is wrong with the job: hangs first, and then the largest gain. [`Profile::verdict`] says whether an empty
     /// list is an all-clear.
     pub fn findings(&self) -> &[Finding] {
@@ -168,6 +179,12 @@ pub fn ask(job: &Job, warmup: usize, question: &Question) -> anyhow::Result<Word
     let model = Model::new(job, &operations::measure(job, warmup, rules));
     let answer = model.what_if(job, question, rules).map_err(|refusal| anyhow!(what_if::refusal(&refusal)))?;
     Ok(WordedAnswer::new(job, answer))
+}
+
+/// `job` is what [`Inputs::detail`] gives for the collective's number.
+pub fn open_collective(job: &Job, which: &Which, limits: Limits) -> anyhow::Result<OpenedCollective> {
+    let opened = waits::open(job, which, limits, &Rules::default());
+    opened.map_err(|refusal| anyhow!(crate::export::waits::refusal(which, &refusal)))
 }
 
 /// Without a path it is empty. `output` is a file that will be written, and so must not be one of the baseline's.

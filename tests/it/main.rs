@@ -84,4 +84,5 @@ mod torch_overlap;
 mod trace;
 mod unknown_events;
 mod vgpu;
+mod waits;
 mod watch;

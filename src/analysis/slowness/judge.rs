@@ -56,6 +56,7 @@ pub fn judge(period: &Period, suspects: Vec<Suspect>, rules: &Rules) -> Vec<Conv
         };
         (share >= suspect.least_gain).then(|| Convicted {
             slow: Slow {
+                chain: None,
                 problem: suspect.problem.clone(),
                 gain: Some(gain),
                 with_others,

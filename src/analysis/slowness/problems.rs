@@ -1,6 +1,6 @@
 //! What can make a job slow, with the evidence. `export::wording` puts each into sentences.
 
-use crate::analysis::diagnosis::Workload;
+use crate::analysis::diagnosis::{Chain, Workload};
 use crate::graph::Level;
 use crate::model::{CommIndex, Job, Nanos, Rank};
 use std::collections::BTreeSet;
@@ -14,11 +14,13 @@ pub struct Slow {
     /// The gain of fixing all findings, if the others hide most of this one's.
     pub with_others: Option<Gain>,
     pub extent: Extent,
+    /// A wait inside a kernel that shows it.
+    pub chain: Option<Chain>,
 }
 
 impl Slow {
     pub fn without_gain(problem: Problem) -> Slow {
-        Slow { problem, gain: None, with_others: None, extent: Extent::default() }
+        Slow { problem, gain: None, with_others: None, extent: Extent::default(), chain: None }
     }
 }
 

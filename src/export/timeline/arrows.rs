@@ -10,9 +10,15 @@ const MOST_WAITING: usize = 1 << 19;
 /// An arrival lasts a nanosecond, and starts so long before its receive ends, so that it is inside that.
 const ARRIVAL_BEFORE_END: Nanos = 2;
 
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+struct ArrowKey {
+    operation: JoinKey,
+    is_path: bool,
+}
+
 #[derive(Default)]
 pub struct Arrows {
-    joins: FxHashMap<JoinKey, Vec<Member>>,
+    joins: FxHashMap<ArrowKey, Vec<Member>>,
     waiting: usize,
     last_arrow: u64,
     /// The slices that were added for arrows to end in.
@@ -21,11 +27,12 @@ pub struct Arrows {
 
 impl Arrows {
     pub fn add(&mut self, join: Join, member: Member, encoder: &mut impl Encoder) {
-        let members = self.joins.entry(join.key).or_default();
+        let key = ArrowKey { operation: join.key, is_path: join.is_path };
+        let members = self.joins.entry(key).or_default();
         members.push(member);
         self.waiting += 1;
         if members.len() >= join.members as usize {
-            self.join(join.key, encoder);
+            self.join(key, encoder);
         } else if self.waiting > MOST_WAITING {
             self.join_oldest(self.joins.len().div_ceil(2), encoder);
         }
@@ -38,7 +45,7 @@ impl Arrows {
     }
 
     /// Arrows run forwards in time: from a send to its receive, or through a collective's ranks as they arrived.
-    fn join(&mut self, key: JoinKey, encoder: &mut impl Encoder) {
+    fn join(&mut self, key: ArrowKey, encoder: &mut impl Encoder) {
         let Some(mut members) = self.joins.remove(&key) else { return };
         self.waiting -= members.len();
         members.sort_by_key(|member| (!member.is_sender, member.start));

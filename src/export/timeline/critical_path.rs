@@ -9,6 +9,7 @@ use serde::Serialize;
 use std::io;
 
 /// It keeps nothing of the job, and has its times on the ranks' own clocks, as an input's spans do.
+#[derive(Default)]
 pub struct DrawnPath(Vec<PathSlice>);
 
 struct PathSlice {

@@ -75,6 +75,7 @@ pub struct Layout<'a, E> {
 fn first_tid(kind: LaneKind) -> u32 {
     match kind {
         LaneKind::Gaps => 1_000_000,
+        LaneKind::CollectivePath => 1_000_020,
         LaneKind::CriticalPath => 1_000_049,
         LaneKind::Steps => 1_000_050,
         LaneKind::Thread => 1_000_100,

@@ -4,6 +4,7 @@
 
 mod arguments;
 mod arrows;
+mod collective_paths;
 mod critical_path;
 mod encoder;
 mod filter;
@@ -13,6 +14,7 @@ mod operations;
 mod perfetto;
 mod protobuf;
 
+pub use collective_paths::DrawnCollectives;
 pub use critical_path::DrawnPath;
 pub use filter::Filter;
 

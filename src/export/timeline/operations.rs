@@ -48,7 +48,7 @@ fn span_of(job: &Job, instance: &Instance, entry: &Entry, members: u32) -> Span<
         method: job.comm(comm).size.map(|ranks| Method { ranks, ..Method::default() }),
         bytes: entry.bytes,
         peer: entry.peer.map(Peer::Global),
-        join: Some(Join { key: operation.key(), members, is_sender: entry.sends() }),
+        join: Some(Join { key: operation.key(), members, is_sender: entry.sends(), is_path: false }),
         evidence: Evidence { shared: entry.shared, end_is_lower_bound, ..Evidence::default() },
         ..Span::default()
     }

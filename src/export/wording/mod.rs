@@ -4,6 +4,7 @@ pub mod bandwidth;
 mod hangs;
 mod slowness;
 pub mod unjudged;
+pub mod waits;
 
 pub use unjudged::Unchecked;
 
@@ -15,13 +16,16 @@ use std::collections::BTreeSet;
 /// This limit keeps a sentence readable for a job of any size. The tables have the rest.
 const MOST_DESCRIBED_RANKS: usize = 8;
 
+const LINK_ADVICE: &str = "Run nccl-tests between these ranks, and compare their transport (NCCL_DEBUG=INFO) and their \
+                           error counters (nvidia-smi nvlink -e, perfquery) with a healthy pair's.";
+
 /// Something that is wrong with a job.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Finding {
     /// `stalled`, `mismatch`, `hang`, `straggler`, `imbalance`, `slow_stage`, `jitter`, `slow_link`, `slow_comm`,
-    /// `exposed_comm`, `host_bound`, `below_expected`, `slow_transport`, `small_messages`, `setup_differs` or
-    /// `gpu_health`. More may be added.
+    /// `slow_channel`, `slow_proxy`, `slow_rank`, `exposed_comm`, `host_bound`, `below_expected`, `slow_transport`,
+    /// `small_messages`, `setup_differs` or `gpu_health`. More may be added.
     pub kind: &'static str,
     /// The ranks to look at.
     pub ranks: Vec<u32>,
@@ -67,6 +71,7 @@ pub fn finding(job: &Job, diagnosis: &Diagnosis) -> Finding {
     match diagnosis {
         Diagnosis::Hang(found) => hangs::finding(job, found),
         Diagnosis::Slow(found) => slowness::finding(job, found),
+        Diagnosis::InKernels(culprit) => waits::finding(job, culprit),
         Diagnosis::Bandwidth(found) => bandwidth::finding(job, found),
     }
 }

@@ -1,6 +1,6 @@
 //! The words of the findings on slowness.
 
-use super::{Finding, described, listed};
+use super::{Finding, LINK_ADVICE, described, listed};
 use crate::analysis::slowness::problems::{
     Exposed, ExposedBecause, Extent, Gain, Late, LateCause, Problem, Route, Slow, SlowChannels, SlowRoute, SlowStage,
     Spread, SpreadCause,
@@ -35,7 +35,7 @@ pub fn finding(job: &Job, slow: &Slow) -> Finding {
     };
     Finding {
         cause: words.cause.to_owned(),
-        evidence: words.evidence,
+        evidence: words.evidence + &super::waits::chain(slow.chain.as_ref()),
         gain_pct: slow.gain.map(Gain::percent),
         advice: words.advice,
         first_step: slow.extent.first_step,
@@ -242,9 +242,6 @@ fn spread(spread: &Spread) -> Words {
         ),
     }
 }
-
-const LINK_ADVICE: &str = "Run nccl-tests between these ranks, and compare their transport (NCCL_DEBUG=INFO) and their \
-                           error counters (nvidia-smi nvlink -e, perfquery) with a healthy pair's.";
 
 fn slow_route(job: &Job, slow: &SlowRoute, ranks: &BTreeSet<Rank>) -> Words {
     let (kind, headline) = match slow.route {

@@ -10,6 +10,7 @@ mod noise;
 mod reports;
 mod scaling;
 mod timelines;
+mod waits;
 
 use anyhow::Result;
 use bench::{Bench, Options};
@@ -41,6 +42,8 @@ enum Case {
     MostRanks,
     /// The memory of `watch` on a job, and on one of ten times its age
     Watch,
+    /// The matrix of waits and the path through a collective, against the timeline of the same capture
+    Waits,
     /// The records a second that the runtime drains
     Drain,
     /// What `drain` runs as its job
@@ -73,6 +76,7 @@ fn main() -> Result<()> {
             Case::Page => reports::page(&bench),
             Case::MostRanks => reports::most_ranks(&bench),
             Case::Watch => reports::watch(&bench),
+            Case::Waits => waits::run(&bench),
             Case::Drain => drain::run(&bench),
             Case::Fill => drain::fill(&bench),
         }?;

@@ -6,7 +6,7 @@ use crate::input::capture::process::Process;
 use crate::input::capture::recording::Recording;
 use crate::model::{Cut, Join, LocalTime, Nanos, Operation, Peer, Rank, Span, op};
 use cclscope_capture::stock::Engine;
-use cclscope_capture::{Call, CommId, CommRank, HostNanos, Work};
+use cclscope_capture::{Call, CommId, CommRank, Detail, HostNanos, Work};
 
 /// An operation is closed this long after the last event about it: more works of it may yet be planned, and its
 /// groups' last records may yet come.
@@ -96,6 +96,7 @@ impl<'a> Context<'a> {
     pub fn span_of_work(&self, work: &Work, replay: Option<u32>) -> Span<'a> {
         let engine = method::engine_of(work);
         let mut span = self.span_of_call(&work.call, replay, Some(engine));
+        span.evidence.has_detail = work.detail != Detail::NotChosen && replay.unwrap_or(0) == 0;
         if let Some(name) = method::half_name(engine) {
             span.name = name;
             span.peer = self.peer_in(&span, work.peer);
@@ -110,6 +111,7 @@ impl<'a> Context<'a> {
             key: span.operation?.key(),
             members: if call.op.is_p2p() { 2 } else { comm.size },
             is_sender: call.op == op::SEND,
+            is_path: false,
         })
     }
 }

@@ -252,7 +252,8 @@ impl<'a> Works<'a> {
         };
         *output.tally.details.entry(execution.detail).or_default() += 1;
         let call = &execution.call;
-        let span = self.context.span_of_call(call, replay, Some(execution.engine));
+        let mut span = self.context.span_of_call(call, replay, Some(execution.engine));
+        span.evidence.has_detail = execution.detail != Detail::NotChosen;
         let join = self.context.join(call, &span);
         let cut = execution.cut.or(execution.lacks_parts().then_some(Cut::Lost));
         let lane = self.lanes.comm(self.context, call.comm, output);

@@ -4,6 +4,7 @@ pub mod capture;
 mod flight_recorder;
 mod inspector;
 mod jax;
+pub mod kernels;
 pub mod logs;
 mod nccl_tests;
 mod ndtimeline;

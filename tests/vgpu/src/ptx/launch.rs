@@ -4,7 +4,8 @@ use super::code::{Function, special};
 use super::count::Tally;
 use super::link::DYNAMIC_SHARED;
 use super::warp::{Block, Warp};
-use std::time::Duration;
+use std::sync::LazyLock;
+use std::time::{Duration, Instant};
 
 /// How long a kernel that only polls leaves the core to its peers.
 const IDLE: Duration = Duration::from_micros(100);
@@ -12,6 +13,10 @@ const IDLE: Duration = Duration::from_micros(100);
 const PATIENT_PASSES: u64 = 25_000;
 /// Shared memory starts as rubbish, as it does on a GPU.
 const RUBBISH: u128 = u128::from_ne_bytes([0xcd; 16]);
+
+/// A bit for each block that rests before its warps store data, and how many microseconds it rests.
+static SLOW_BLOCKS: LazyLock<i32> = LazyLock::new(|| crate::device::setting("VGPU_SLOW_BLOCKS", 0));
+static REST_MICROS: LazyLock<i32> = LazyLock::new(|| crate::device::setting("VGPU_SLOW_US", 100_000));
 
 pub struct Shape {
     blocks: u32,
@@ -68,14 +73,26 @@ impl Launch {
         for (index, memory) in memories.iter_mut().enumerate() {
             let warps: Vec<Warp> = (0..threads).step_by(32).map(|first| self.warp(grid, index as u64, first)).collect();
             let shared = memory.as_mut_ptr() as u64;
-            resident.push((Block { shared, device, live_threads: threads, barriers: Default::default() }, warps));
+            let wants_rest = (SLOW_BLOCKS.unbounded_shr(index as u32) & 1 != 0).then_some(false);
+            let barriers = Default::default();
+            resident.push((
+                Block { shared, device, live_threads: threads, barriers, wants_rest, rests_until: None },
+                warps,
+            ));
         }
         let mut idle_passes = 0u64;
         let mut tally = Tally::default();
         while !resident.is_empty() {
             let mut progress = false;
             for (block, warps) in &mut resident {
+                if block.rests_until.is_some_and(|until| Instant::now() < until) {
+                    continue;
+                }
                 warps.iter_mut().for_each(|warp| progress |= warp.run(block));
+                if block.wants_rest == Some(true) {
+                    block.wants_rest = Some(false);
+                    block.rests_until = Some(Instant::now() + Duration::from_micros(*REST_MICROS as u64));
+                }
             }
             for (_, warps) in resident.extract_if(.., |(block, _)| block.live_threads == 0) {
                 warps.iter().filter_map(|warp| warp.counter.as_deref()).for_each(|counter| tally.add(counter));

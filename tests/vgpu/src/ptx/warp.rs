@@ -14,6 +14,9 @@ pub struct Block {
     pub device: i32,
     pub live_threads: u32,
     pub barriers: [Barrier; 16],
+    /// For a block that `VGPU_SLOW_BLOCKS` names: whether one of its warps is about to store data.
+    pub wants_rest: Option<bool>,
+    pub rests_until: Option<std::time::Instant>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -53,7 +56,14 @@ pub struct Warp {
     awaited: [(usize, u64); 32],
     /// Lanes at a vote or a warp barrier.
     at_vote: u32,
+    /// In a slow block: it has had the rest before its next store.
+    has_rested: bool,
     pub counter: Option<Box<Counter>>,
+}
+
+/// Flags, counters and probes are stored by a few lanes.
+fn stores_data(instruction: &Instruction, mask: u32) -> bool {
+    mask.count_ones() >= 16 && instruction.has(Modifier::Global)
 }
 
 impl Block {
@@ -78,6 +88,7 @@ impl Warp {
             at_barrier: 0,
             awaited: [(0, 0); 32],
             at_vote: 0,
+            has_rested: false,
             counter: Counter::if_wanted(),
         }
     }
@@ -122,6 +133,8 @@ impl Warp {
             self.at_barrier &= !(u32::from(block.barriers[barrier].round != round) << lane);
         }
         let released = waiting & !self.at_barrier;
+        let is_slow = block.wants_rest.is_some();
+        let mut has_rested = self.has_rested;
         while let Some((group, meet_at)) = self.hindmost(self.live & !self.at_barrier & !self.at_vote & !yielded) {
             let Place { function, mut next } = self.places[group.trailing_zeros() as usize];
             let first = next;
@@ -137,7 +150,13 @@ impl Warp {
                             (next, progress, yielded) = (next - 1, true, yielded | released);
                             break None;
                         }
+                        Opcode::St if is_slow && !has_rested && stores_data(instruction, lanes.mask) => {
+                            (next, yielded, has_rested) = (next - 1, u32::MAX, true);
+                            block.wants_rest = Some(true);
+                            break None;
+                        }
                         Opcode::St if !instruction.has(Modifier::Local) => {
+                            has_rested = false;
                             (progress, polling) = (true, polling & !lanes.mask)
                         }
                         Opcode::Ld if instruction.polls() => polling |= lanes.mask,
@@ -178,6 +197,7 @@ impl Warp {
             }
             progress = true;
         }
+        self.has_rested = has_rested;
         progress
     }
 
