@@ -30,6 +30,11 @@ fn report(job: &Job) -> Value {
     serde_json::from_str(&succeed(cclscope([Path::new("report"), &job.capture()]).arg("--json")).stdout).unwrap()
 }
 
+/// A rank's row of the matrix of waits.
+fn rows_of(report: &Value, rank: u64) -> impl Iterator<Item = &Value> {
+    report["waits"].as_array().unwrap().iter().filter(move |row| row["rank"] == rank)
+}
+
 #[test]
 fn each_wait_ends_with_its_own_peer_also_in_a_graph() {
     let job = Job::new();
@@ -50,7 +55,14 @@ fn each_wait_ends_with_its_own_peer_also_in_a_graph() {
         assert!(for_others.iter().all(|other| for_late.iter().all(|late| other.end < late.end - 15_000_000)));
     }
     timeline.assert_opens();
-    assert_eq!(report(&job)["communicators"][0]["library"], "own 1.0");
+    let report = report(&job);
+    assert_eq!(report["communicators"][0]["library"], "own 1.0");
+    for rank in [0, 2] {
+        // Four waits of 20 ms or more. The two blocks wait at the same time, which counts once.
+        let row = rows_of(&report, rank).find(|row| row["peer"] == 1).unwrap();
+        let operations: i64 = timeline.of_rank(rank, "collective").iter().map(|slice| slice.nanos()).sum();
+        assert!((60_000.0..operations as f64 / 990.0).contains(&row["wait_us"].as_f64().unwrap()), "{row}");
+    }
 }
 
 #[test]
@@ -156,6 +168,14 @@ fn assert_all_wait_for_the_late_rank(timeline: &Timeline, every: u64) {
     }
 }
 
+fn assert_the_matrix_charges_the_late_rank(job: &Job) {
+    let report = report(job);
+    for rank in (0..4).filter(|&rank| rank != LATE) {
+        let most = rows_of(&report, rank).max_by_key(|row| row["charged_us"].as_f64().map(|us| us as u64));
+        assert_eq!(most.unwrap()["peer"], LATE, "{}", report["waits"]);
+    }
+}
+
 #[test]
 #[ignore = "needs CCLSCOPE_TEST_ALL_REDUCE"]
 fn the_custom_all_reduce_shows_its_barriers_and_its_late_rank() {
@@ -175,6 +195,7 @@ fn the_custom_all_reduce_shows_its_barriers_and_its_late_rank() {
         }
         assert_eq!(["reduce", "gather"].map(|name| timeline.named(name).len()), [4 * 6 * 2, 4 * 3 * 2]);
         assert_all_wait_for_the_late_rank(&timeline, 1);
+        assert_the_matrix_charges_the_late_rank(&job);
     }
 }
 
@@ -218,6 +239,7 @@ fn deepep_v2_shows_dispatch_and_combine_over_nvlink() {
     let waited = |rank: &u64| -> i64 { timeline.of_rank(*rank, "wait").iter().map(|wait| wait.nanos()).sum() };
     assert_eq!((0..4).min_by_key(waited), Some(LATE));
     assert!(timeline.of("wait").iter().any(|wait| wait.args["peer"].is_u64()));
+    assert_the_matrix_charges_the_late_rank(&job);
 }
 
 #[test]

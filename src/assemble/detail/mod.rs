@@ -55,7 +55,7 @@ fn interned(names: &mut FxHashSet<&'static str>, name: &str) -> &'static str {
 /// The number of a block whose waits and copies have their own peers.
 fn block_of(kind: LaneKind) -> Option<u32> {
     match kind {
-        LaneKind::Block { block, .. } => Some(block),
+        LaneKind::Block { block, .. } | LaneKind::TeamBlock { block, .. } => Some(block),
         _ => None,
     }
 }

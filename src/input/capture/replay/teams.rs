@@ -257,6 +257,7 @@ impl<'a> Team<'a> {
             join: is_collective.then(|| Join { key: operation.key(), members: self.comm.size, is_sender: false }),
             ..Span::default()
         };
+        span.evidence.has_detail = start.has(abi::CCLSCOPE_TEAM_IN_BURST);
         let lane = self.lanes.comm(context, self.comm.handle, output);
         output.span(lane, &mut span);
     }

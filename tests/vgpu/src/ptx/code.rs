@@ -82,7 +82,7 @@ macro_rules! words {
 
 words!(Opcode: Add Sub Mul Mad Fma Div Rem Min Max Neg Abs And Or Xor Not Lop3 Shl Shr Shf Bfi Bfe Bfind Brev Clz Popc Prmt
     Setp Selp Mov Cvt Cvta Ld St Atom Red Fence Membar Nanosleep Bra Call Ret Exit Bar Barrier Vote
-    Shfl Match Elect Activemask Cp Mbarrier Griddepcontrol Lacking);
+    Shfl Match Elect Activemask Isspacep Cp Mbarrier Griddepcontrol Lacking);
 
 words!(Modifier: Shared To Hi Wide Volatile Relaxed Acquire Warp Red Arrive All Any Ballot Shiftamt L Clamp
     Eq Ne Lt Le Gt Ge Add Inc Max Or And Popc Idx Up Down Bfly Bf16 Try_wait

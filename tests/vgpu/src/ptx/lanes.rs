@@ -158,6 +158,8 @@ impl Lanes<'_> {
             }
             Opcode::Fence | Opcode::Membar => fence(Ordering::SeqCst),
             Opcode::Nanosleep | Opcode::Griddepcontrol => {}
+            // libcu++ asks this to keep atomics off local memory, where they work here.
+            Opcode::Isspacep if has(Modifier::Local) => self.map(|[]| 0),
             Opcode::Activemask => {
                 let mask = self.mask;
                 self.map(|[]| mask.into());
