@@ -42,7 +42,10 @@ impl ArrivalWaits {
         let of_bands: Vec<Vec<f64>> =
             bands.par_iter().map(|band| band.iter().copied().fold(vec![0.0; all.len()], add)).collect();
         let mut awaited = all.clone();
-        super::keep_largest(&mut awaited, MOST_SIDE, |&rank| of_bands.iter().map(|sums| sums[rank]).sum());
+        let total = |&rank: &usize| of_bands.iter().map(|sums| sums[rank]).sum();
+        if super::keep_largest(&mut awaited, MOST_SIDE, total) > 0 && awaited.iter().any(|rank| total(rank) > 0.0) {
+            awaited.retain(|rank| total(rank) > 0.0);
+        }
 
         let row_of = |band: &&[usize]| {
             let mut waits = vec![0.0; awaited.len()];

@@ -130,7 +130,7 @@ impl<'a> Drawing<'a> {
 
     fn step(&self, step: usize, wanted: &[Rank], most_bars: usize) -> Option<Schedule> {
         let path = Vec::from_iter(self.path.iter().filter(|part| self.is_in(self.graph.node(part.node), step)));
-        let ranks = self.choose_ranks(&path, wanted);
+        let ranks = self.choose_ranks(&path, wanted, self.room_for_lanes(step, most_bars));
         let nodes = ranks.iter().flat_map(|&rank| &self.graph.ranks[rank].nodes);
         let interval = nodes.filter(|node| self.is_in(node, step)).map(extent).reduce(Interval::hull)?;
         let mut schedule = Schedule {
@@ -163,9 +163,19 @@ impl<'a> Drawing<'a> {
         Some(schedule)
     }
 
+    /// A few whole lanes say more than many that lack their short bars.
+    fn room_for_lanes(&self, step: usize, most_bars: usize) -> usize {
+        let bars_of = |rank: &RankGraph| {
+            let passes = self.passes(rank.rank, self.graph.steps[step].number, self.origin);
+            rank.nodes.iter().filter(|node| self.is_in(node, step)).count() + passes.len()
+        };
+        let bars_per_lane = self.graph.ranks.iter().take(MOST_LANES).map(bars_of).max().unwrap_or(0).max(1);
+        (most_bars / bars_per_lane).max(self.graph.stages.len() + MOST_SUSPECTS).min(MOST_LANES)
+    }
+
     /// The wanted ranks, one of each stage, those with the most time on the critical path, and then the first ones.
     /// They are indices into the graph's ranks, in order of stage.
-    fn choose_ranks(&self, path: &[&PathPart], wanted: &[Rank]) -> Vec<usize> {
+    fn choose_ranks(&self, path: &[&PathPart], wanted: &[Rank], lanes: usize) -> Vec<usize> {
         let ranks = &self.graph.ranks;
         let mut on_path: BTreeMap<usize, f64> = BTreeMap::new();
         for part in path {
@@ -180,7 +190,7 @@ impl<'a> Drawing<'a> {
 
         let mut seen = BTreeSet::new();
         let in_order = wanted.chain(one_of_each_stage).chain(candidates.iter().copied());
-        let mut chosen = Vec::from_iter(in_order.filter(|&rank| seen.insert(rank)).take(MOST_LANES));
+        let mut chosen = Vec::from_iter(in_order.filter(|&rank| seen.insert(rank)).take(lanes));
         chosen.sort_by_key(|&rank| (ranks[rank].stage, rank));
         chosen
     }

@@ -61,18 +61,21 @@ fn steps_of(finding: &Finding) -> &'static str {
     if finding.first_step.or(finding.last_step).is_some() { "the slow steps" } else { "the step" }
 }
 
+/// Where a finding names the root of a hang, the waits that follow from it come last.
 fn findings(report: &Worded) -> String {
-    let all = &report.findings;
-    let finding = |each| finding(each, section_of(report, each));
-    let mut html: String = all.iter().take(OPEN_FINDINGS).map(finding).collect();
-    if all.len() > OPEN_FINDINGS {
-        html += &format!(
-            "<details id=\"more-findings\"><summary>{}</summary>",
-            counted(all.len() - OPEN_FINDINGS, "more finding")
-        );
-        html.extend(all.iter().take(MOST_FINDINGS).skip(OPEN_FINDINGS).map(finding));
+    let has_root = report.findings.iter().any(|finding| finding.kind == "stalled");
+    let (consequences, mut all): (Vec<&Finding>, Vec<&Finding>) =
+        report.findings.iter().partition(|finding| has_root && finding.kind == "hang");
+    let open = all.len().min(OPEN_FINDINGS);
+    all.extend(consequences);
+    let card = |each: &&Finding| finding(each, section_of(report, each));
+    let mut html: String = all[..open].iter().map(card).collect();
+    if all.len() > open {
+        html +=
+            &format!("<details id=\"more-findings\"><summary>{}</summary>", counted(all.len() - open, "more finding"));
+        html.extend(all.iter().take(MOST_FINDINGS).skip(open).map(card));
         if all.len() > MOST_FINDINGS {
-            html += &format!("<p><code>cclscope report --json</code> has the last {}.</p>", all.len() - MOST_FINDINGS);
+            html += &format!("<p><code>cclscope report --json</code> has {} more.</p>", all.len() - MOST_FINDINGS);
         }
         html += "</details>";
     }

@@ -17,6 +17,8 @@ const MOST_NOTABLE_ROWS: usize = 200;
 const MOST_SUSPECTS_OF_FINDING: usize = 16;
 /// The integer columns that hold a rank.
 const RANK_COLUMNS: [&str; 6] = ["rank", "last_rank", "from", "to", "peer", "waiter"];
+/// Its ranks are those of a communicator, and not the job's.
+const COMM_RANKS_COLUMN: &str = "peers";
 
 #[derive(Serialize)]
 pub struct PageTable<'a> {
@@ -111,7 +113,7 @@ struct RankColumns(Vec<usize>);
 
 impl RankColumns {
     fn of(table: &Table) -> RankColumns {
-        let columns = table.columns().iter().enumerate();
+        let columns = table.columns().iter().enumerate().filter(|(_, column)| column.name != COMM_RANKS_COLUMN);
         let with_ranks =
             columns.filter(|(_, column)| matches!(type_name(column.name, column.column_type), "rank" | "ranks"));
         RankColumns(with_ranks.map(|(index, _)| index).collect())

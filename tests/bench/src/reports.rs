@@ -115,13 +115,15 @@ pub fn page(bench: &Bench) -> Result<()> {
     let output = python.output().context("can't run python3")?;
     ensure!(output.status.success(), "Chromium failed: {}", String::from_utf8_lossy(&output.stderr));
     let times: Value = serde_json::from_slice(&output.stdout)?;
-    let millis = |key: &str| times[key].as_f64().context("the browser gave no time");
-    println!(
-        "  the first screen takes {:.0} ms, and a selection {:.0} ms at the median and {:.0} ms at most",
-        millis("first_screen")?,
-        millis("median_selection")?,
-        millis("slowest_selection")?
-    );
+    for (kind, label) in [("clock", "by the clock"), ("cpu", "by the page's CPU time")] {
+        let millis = |key: &str| times[kind][key].as_f64().context("the browser gave no time");
+        println!(
+            "  {label}, the first screen takes {:.0} ms, and a selection {:.0} ms at the median and {:.0} ms at most",
+            millis("first_screen")?,
+            millis("median_selection")?,
+            millis("slowest_selection")?
+        );
+    }
     Ok(())
 }
 

@@ -1,5 +1,7 @@
 // Figures with their units, and names from the input as they are shown.
 
+const THREE_DIGITS = new Intl.NumberFormat("en-US", { maximumSignificantDigits: 3 });
+const WHOLE_NUMBER = new Intl.NumberFormat("en-US", { maximumFractionDigits: 0 });
 const SIZE_UNITS = ["B", "KiB", "MiB", "GiB", "TiB", "PiB"];
 /** A size that would be rounded to 1,024 of a unit takes the next one. */
 const NEARLY_WHOLE = 1.001;
@@ -10,13 +12,12 @@ const SHORT_ESCAPES = { "\n": "\\n", "\r": "\\r", "\t": "\\t" };
 
 /** With three significant digits. @param {number} value */
 export function decimal(value) {
-  if (Math.abs(value) >= 100) return Math.round(value).toLocaleString("en-US");
-  return value.toLocaleString("en-US", { maximumSignificantDigits: 3 });
+  return Math.abs(value) >= 100 ? count(value) : THREE_DIGITS.format(value);
 }
 
 /** @param {number} value */
 export function count(value) {
-  return value.toLocaleString("en-US");
+  return WHOLE_NUMBER.format(value);
 }
 
 /** @param {number} value @param {string} noun */

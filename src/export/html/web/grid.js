@@ -2,13 +2,13 @@
 
 import { el, hideTip } from "./dom.js";
 import { hatching, labelWidth, paintLabel, surface } from "./surface.js";
-import { colour, inkOnRamp, rampColour, rampStops } from "./theme.js";
+import { colour, inkOnRamp, ramp, rampStops } from "./theme.js";
 
 const GRID_AXIS_HEIGHT = 42;
 /** The rows share this height, within the limits for one row. */
 const GRID_HEIGHT = 480;
 const ROW_PIXELS = { least: 7, most: 26, withText: 15 };
-const CELL_PIXELS = { most: 110, withText: 50, withGap: 7 };
+const CELL_PIXELS = { most: 150, withText: 50, withGap: 7 };
 /** In a larger grid, only the cells that stand out have their figures. */
 const MOST_FULLY_LABELLED_CELLS = 64;
 const LEAST_NOTABLE_SHARE = 0.15;
@@ -47,6 +47,7 @@ function gridLayout({ rows, columns }, width) {
 /** @param {CanvasRenderingContext2D} context @param {GridModel} model @param {GridLayout} layout */
 function paintCells(context, model, { left, cellWidth, cellHeight }) {
   const unknown = hatching(context, "line");
+  const shade = ramp();
   const gapX = cellWidth >= CELL_PIXELS.withGap ? 1 : 0;
   const hasText = cellWidth >= CELL_PIXELS.withText && cellHeight >= ROW_PIXELS.withText;
   const isSmall = model.rows.length * model.columns.length <= MOST_FULLY_LABELLED_CELLS;
@@ -56,7 +57,7 @@ function paintCells(context, model, { left, cellWidth, cellHeight }) {
       const share = model.share(row, column);
       if (share === undefined) continue;
       const x = Math.round(left + column * cellWidth);
-      context.fillStyle = share === null ? unknown : rampColour(share);
+      context.fillStyle = share === null ? unknown : shade(share);
       context.fillRect(x, row * cellHeight + 1, Math.round(left + (column + 1) * cellWidth) - x - gapX, cellHeight - 1);
       const standsOut = share === null || share >= LEAST_NOTABLE_SHARE;
       if (hasText && (standsOut || isSmall)) {
@@ -86,7 +87,7 @@ function labelledLines(lines, apart) {
 /** @param {CanvasRenderingContext2D} context @param {GridModel} model @param {GridLayout} layout */
 function paintGridLabels(context, { rows, columns, columnTitle }, { left, cellWidth, cellHeight }) {
   for (const index of labelledLines(rows, Math.ceil(14 / cellHeight))) {
-    paintLabel(context, rows[index], left - 10, (index + 0.5) * cellHeight + 1);
+    paintLabel(context, rows[index], left - 10, Math.max((index + 0.5) * cellHeight + 1, 7));
   }
   const bottom = rows.length * cellHeight;
   const widest = Math.max(...columns.map(({ label }) => context.measureText(label).width)) + 12;
@@ -186,7 +187,7 @@ export function grid(id, label) {
 
 /** What the colours stand for. @param {string} least @param {string} most @param {boolean} hasUnknown */
 export function rampLegend(least, most, hasUnknown = false) {
-  const ramp = el("i", { class: "ramp", style: `background: linear-gradient(to right, ${rampStops().join(", ")})` });
+  const colours = el("i", { class: "ramp", style: `background: linear-gradient(to right, ${rampStops().join(", ")})` });
   const unknown = hasUnknown && el("li", {}, el("i", { class: "fill-unknown" }), "unknown");
-  return el("ul", { class: "key" }, el("li", {}, least, ramp, most), unknown);
+  return el("ul", { class: "key" }, el("li", {}, least, colours, most), unknown);
 }

@@ -63,10 +63,10 @@ export function whereIs(rank) {
   return own.flatMap(({ labels, groups }) => labels[groups[place] ?? -1] ?? []).join(", ");
 }
 
-/** A communicator's name with its role. A long id keeps its first digits. @param {string} comm */
+/** A communicator's name with its role. A long id keeps its two ends. @param {string} comm */
 export function commLabel(comm) {
   const role = knownComms.get(comm)?.role;
-  const name = /^0x[0-9a-f]{12,}$/.test(comm) && !comm.startsWith("0x0000") ? `${comm.slice(0, 10)}…` : comm;
+  const name = /^0x[0-9a-f]{12,}$/.test(comm) ? `${comm.slice(0, 6)}…${comm.slice(-4)}` : comm;
   return role ? `${name} (${role})` : name;
 }
 

@@ -5,6 +5,7 @@ import { oneLine } from "./format.js";
 import { colour, PLOT_FONT } from "./theme.js";
 
 const HATCH_PIXELS = 6;
+const OUT_OF_VIEW_DELAY_MS = 300;
 
 /**
  * @param {string} id
@@ -17,9 +18,17 @@ export function surface(id, label, heightOf, paint) {
   const root = el("div", { class: "surface" }, canvas);
   const context = /** @type {CanvasRenderingContext2D} */ (canvas.getContext("2d"));
   let width = 0;
+  let isInView = false;
+  let postponed = 0;
+  /** A plot that is out of view waits, so that a selection shows at once in those that are in view. */
   function redraw() {
+    canvas.style.height = `${heightOf()}px`;
+    clearTimeout(postponed);
+    if (isInView) paintNow();
+    else postponed = setTimeout(paintNow, OUT_OF_VIEW_DELAY_MS);
+  }
+  function paintNow() {
     const height = heightOf();
-    canvas.style.height = `${height}px`;
     if (width === 0) return;
     canvas.width = Math.round(width * devicePixelRatio);
     canvas.height = Math.round(height * devicePixelRatio);
@@ -30,8 +39,13 @@ export function surface(id, label, heightOf, paint) {
   }
   onWidth(root, (now) => {
     width = now;
-    redraw();
+    paintNow();
   });
+  const visibility = new IntersectionObserver((entries) => {
+    isInView = entries[entries.length - 1].isIntersecting;
+    if (isInView) redraw();
+  });
+  visibility.observe(root);
   canvas.addEventListener("mouseleave", hideTip);
   canvas.addEventListener("blur", hideTip);
   return {
@@ -99,5 +113,5 @@ export function paintLabel(context, row, right, y) {
 export function labelWidth(rows) {
   const PIXELS_PER_CHARACTER = 7.6;
   const characters = rows.reduce((most, { label }) => Math.max(most, label.length), 0);
-  return Math.min(Math.round((characters + 4) * PIXELS_PER_CHARACTER), 240);
+  return Math.min(Math.round((characters + 5) * PIXELS_PER_CHARACTER), 240);
 }

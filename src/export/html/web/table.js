@@ -6,6 +6,8 @@ import { select, selection } from "./selection.js";
 
 /** The columns that hold a point in time, and not a duration. */
 const INSTANT_COLUMNS = ["start_us", "called_us"];
+/** Its ranks are those of a communicator, and not the job's. */
+const COMM_RANKS_COLUMN = "peers";
 /** These integers name something, and count nothing. */
 const NUMBERING_COLUMNS = ["seq", "step", "pid", "channel", "stage"];
 
@@ -46,7 +48,10 @@ export function withoutMarkdown(text) {
 export function selectionTest(/** @type {Column[]} */ columns) {
   const { rank, step, comm } = selection;
   const places = (/** @type {(column: Column) => boolean} */ is) => columns.flatMap((each, at) => (is(each) ? at : []));
-  const ofRanks = rank === undefined ? [] : places(({ type }) => type === "rank" || type === "ranks");
+  const ofRanks =
+    rank === undefined
+      ? []
+      : places(({ type, name }) => type === "rank" || (type === "ranks" && name !== COMM_RANKS_COLUMN));
   const ofStep = step === undefined ? [] : places(({ name }) => name === "step");
   const ofComm = comm === undefined ? [] : places(({ name }) => name === "comm");
   if (ofRanks.length + ofStep.length + ofComm.length === 0) return null;

@@ -9,6 +9,9 @@ const RAMPS = {
   dark: ["#222a37", "#552b74", "#b8446c", "#f58b47", "#fdeaa6"],
 };
 
+/** The eye tells no more apart. */
+const RAMP_LEVELS = 64;
+
 const prefersDark = matchMedia("(prefers-color-scheme: dark)");
 /** @type {Map<string, string>} */
 const knownColours = new Map();
@@ -34,10 +37,16 @@ export function rampStops() {
   return isDark() ? RAMPS.dark : RAMPS.light;
 }
 
-/** @param {number} share from 0 to 1 */
-export function rampColour(share) {
+/** A function from a share between 0 and 1 to its colour. */
+export function ramp() {
+  const colours = Array.from({ length: RAMP_LEVELS + 1 }, (_, level) => rampColour(level / RAMP_LEVELS));
+  return (/** @type {number} */ share) => colours[Math.round(Math.min(Math.max(share, 0), 1) * RAMP_LEVELS)];
+}
+
+/** @param {number} share */
+function rampColour(share) {
   const stops = rampStops();
-  const place = Math.min(Math.max(share, 0), 1) * (stops.length - 1);
+  const place = share * (stops.length - 1);
   const below = Math.min(Math.floor(place), stops.length - 2);
   const channels = [1, 3, 5].map((start) => {
     const [from, to] = [stops[below], stops[below + 1]].map((hex) => Number.parseInt(hex.slice(start, start + 2), 16));
@@ -46,7 +55,7 @@ export function rampColour(share) {
   return `rgb(${channels.join(" ")})`;
 }
 
-/** The colour of text on that of `rampColour`. @param {number} share */
+/** The colour of text on the ramp. @param {number} share */
 export function inkOnRamp(share) {
   return share > 0.62 === isDark() ? "#14181f" : "#fff";
 }

@@ -140,7 +140,7 @@ function bandwidthRemarks(rows, hidden) {
   ];
   return remarks(
     sources.length > 0
-      ? `The expected rates come from ${sources.join(" and ")}.`
+      ? `The dashed lines are the expected rates, which come from ${sources.join(" and ")}.`
       : "Nothing says what to expect here. `--baseline` takes the output of nccl-tests, or a good run's capture.",
     hidden > 0 &&
       `The plot leaves out ${counted(hidden, "curve")} that took less time. Select a communicator to see its own.`,

@@ -55,7 +55,8 @@ function channelLanes(opened) {
   const labelOf = (/** @type {Rows["kernel_spans"]} */ { rank, channel, lane }) =>
     `rank ${rank}${channel === null ? "" : ` · ch ${channel}`}${lane === "channel" ? "" : ` · ${lane}`}`;
   const groups = [...grouped(inner.length > 0 ? inner : all, labelOf)];
-  groups.sort(([a], [b]) => a.localeCompare(b, "en", { numeric: true }));
+  const collator = new Intl.Collator("en", { numeric: true });
+  groups.sort(([a], [b]) => collator.compare(a, b));
   const onPath = new Set(rowsOf("path_parts", opened.parts).map(({ rank }) => rank));
   const need = (/** @type {number} */ rank) =>
     4 * Number(rank === selection.rank) + 2 * Number(flaggedRanks.has(rank)) + Number(onPath.has(rank));

@@ -9,7 +9,8 @@ import { asker, isServed } from "../server.js";
 
 /** The tables have the others. */
 const MOST_CHAIN_LINKS = 8;
-const MOST_CALL_LISTS = 6;
+/** The ranks at fault and their peers come first. Others fill the row. */
+const CALL_LISTS = { least: 3, most: 6 };
 /** @type {Record<string, string>} */
 const CALL_STATES = { done: "✓ done", pending: "■ not ended", called: "→ called" };
 
@@ -125,8 +126,8 @@ function lastCalls() {
   const ofFindings = grouped(rowsOf("last_calls"), ({ rank }) => rank);
   const others = [...grouped(report.last_calls, ({ rank }) => rank)].filter(([rank]) => !ofFindings.has(rank));
   const known = new Map([...ofFindings, ...others]);
-  const first = [...known.values()].slice(0, MOST_CALL_LISTS);
-  const more = report.ranks.numbers.length > first.length && "Select any other rank to see its calls.";
+  const first = [...known.values()].slice(0, Math.min(Math.max(ofFindings.size, CALL_LISTS.least), CALL_LISTS.most));
+  const more = report.ranks.numbers.length > first.length && "Select another rank to see its calls.";
   const show = (/** @type {Rows["last_calls"][][]} */ lists, /** @type {Child} */ note) =>
     fill(root, el("div", { class: "call-lists" }, ...lists.map(callList)), note);
   const asked = asker(

@@ -47,7 +47,7 @@ function sharedRows(groups) {
   const { numbers } = report.ranks;
   return bands(groups, MOST_HEAT_ROWS).map((band) => {
     const places = band.flatMap((group) => group.places);
-    const ofGroups = band.length > 1 ? `${band[0].label} and ${band.length - 1} more` : band[0].label;
+    const ofGroups = band.length > 1 ? `${band[0].label} … ${band[band.length - 1].label}` : band[0].label;
     return {
       label: band[0].label ? ofGroups : range("rank", numbers[places[0]], numbers[places[places.length - 1]]),
       places,
@@ -140,8 +140,9 @@ function heatRemarks(map, { isShared, measure, hasUnknown }) {
   const pollError = report.precision.mean_poll_error;
   return remarks(
     isShared &&
-      "Ranks share rows, and a cell shows the largest of its ranks, so that no outlier is lost. Click it to select that rank.",
-    map.steps_per_column > 1 && `A column shows the largest of ${count(map.steps_per_column)} steps.`,
+      "Ranks share rows, and a cell shows the largest of its ranks, so that a single one still shows. Click it to select that rank.",
+    map.steps_per_column > 1 &&
+      `A column shows the largest of ${count(map.steps_per_column)} steps, and a click selects the first of them.`,
     map.set_up_steps > 0 &&
       `This leaves out ${counted(map.set_up_steps, stepNoun())} with start-up or a profiler's start.`,
     measure === "delay" &&
@@ -195,11 +196,7 @@ export function heatView() {
     closeUp.show(heatModel(map, layout, rows));
     fill(neighbours, el("h3", {}, `Around rank ${selection.rank}`), closeUp.root);
   };
-  const introduction = [
-    "By ",
-    term("own delay"),
-    ", a row that stands out is a slow rank. By waiting, it is the rank that does not wait.",
-  ];
+  const introduction = ["A row that stands out in ", term("own delay"), " is a slow rank, and the others wait for it."];
   return {
     id: "heat",
     name,

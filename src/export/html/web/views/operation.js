@@ -1,7 +1,7 @@
 // One operation: when each rank came, and how long it stayed.
 
 import { chooser, el, fill } from "../dom.js";
-import { count, duration, largest, rate, size, smallest } from "../format.js";
+import { count, duration, largest, rankWords, rate, size, smallest } from "../format.js";
 import { commLabel, flaggedRanks, parsedKey, report, rowsOf } from "../job.js";
 import { lanePlot } from "../lanes.js";
 import { emptyNote, emptyView, figures, legend, RECORD, remarks, section } from "../section.js";
@@ -18,6 +18,21 @@ function openedKeys() {
   return (report.opened ?? []).map(({ path }) => `${path.comm}/${path.op}/${path.seq}`);
 }
 
+/** @param {Operation} operation */
+function isUnfinished({ members }) {
+  return members.some(({ state }) => state === "pending");
+}
+
+/** What it means that some ranks have no record of an operation. @param {Operation} operation */
+function absenceRemark(operation) {
+  const hang = rowsOf("hangs").find(
+    ({ comm, seq, op }) => comm === operation.comm && seq === operation.seq && op === operation.op,
+  );
+  if (hang?.missing_ranks) return `It waits for ${rankWords(hang.missing_ranks)}, which never came.`;
+  const isPartial = operation.ranks_seen < (operation.size ?? 0) && !isUnfinished(operation);
+  return isPartial && "Its transfer may hold a wait for the ranks that did not record it.";
+}
+
 /** The keys of the operations to choose from. Those of the selected step and communicator come first. */
 function listedOperations() {
   const { step, comm } = selection;
@@ -30,7 +45,7 @@ function listedOperations() {
       (a, b) => Number(b.step === step) - Number(a.step === step) || (b.start_skew_us ?? 0) - (a.start_skew_us ?? 0),
     )
     .map((row) => `${row.comm}/${row.op}/${row.seq}`);
-  const pending = report.operations.filter(({ members }) => members.some(({ state }) => state === "pending"));
+  const pending = report.operations.filter(isUnfinished);
   const keys = [
     ...[...inFile].filter((key) => drawn.has(key)),
     ...ofTable,
@@ -93,7 +108,7 @@ function operationModel(operation) {
     tracks: [14],
     axisTitle: frame.hasStarts || frame.hasCalls ? since : "each rank's duration: the input has no starts to compare",
     lanes: operation.members.map((member) => ({
-      label: `${member.rank === operation.last_rank ? "last: " : ""}rank ${member.rank}`,
+      label: `${member.rank === operation.last_rank && !isUnfinished(operation) ? "last: " : ""}rank ${member.rank}`,
       bars: memberBars(member, operation, frame),
       isSelected: member.rank === selection.rank,
       isFlagged: flaggedRanks.has(member.rank),
@@ -152,9 +167,15 @@ export function operationView() {
     const cut =
       members.length < ranks_seen &&
       `These are ${members.length} of ${count(ranks_seen)} ranks: the first and the last to come, and those with findings.`;
-    const isPartial =
-      ranks_seen < (operation.size ?? 0) && "Its transfer may hold a wait for the ranks that did not record it.";
-    fill(small, remarks(cut, isPartial, error > 0 && `Its times were polled, and may be off by ${duration(error)}.`));
+
+    fill(
+      small,
+      remarks(
+        absenceRemark(operation),
+        cut,
+        error > 0 && `Its times were polled, and may be off by ${duration(error)}.`,
+      ),
+    );
     channels.update(operation);
   }
   /** @param {string} reason */

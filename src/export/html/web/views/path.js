@@ -57,7 +57,8 @@ function pathBlock() {
     stack(kinds.map(({ kind, time }) => ({ kind, name: kind, time }))),
     pathParts(whole),
     remarks(
-      hasRank && `Rank ${selection.rank} has ${duration(own)} of the path, or ${percent((100 * own) / whole)}.`,
+      hasRank &&
+        `Rank ${selection.rank} has ${own > 0 ? `${percent((100 * own) / whole)} (${duration(own)})` : "no part"} of the path.`,
       hasRank && cutRemark("critical_path"),
       parts.some(({ inferred }) => inferred) &&
         "* The path reaches it over a dependency that was inferred from the times.",
