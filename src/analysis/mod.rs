@@ -182,6 +182,7 @@ impl Report {
             graph: &model.graph,
             operations: &operations,
             slowness: &slowness,
+            opened: &waits.opened,
             has_hang: !hangs.diagnoses.is_empty(),
             stalled: &hangs.stalled,
         });

@@ -116,6 +116,14 @@ with chromium() as browser:
         for words in ["events lost", "Emulated times"]:
             expect(tab.locator("#badges").get_by_text(words)).to_be_in_viewport()
 
+    with opened(browser, "link.html") as tab:
+        tab.get_by_text("Show the evidence").first.click()
+        expect(tab.locator("#matrix-plot")).to_be_in_viewport()
+        expect(tab.locator("#matrix-kind")).to_have_value("origins")
+        expect(tab.locator("#channels")).to_contain_text("waiting for a peer")
+        tab.locator("#channels-plot").press("ArrowRight")
+        expect(tab.locator("#tip")).to_contain_text(re.compile(r"[µm]?srank \d"))
+
     with opened(browser, "diff.html") as tab:
         expect(tab.locator("#verdict")).to_contain_text("B's step is slower")
         expect(tab.locator(".side")).to_have_text([re.compile("healthy"), re.compile("finding")])

@@ -81,6 +81,7 @@ fn a_saved_page_leads_from_a_finding_to_its_evidence_and_names_stay_text() {
     let diff =
         |page: &str| run(cclscope(["diff"]).args([healthy.capture(), slow.capture()]).arg("-o").arg(slow.path(page)));
     assert_eq!([diff("diff.html").code, diff("diff.txt").code], [Some(3), Some(2)]);
+    write_page(&repository("samples/examples/slow-link"), slow.path("link.html"));
     browse(&slow, "saved.py", [HOSTILE]);
 }
 

@@ -13,6 +13,7 @@ mod steps;
 use super::hangs::last_calls::{self, LastCallRow};
 use super::operations::Measured;
 use super::slowness::Slowness;
+use super::waits::OpenedCollective;
 use crate::graph::Graph;
 use crate::model::{Job, Rank};
 use arrivals::ArrivalWaits;
@@ -49,13 +50,14 @@ pub struct Subject<'a> {
     pub graph: &'a Graph,
     pub operations: &'a [Measured<'a>],
     pub slowness: &'a Slowness,
+    pub opened: &'a [OpenedCollective],
     pub has_hang: bool,
     /// The ranks at the root of the hangs.
     pub stalled: &'a BTreeSet<Rank>,
 }
 
 impl Plots {
-    pub fn new(Subject { job, graph, operations, slowness, has_hang, stalled }: Subject) -> Plots {
+    pub fn new(Subject { job, graph, operations, slowness, opened, has_hang, stalled }: Subject) -> Plots {
         let of_findings = slowness.findings.iter().filter_map(|slow| slow.problem.ranks(job).first().copied());
         let suspects = Vec::from_iter(stalled.first().copied().into_iter().chain(of_findings));
         let schedules = schedule::most_telling(job, graph, &slowness.steps, &suspects);
@@ -65,7 +67,7 @@ impl Plots {
             steps: StepTimes::new(graph, &slowness.steps),
             heat: HeatMap::new(job, graph),
             arrival_waits: ArrivalWaits::new(graph, &slowness.steps),
-            operations: operation::most_telling(job, operations, schedules.first(), &suspects),
+            operations: operation::most_telling(job, operations, opened, schedules.first(), &suspects),
             schedules,
             last_calls: last_calls::of_ranks(job, with_calls),
             precision: Precision::new(job),

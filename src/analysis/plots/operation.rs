@@ -4,6 +4,7 @@ use super::schedule::Schedule;
 use crate::analysis::Rules;
 use crate::analysis::figures::{micros, rounded};
 use crate::analysis::operations::{self, Measured};
+use crate::analysis::waits::OpenedCollective;
 use crate::model::{Ending, Entry, Instance, Job, Nanos, Rank, State, Time, op};
 use serde::Serialize;
 use std::cmp::Reverse;
@@ -71,10 +72,12 @@ pub fn with_key(job: &Job, key: &str, wanted: &[Rank]) -> Option<OperationDetail
     Some(OperationDetail::new(job, &measured[0], wanted, job.origin()))
 }
 
-/// Those that are unfinished, those of the step that the page opens with, and then those that took the longest.
+/// Those that are opened to their channels, those that are unfinished, those of the step that the page opens with, and
+/// then those that took the longest.
 pub fn most_telling(
     job: &Job,
     operations: &[Measured],
+    opened: &[OpenedCollective],
     first_step: Option<&Schedule>,
     suspects: &[Rank],
 ) -> Vec<OperationDetail> {
@@ -84,7 +87,10 @@ pub fn most_telling(
         let is_in_step = start.is_some_and(|(start, step)| (step.interval.start..=step.interval.end).contains(&start));
         let skew = operation.arrivals.map_or(0, |arrivals| arrivals.skew());
         let cost = if is_pending { 0 } else { skew.saturating_add(operation.latency.unwrap_or(0)) };
-        (!is_pending, !is_in_step, operation.op.is_p2p(), Reverse(cost), operation.instance.seq)
+        let is_opened = opened.iter().any(|each| {
+            each.path.seq == operation.instance.seq && each.path.comm == job.comm(operation.series().comm).name
+        });
+        (!is_opened, !is_pending, !is_in_step, operation.op.is_p2p(), Reverse(cost), operation.instance.seq)
     };
     let mut ranked = Vec::from_iter(operations.iter().map(order).zip(0usize..));
     if ranked.len() > MOST_MEMBERS_IN_PAGE {

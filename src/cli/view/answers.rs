@@ -4,13 +4,16 @@ use super::follow::{Followed, Reading};
 use crate::analysis::hangs::last_calls;
 use crate::analysis::plots::{operation, schedule};
 use crate::analysis::slowness::Question;
+use crate::analysis::waits::{Limits, Which};
 use crate::analysis::{Rules, Table};
+use crate::assemble::DetailChoice;
 use crate::cli::values;
 use crate::export::csv;
+use crate::export::html::channels::PageCollective;
 use crate::export::html::tables::{self, RowFilter};
 use crate::export::what_if::{self, WordedAnswer};
 use crate::model::{Rank, Selection};
-use crate::profile::PathChoice;
+use crate::profile::{PathChoice, open_collective};
 use anyhow::{Context, Result, anyhow};
 use cclscope_capture::Numbers;
 use oxhttp::model::Body;
@@ -32,6 +35,8 @@ struct Fields {
     step: u64,
     /// That of an operation or of a table.
     key: String,
+    comm: Option<String>,
+    seq: u64,
     filter: RowFilter,
     fixes: Vec<String>,
     scales: Vec<String>,
@@ -50,6 +55,7 @@ pub fn to_question(followed: &Followed, name: &str, body: impl Read) -> Option<R
         "status" => |followed, _, _| as_json(&followed.status()),
         "step" => |_, reading, fields| step(reading, &fields),
         "operation" => |_, reading, fields| one_operation(reading, &fields),
+        "channels" => |followed, _, fields| channels(followed, fields),
         "calls" => |_, reading, fields| calls(reading, &fields),
         "rows" => |_, reading, fields| rows(reading, &fields),
         "csv" => |_, reading, fields| whole_table(reading, &fields),
@@ -75,6 +81,12 @@ fn step(reading: &Reading, fields: &Fields) -> Result<Answer> {
 fn one_operation(reading: &Reading, fields: &Fields) -> Result<Answer> {
     let found = operation::with_key(&reading.job, &fields.key, fields.rank.as_slice());
     as_json(&found.with_context(|| format!("the input has no operation {}", fields.key))?)
+}
+
+/// The spans inside kernels are not kept in memory, so this reads the input again.
+fn channels(followed: &Followed, Fields { comm, seq, .. }: Fields) -> Result<Answer> {
+    let job = followed.inputs.open_quietly()?.detail(DetailChoice::Numbered(seq))?;
+    as_json(&PageCollective::new(&open_collective(&job, &Which { comm, seq }, Limits::REPORT)?))
 }
 
 fn calls(reading: &Reading, fields: &Fields) -> Result<Answer> {

@@ -1,5 +1,6 @@
 //! The JSON that a report's page carries. web/types.d.ts describes it for the page's code.
 
+use super::channels::{self, PageCollective};
 use super::escape::embedded_json;
 use super::path::PathSummary;
 use super::tables::{self, PageTable};
@@ -29,7 +30,8 @@ struct ReportData<'a> {
     path: PathSummary<'a>,
     #[serde(flatten)]
     plots: &'a Plots,
-    tables: Vec<PageTable<'a>>,
+    opened: Vec<PageCollective<'a>>,
+    tables: Vec<PageTable>,
 }
 
 #[derive(Serialize)]
@@ -57,6 +59,7 @@ pub fn of_report(report: &Worded, live: Option<Live>) -> String {
         replay: report.replay,
         path: PathSummary::new(report.rows()),
         plots: &report.plots,
+        opened: channels::within_budget(&report.opened),
         tables: tables::within_budget(&report.tables, &tables::suspects(report)),
     })
 }

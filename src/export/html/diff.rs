@@ -30,7 +30,7 @@ struct DiffData<'a> {
     page: &'static str,
     /// For A and for B, the critical path's time by kind.
     paths: [BTreeMap<&'a str, f64>; 2],
-    tables: Vec<PageTable<'a>>,
+    tables: Vec<PageTable>,
 }
 
 impl Side {

@@ -4,6 +4,7 @@
 //! draws the rest from the JSON that the page carries.
 
 mod assets;
+pub mod channels;
 mod data;
 mod diff;
 mod escape;

@@ -101,7 +101,7 @@ fn finding(finding: &Finding, section: &str) -> String {
 
 /// The part of the page's address that leads to the evidence for a finding.
 fn section_of(report: &Worded, finding: &Finding) -> &'static str {
-    let has_inner_waits = report.tables.iter().any(|table| table.key() == "waits" && !table.is_empty());
+    let has_inner_waits = !report.table("waits").is_empty();
     match finding.kind {
         "stalled" | "mismatch" | "hang" => "at=hang",
         "straggler" | "jitter" | "imbalance" => "at=heat",

@@ -21,10 +21,10 @@ const RANK_COLUMNS: [&str; 6] = ["rank", "last_rank", "from", "to", "peer", "wai
 const COMM_RANKS_COLUMN: &str = "peers";
 
 #[derive(Serialize)]
-pub struct PageTable<'a> {
-    key: &'a str,
-    title: &'a str,
-    description: &'a str,
+pub struct PageTable {
+    key: &'static str,
+    title: &'static str,
+    description: &'static str,
     columns: Vec<PageColumn>,
     /// How many rows it has before the cut.
     total: usize,
@@ -70,7 +70,7 @@ pub fn suspects(report: &Worded) -> BTreeSet<u32> {
 }
 
 /// The short tables take what they need, and the long ones share the rest.
-pub fn within_budget<'a>(tables: &'a [Table], suspects: &BTreeSet<u32>) -> Vec<PageTable<'a>> {
+pub fn within_budget(tables: &[Table], suspects: &BTreeSet<u32>) -> Vec<PageTable> {
     let mut shortest_first = Vec::from_iter(tables.iter().enumerate());
     shortest_first.sort_by_key(|(_, table)| table.len() * table.columns().len());
     let mut bytes_left = MOST_BYTES;
@@ -85,7 +85,7 @@ pub fn within_budget<'a>(tables: &'a [Table], suspects: &BTreeSet<u32>) -> Vec<P
 }
 
 /// The rows that match a selection.
-pub fn selected<'a>(table: &'a Table, filter: &RowFilter, suspects: &BTreeSet<u32>) -> PageTable<'a> {
+pub fn selected(table: &Table, filter: &RowFilter, suspects: &BTreeSet<u32>) -> PageTable {
     let ranks = RankColumns::of(table);
     let step = table.columns().iter().position(|column| column.name == "step").zip(filter.step);
     let comm = table.columns().iter().position(|column| column.name == "comm").zip(filter.comm.as_deref());
@@ -128,8 +128,17 @@ impl RankColumns {
     }
 }
 
-impl<'a> PageTable<'a> {
-    fn new(table: &'a Table, rows: Vec<Row>, suspects: &BTreeSet<u32>, most_bytes: usize) -> PageTable<'a> {
+impl PageTable {
+    /// A table by itself.
+    pub fn of(table: &Table) -> PageTable {
+        PageTable::new(table, table.rows().collect(), &BTreeSet::new(), MOST_BYTES)
+    }
+
+    pub fn left_out(&self) -> usize {
+        self.total - self.rows.len()
+    }
+
+    fn new(table: &Table, rows: Vec<Row>, suspects: &BTreeSet<u32>, most_bytes: usize) -> PageTable {
         let mut seen = BTreeSet::new();
         let mut kept = Vec::new();
         let mut bytes = 0;

@@ -135,7 +135,7 @@ interface ReportData {
   arrival_waits: { awaited: number[]; rows: { first: number; last: number; waits: number[] }[] } | null;
   schedules: Schedule[];
   operations: Operation[];
-  opened?: Opened[];
+  opened: Opened[];
   last_calls: Rows["last_calls"][];
   /** In nanoseconds. */
   precision: { mean_poll_error: number | null };

@@ -127,7 +127,7 @@ export function channelsBlock() {
     asked.forget();
     if (!operation) return fill(root);
     const { comm, seq, key, op } = operation;
-    const own = report.opened?.find(({ path }) => path.comm === comm && path.seq === seq && path.op === op);
+    const own = report.opened.find(({ path }) => path.comm === comm && path.seq === seq && path.op === op);
     const open = () => {
       askedKey = key;
       fill(root, heading, emptyNote("Reading the input…"));

@@ -15,7 +15,7 @@ const MOST_LISTED_OPERATIONS = 100;
 const FURTHEST_CALL = 0.5;
 
 function openedKeys() {
-  return (report.opened ?? []).map(({ path }) => `${path.comm}/${path.op}/${path.seq}`);
+  return report.opened.map(({ path }) => `${path.comm}/${path.op}/${path.seq}`);
 }
 
 /** @param {Operation} operation */

@@ -9,7 +9,6 @@ import { askForFile, isServed, reasonOf } from "../server.js";
 
 const PERFETTO = "https://ui.perfetto.dev";
 const PING_INTERVAL_MS = 100;
-const LONGEST_PERFETTO_WAIT_MS = 60_000;
 
 /** The form outlives its view, so that a running job doesn't take the user's choice away. */
 let cutForm = /** @type {ReturnType<typeof timelineForm> | undefined} */ (undefined);
@@ -17,12 +16,11 @@ let cutForm = /** @type {ReturnType<typeof timelineForm> | undefined} */ (undefi
 /** Perfetto answers a ping once it has loaded. @param {Window} tab @returns {Promise<void>} */
 function perfettoIsReady(tab) {
   return new Promise((resolve, reject) => {
-    const started = performance.now();
     const listening = new AbortController();
     const pings = setInterval(() => {
-      if (tab.closed || performance.now() - started > LONGEST_PERFETTO_WAIT_MS) {
+      if (tab.closed) {
         listening.abort();
-        reject(new Error("Perfetto did not load. Download the cut, and open it there"));
+        reject(new Error("Perfetto's tab was closed before it had loaded"));
       } else {
         // The tab may still be blank, and a ping holds nothing of the job.
         tab.postMessage("PING", "*");
@@ -49,8 +47,8 @@ function cutName({ steps, ranks }) {
     .replace(/[^\w-]+/g, "_")}.pftrace`;
 }
 
-/** @param {Cut} cut */
-async function openInPerfetto(cut) {
+/** @param {Cut} cut @param {(text: string) => void} say */
+async function openInPerfetto(cut, say) {
   // A browser opens a tab only at the time of the click.
   const tab = window.open(PERFETTO);
   if (!tab) throw new Error("the browser blocked Perfetto's tab. Allow pop-ups for this page");
@@ -58,6 +56,7 @@ async function openInPerfetto(cut) {
     tab.close();
     throw error;
   });
+  say("Waiting for Perfetto to load. Without a network, download the cut.");
   const [buffer] = await Promise.all([file.arrayBuffer(), perfettoIsReady(tab)]);
   tab.postMessage({ perfetto: { buffer, title: cutName(cut), fileName: cutName(cut) } }, PERFETTO);
   return `Perfetto has the cut (${size(file.size)}).`;
@@ -89,7 +88,9 @@ function timelineForm() {
     { class: "controls" },
     el("label", {}, "Steps", steps),
     el("label", {}, "Ranks", ranks),
-    button("Open in Perfetto", () => run(openInPerfetto), { class: "primary" }),
+    button("Open in Perfetto", () => run((cut) => openInPerfetto(cut, (text) => fill(outcome, text))), {
+      class: "primary",
+    }),
     button("Download the cut", () => run(downloadCut)),
   );
   let taken = { step: selection.step, rank: selection.rank, isNew: true };
