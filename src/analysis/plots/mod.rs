@@ -61,13 +61,14 @@ impl Plots {
         let of_findings = slowness.findings.iter().filter_map(|slow| slow.problem.ranks(job).first().copied());
         let suspects = Vec::from_iter(stalled.first().copied().into_iter().chain(of_findings));
         let schedules = schedule::most_telling(job, graph, &slowness.steps, &suspects);
+        let first_step = schedules.first().map(|schedule| schedule.interval);
         let with_calls = job.ranks.keys().copied().take(if has_hang { MOST_RANKS_WITH_CALLS } else { 0 });
         Plots {
             ranks: Ranks::new(job, graph),
             steps: StepTimes::new(graph, &slowness.steps),
             heat: HeatMap::new(job, graph),
             arrival_waits: ArrivalWaits::new(graph, &slowness.steps),
-            operations: operation::most_telling(job, operations, opened, schedules.first(), &suspects),
+            operations: operation::most_telling(job, operations, opened, first_step, &suspects),
             schedules,
             last_calls: last_calls::of_ranks(job, with_calls),
             precision: Precision::new(job),

@@ -1,11 +1,10 @@
 //! One operation, opened to its ranks.
 
-use super::schedule::Schedule;
 use crate::analysis::Rules;
 use crate::analysis::figures::{micros, rounded};
 use crate::analysis::operations::{self, Measured};
 use crate::analysis::waits::OpenedCollective;
-use crate::model::{Ending, Entry, Instance, Job, Nanos, Rank, State, Time, op};
+use crate::model::{Ending, Entry, Instance, Interval, Job, Nanos, Rank, State, Time, op};
 use serde::Serialize;
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
@@ -78,13 +77,13 @@ pub fn most_telling(
     job: &Job,
     operations: &[Measured],
     opened: &[OpenedCollective],
-    first_step: Option<&Schedule>,
+    first_step: Option<Interval>,
     suspects: &[Rank],
 ) -> Vec<OperationDetail> {
     let order = |operation: &Measured| {
         let is_pending = operation.entries.iter().any(|entry| entry.state == State::Pending);
         let start = operation.arrivals.map(|arrivals| arrivals.last).zip(first_step);
-        let is_in_step = start.is_some_and(|(start, step)| (step.interval.start..=step.interval.end).contains(&start));
+        let is_in_step = start.is_some_and(|(start, step)| (step.start..=step.end).contains(&start));
         let skew = operation.arrivals.map_or(0, |arrivals| arrivals.skew());
         let cost = if is_pending { 0 } else { skew.saturating_add(operation.latency.unwrap_or(0)) };
         let is_opened = opened.iter().any(|each| {
