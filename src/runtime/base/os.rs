@@ -73,6 +73,12 @@ pub fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> std::io::Resul
     }
 }
 
+/// 4 KiB on x86-64, and 64 KiB on most of NVIDIA's Arm systems.
+pub fn page_bytes() -> usize {
+    // SAFETY: the call has no pointers, and can't fail for this name.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
+}
+
 /// The calling thread's id.
 pub fn thread_id() -> u32 {
     // SAFETY: the call has no arguments. glibc has a wrapper only from 2.30.

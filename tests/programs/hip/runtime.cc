@@ -88,6 +88,7 @@ hipError_t hipDeviceGetAttribute(int* value, hipDeviceAttribute_t attribute, int
 
 hipError_t hipHostRegister(void* memory, size_t size, unsigned flags) {
   REQUIRE(flags == (hipHostRegisterPortable | hipHostRegisterMapped) && !is_mapped(uint64_t(memory)));
+  REQUIRE((uint64_t(memory) | size) % getpagesize() == 0);
   return getenv("HIP_PINS_NOTHING") ? last_error = hipErrorOutOfMemory : map(memory, size);
 }
 

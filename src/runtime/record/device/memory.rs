@@ -88,7 +88,9 @@ impl PinnedMemory {
                 libc::madvise(mapping, size + align, libc::MADV_DONTFORK);
             }
             let start = (mapping as usize).next_multiple_of(align);
-            let device_address = gpu.pin(start, size).inspect_err(|_| _ = libc::munmap(mapping, size + align))?;
+            // A driver pins whole pages, and may refuse a part of one. The mapping ends with a whole page too.
+            let pinned = gpu.pin(start, size.next_multiple_of(os::page_bytes()));
+            let device_address = pinned.inspect_err(|_| _ = libc::munmap(mapping, size + align))?;
             Ok(Region { words: std::slice::from_raw_parts(start as *const AtomicU64, size / 8), device_address })
         }
     }
