@@ -30,6 +30,9 @@ pub fn build(out: &Path) -> PathBuf {
             "a C++14 compiler is needed"
         );
     }
+    if is_for_other_machines() {
+        return samples;
+    }
     if let Some(nvcc) =
         toolchain::find("nvcc", "NVCC", "CUDA_HOME", "/usr/local/cuda").or_else(|| tool("cuda/bin/nvcc"))
     {
@@ -39,6 +42,11 @@ pub fn build(out: &Path) -> PathBuf {
         hip_samples(&hipcc, &samples);
     }
     samples
+}
+
+/// nvcc and hipcc link a sample against this machine's libraries, for this machine's CPU.
+fn is_for_other_machines() -> bool {
+    env::var_os("CARGO_FEATURE_PORTABLE").is_some() || env::var_os("TARGET") != env::var_os("HOST")
 }
 
 /// What tests/setup has installed.

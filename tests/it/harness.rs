@@ -76,7 +76,11 @@ pub enum Backend {
     Cuda,
 }
 
+#[cfg(target_arch = "x86_64")]
 pub const BACKENDS: [Backend; 2] = [Backend::Host, Backend::Cuda];
+/// tests/aarch64 has no nvcc for its CPU.
+#[cfg(not(target_arch = "x86_64"))]
+pub const BACKENDS: [Backend; 1] = [Backend::Host];
 
 /// Builds a file of tests/programs, once for each run of the tests.
 pub fn program(source: &str, backend: Backend) -> PathBuf {

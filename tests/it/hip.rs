@@ -8,10 +8,11 @@ use std::sync::LazyLock;
 static PROGRAMS: LazyLock<PathBuf> = LazyLock::new(|| {
     let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("hip");
     std::fs::create_dir_all(&folder).unwrap();
-    let parts: [(_, _, &[_]); 4] = [
+    let parts: [(_, _, &[_]); 5] = [
         ("runtime.cc", "libamdhip64.so.6", &["-shared"]),
         ("rccl.cc", "librccl.so.1", &["-shared", "-l:libamdhip64.so.6"]),
         ("job.cc", "job", &["-l:librccl.so.1", "-l:libamdhip64.so.6"]),
+        ("opened.cc", "opened", &["-l:libamdhip64.so.6"]),
         ("captures.cc", "captures", &["-l:librccl.so.1", "-l:libamdhip64.so.6"]),
     ];
     for (source, output, flags) in parts {
@@ -59,6 +60,14 @@ fn ticks_of_stamps_the_plugin_and_probes_become_the_hosts_time() {
         }
         job.report().assert_says("ranks", "Stand-in MI");
     }
+}
+
+/// It needs no virtual GPU, so tests/aarch64 runs it too: the runtime's `dlsym` is assembly for each CPU.
+#[test]
+fn a_job_that_opens_the_library_itself_is_recorded() {
+    let job = Job::new();
+    let timeline = job.whole_timeline(&mut command(&job, "opened"));
+    assert_eq!(Vec::from_iter(timeline.of("collective").iter().map(|slice| slice.number("bytes"))), [12]);
 }
 
 #[test]

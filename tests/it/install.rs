@@ -1,6 +1,6 @@
 //! The binary alone, as `cargo install` leaves it, and the runtime on other systems.
 
-use crate::harness::{Backend, CCLSCOPE, Job, built, cclscope, repository, succeed, tool};
+use crate::harness::{Backend, CCLSCOPE, Job, built, cclscope, repository, run, succeed, tool};
 use std::collections::BTreeSet;
 use std::fs;
 use std::process::{Command, Stdio};
@@ -79,6 +79,30 @@ fn the_runtime_needs_no_gpu_library_and_exports_only_its_own_symbols() {
     let symbols = lines("nm", &["-D", "--defined-only", "--format=just-symbols"]);
     let is_foreign = |name: &&str| !name.starts_with("nccl") && !name.starts_with("cclscope_");
     assert_eq!(Vec::from_iter(symbols.lines().filter(is_foreign)), STOOD_IN_FOR);
+}
+
+#[test]
+fn the_wheels_check_passes_the_runtime_and_names_what_another_file_needs() {
+    let check = || Command::new(repository("build/check-portable"));
+    succeed(check().arg(built("libcclscope.so")));
+
+    let job = Job::new();
+    // glibc has `gettid` from 2.30.
+    fs::write(job.path("new.c"), "int gettid(void); int main(void) { return gettid(); }").unwrap();
+    let flags = ["new.c", "-o", "new", "-Wl,-rpath,/opt/mine,--no-as-needed", "-lstdc++"];
+    succeed(Command::new("cc").args(flags).current_dir(job.path("")));
+    let ran = run(check().args(["new", "new.c"]).current_dir(job.path("")));
+    assert_eq!(ran.code, Some(1));
+    for words in ["new needs libstdc++.so.6", "newer than GLIBC_2.28", "libraries in /opt/mine", "new.c can't be read"]
+    {
+        assert!(ran.stderr.contains(words), "{words}: {}", ran.stderr);
+    }
+}
+
+#[test]
+fn a_wheel_for_another_cpu_is_refused() {
+    let ran = run(Command::new(repository("build/wheel")).arg("riscv64"));
+    assert_eq!((ran.code, &ran.stderr[..]), (Some(2), "usage: build/wheel [x86_64|aarch64]\n"));
 }
 
 #[test]
