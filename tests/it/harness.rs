@@ -76,11 +76,11 @@ pub enum Backend {
     Cuda,
 }
 
-#[cfg(target_arch = "x86_64")]
-pub const BACKENDS: [Backend; 2] = [Backend::Host, Backend::Cuda];
 /// tests/aarch64 has no nvcc for its CPU.
-#[cfg(not(target_arch = "x86_64"))]
-pub const BACKENDS: [Backend; 1] = [Backend::Host];
+pub fn backends() -> Vec<Backend> {
+    let is_emulated = std::env::var_os("CCLSCOPE_TEST_EMULATED").is_some();
+    if is_emulated { vec![Backend::Host] } else { vec![Backend::Host, Backend::Cuda] }
+}
 
 /// Builds a file of tests/programs, once for each run of the tests.
 pub fn program(source: &str, backend: Backend) -> PathBuf {

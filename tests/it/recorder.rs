@@ -1,11 +1,11 @@
 //! The recorder, on the host back end and as nvcc's PTX through the runtime's CUDA path.
 
-use crate::harness::{BACKENDS, Backend, Job, run, succeed};
+use crate::harness::{Backend, Job, backends, run, succeed};
 use serde_json::json;
 
 #[test]
 fn sixty_four_blocks_record_nested_spans_at_once() {
-    for backend in BACKENDS {
+    for backend in backends() {
         let job = Job::new();
         succeed(&mut job.probes(backend, "nested 64"));
         let timeline = job.timeline();
@@ -81,7 +81,7 @@ fn a_wrapped_ring_counts_exactly_what_it_lost() {
 
 #[test]
 fn names_stay_text() {
-    for backend in BACKENDS {
+    for backend in backends() {
         let job = Job::new();
         succeed(&mut job.probes(backend, "names"));
         let expected =
@@ -92,7 +92,7 @@ fn names_stay_text() {
 
 #[test]
 fn a_hang_shows_where_it_stopped() {
-    for backend in BACKENDS {
+    for backend in backends() {
         let job = Job::new();
         assert_ne!(run(&mut job.probes(backend, "hang")).code, Some(0));
         let timeline = job.timeline();
@@ -112,7 +112,7 @@ fn a_hang_shows_where_it_stopped() {
 
 #[test]
 fn a_work_from_a_graph_is_an_instance_each_time_that_it_runs() {
-    for backend in BACKENDS {
+    for backend in backends() {
         let job = Job::new();
         succeed(&mut job.probes(backend, "graph 100"));
         let timeline = job.timeline();
@@ -178,7 +178,7 @@ fn detail_comes_in_bursts() {
 
 #[test]
 fn without_a_folder_nothing_is_loaded_or_written() {
-    for backend in BACKENDS {
+    for backend in backends() {
         let job = Job::new();
         let ran = succeed(job.probes(backend, "nested 2").env_remove("CCLSCOPE_DIR").env("CCLSCOPE_LIB", "/nowhere"));
         assert_eq!((ran.stderr.as_str(), std::fs::read_dir(job.path("")).unwrap().count()), ("", 0));

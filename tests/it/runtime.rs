@@ -1,6 +1,6 @@
 //! The runtime comes second to the job: these are the ways in which things go wrong around it.
 
-use crate::harness::{BACKENDS, Backend, Job, Ran, assert_warnings, built, limit_files, program, run, succeed};
+use crate::harness::{Backend, Job, Ran, assert_warnings, backends, built, limit_files, program, run, succeed};
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
@@ -12,7 +12,7 @@ fn assert_one_warning(ran: &Ran, words: &str) {
 /// The program ends itself 100 ms after its last event.
 #[test]
 fn a_killed_job_loses_at_most_its_last_100_ms() {
-    for backend in BACKENDS {
+    for backend in backends() {
         for case in ["kill", "_exit"] {
             let job = Job::new();
             assert_eq!(run(&mut job.probes(backend, case)).code == Some(0), case == "_exit");

@@ -1,6 +1,6 @@
 //! The samples, the demo, and the virtual GPU under the packaged NCCL.
 
-use crate::harness::{BACKENDS, Backend, CCLSCOPE, Job, built, repository, run, succeed};
+use crate::harness::{Backend, CCLSCOPE, Job, backends, built, repository, run, succeed};
 use crate::timeline::Timeline;
 use std::process::Command;
 
@@ -30,7 +30,7 @@ fn the_demo_runs_on_a_gpu_if_there_is_one() {
 
 #[test]
 fn the_kernel_with_its_own_probes_records_them() {
-    for backend in BACKENDS {
+    for backend in backends() {
         let job = Job::new();
         let sample =
             built(if backend == Backend::Host { "samples/own_probes-host" } else { "samples/own_probes-cuda" });
