@@ -254,7 +254,12 @@ impl<'a> Team<'a> {
             operation: Some(operation),
             method: Some(method::describe(self.comm.size, datatype, None)),
             bytes: detail.and_then(Timed::bytes),
-            join: is_collective.then(|| Join { key: operation.key(), members: self.comm.size, is_sender: false }),
+            join: is_collective.then(|| Join {
+                key: operation.key(),
+                members: self.comm.size,
+                is_sender: false,
+                is_path: false,
+            }),
             ..Span::default()
         };
         span.evidence.has_detail = start.has(abi::CCLSCOPE_TEAM_IN_BURST);
