@@ -195,6 +195,9 @@ pub struct Rules {
     pub site_durations: usize,
     /// A single duration is a delay, which waits are charged to, from this many times the usual.
     pub delay_ratio: i64,
+    /// A primitive may take this many times as long as another of its size, for each of its peers. It reads and writes up to
+    /// twice as much as a plain send.
+    pub primitive_ratio: i64,
     /// A slow site takes this many times the usual, and so much longer. Sites that share an adapter differ by less.
     pub site_ratio: ByDevice<f64>,
     pub site_added: ByDevice<Nanos>,
@@ -204,6 +207,8 @@ pub struct Rules {
     pub side_effect_ratio: i64,
     /// It is named if it is this share of its communicators' critical paths.
     pub least_path_share: f64,
+    /// If more of the critical paths is at sites that only one rank has, a fault may hide there, and nothing is called healthy.
+    pub most_peerless_share: f64,
     /// A rank is late if it typically comes so long after the others, and that is this share of its collectives' time.
     pub late_added: ByDevice<Nanos>,
     pub least_late_share: f64,
@@ -305,11 +310,13 @@ impl Default for Rules {
             usual_site_percentile: 25,
             site_durations: 3,
             delay_ratio: 2,
+            primitive_ratio: 2,
             site_ratio: ByDevice { real: 3.0, emulated: 8.0 },
             site_added: ByDevice { real: 10 * MICROSECOND, emulated: 60 * MILLISECOND },
             slow_sites_share: 0.65,
             side_effect_ratio: 10,
             least_path_share: 0.05,
+            most_peerless_share: 0.5,
             late_added: ByDevice { real: 50 * MICROSECOND, emulated: 100 * MILLISECOND },
             least_late_share: 0.25,
 

@@ -54,6 +54,14 @@ pub fn joined(paragraphs: impl IntoIterator<Item = String>) -> String {
     Vec::from_iter(paragraphs.into_iter().filter(|paragraph| !paragraph.is_empty())).join("\n\n")
 }
 
+pub fn shortened(text: String, most_characters: usize) -> String {
+    const ELLIPSIS: &str = "...";
+    if text.chars().count() <= most_characters {
+        return text;
+    }
+    text.chars().take(most_characters - ELLIPSIS.len()).chain(ELLIPSIS.chars()).collect()
+}
+
 /// `inputs` are the arguments that name the job, as a shell needs them.
 pub fn first_screen(report: &Worded, inputs: &str, medium: Medium) -> String {
     joined([
@@ -118,7 +126,7 @@ impl StepPart<'_> {
     fn line(&self, whole_micros: f64) -> String {
         let share = self.micros / whole_micros;
         let bar = "#".repeat((BAR_WIDTH * share).round() as usize);
-        let name = super::terminal::shortened(one_line(&self.longest.name), MOST_NAME_CHARACTERS);
+        let name = shortened(one_line(&self.longest.name), MOST_NAME_CHARACTERS);
         let place = self.rank().map_or(String::new(), |rank| format!(", on rank {rank}"));
         format!(
             "{INDENT}{:>4}  {bar:width$}  {:>8}  {}: {name}{place}",

@@ -1,7 +1,7 @@
 //! A report's tables as text. `overview.rs` has what comes before them.
 
 use super::cells;
-use super::overview::joined;
+use super::overview::{joined, shortened};
 use super::worded::Worded;
 use crate::analysis::table::Table;
 use crate::model::one_line;
@@ -16,7 +16,6 @@ const LEFT_OUT: [&str; 7] =
 /// A table that knows this column is printed all the same, since a wrong transport explains many slow jobs.
 const TELLING_COLUMN: &str = "transports";
 const GUTTER: &str = "  ";
-const ELLIPSIS: &str = "...";
 
 /// The first rows of each table.
 pub fn tables(report: &Worded) -> String {
@@ -62,13 +61,6 @@ impl PaddedColumn {
         }
         PaddedColumn { width: GUTTER.len() + width, lines }
     }
-}
-
-pub fn shortened(text: String, most_characters: usize) -> String {
-    if text.chars().count() <= most_characters {
-        return text;
-    }
-    text.chars().take(most_characters - ELLIPSIS.len()).chain(ELLIPSIS.chars()).collect()
 }
 
 /// Columns that don't fit continue below, after the ones that name a row.

@@ -11,6 +11,9 @@ use serde_json::{Value, json};
 use std::path::Path;
 
 const KINDS: [&str; 7] = ["late", "wait", "network", "proxy", "copy", "other", "unknown"];
+/// The hosts' clocks are fitted to their traffic, which may stretch a rank's times, and shift them against another's.
+const MOST_DRIFT: f64 = 0.001;
+const MOST_CLOCK_ERROR: f64 = 0.02;
 
 fn waits(input: &Path, options: &[&str]) -> Report {
     Report(
@@ -49,17 +52,20 @@ fn split_time(path: &Value) -> f64 {
 #[test]
 fn each_simulated_fault_is_named_and_a_healthy_job_has_none() {
     let everyone = json!([0, 1, 2, 3, 4, 5, 6, 7]);
-    for (is_tree, is_ll, ranks_per_host) in
-        [(false, false, 1), (false, true, 1), (true, false, 1), (false, false, 8), (false, true, 8), (true, true, 8)]
-    {
+    let mut wrong = Vec::new();
+    let shapes = [(false, false), (false, true), (true, false), (true, true)];
+    for ((is_tree, is_ll), ranks_per_host) in shapes.into_iter().flat_map(|shape| [(shape, 1), (shape, 8)]) {
         // Rank 3's parent in the tree is rank 1.
         let to = if is_tree { 1 } else { 4 };
         let mut cases = vec![
             (vec![], json!([])),
             (vec![Fault::Link { from: 3, to }], json!([["slow link", [3.min(to), 3.max(to)]]])),
-            (vec![Fault::Gpu(2)], json!([["slow rank", [2]]])),
             (vec![Fault::Late(5)], json!([["late rank", [5]]])),
         ];
+        // The next test has the other case.
+        if !(is_tree && is_ll) || ranks_per_host == 1 {
+            cases.push((vec![Fault::Gpu(2)], json!([["slow rank", [2]]])));
+        }
         if ranks_per_host == 1 {
             cases.push((vec![Fault::Channel(1)], json!([["slow channel", everyone]])));
             cases.push((vec![Fault::Proxy(2)], json!([["slow proxy", [2]]])));
@@ -69,13 +75,30 @@ fn each_simulated_fault_is_named_and_a_healthy_job_has_none() {
             cases.push((vec![Fault::Receiver(1)], json!([["slow receiver", [1]]])));
             cases.push((vec![Fault::Sender(1), Fault::Receiver(1)], json!([["slow adapter", [1]]])));
         }
-        for (faults, expected) in cases {
-            let (job, _) = simulate(&Simulation { is_tree, is_ll, ..with(&faults, ranks_per_host) });
+        for ((faults, expected), seed) in cases.iter().flat_map(|case| (1..=3).map(move |seed| (case, seed))) {
+            let (job, _) = simulate(&Simulation { is_tree, is_ll, seed, ..with(faults, ranks_per_host) });
             let answer = waits(&job.capture(), &[]);
-            assert_eq!(named(&answer), expected, "{faults:?}, tree {is_tree}, LL {is_ll}, {ranks_per_host} to a host");
-            assert_eq!(answer["verdict"], if faults.is_empty() { "healthy" } else { "findings" });
+            if named(&answer) != *expected || answer["verdict"] == "unknown" {
+                let case = format!("{faults:?}, tree {is_tree}, LL {is_ll}, {ranks_per_host} to a host, seed {seed}");
+                wrong.push(format!("{case}: {} {}", answer["verdict"], named(&answer)));
+            }
         }
     }
+    assert!(wrong.is_empty(), "{}", wrong.join("\n"));
+}
+
+#[test]
+fn a_slow_link_says_so_if_a_slow_gpu_would_look_the_same() {
+    const DOUBT: &str = "a slow GPU there would look the same";
+    let evidence = |simulation: Simulation| {
+        let answer = waits(&simulate(&simulation).0.capture(), &[]);
+        assert_eq!(named(&answer)[0][0], "slow link");
+        answer["findings"][0]["evidence"].to_string()
+    };
+    // Its copies down the tree run at the pace of those that it sent up.
+    let hidden = evidence(Simulation { is_tree: true, is_ll: true, ..with(&[Fault::Gpu(2)], 8) });
+    assert!(hidden.contains("copy of rank 2") && hidden.contains(DOUBT), "{hidden}");
+    assert!(!evidence(Simulation { is_tree: true, ..with(&[Fault::Link { from: 2, to: 0 }], 8) }).contains(DOUBT));
 }
 
 #[test]
@@ -90,8 +113,8 @@ fn the_matrix_has_all_waits_and_charges_each_once() {
     let report = job.report();
     for (rank, nanos) in truth.waited_nanos {
         let waited = nanos as f64 / 1e3;
-        assert_near(sum(&report, "wait_us", |row| row["rank"] == rank), waited, 1.0);
-        assert_near(sum(&report, "charged_us", |row| row["rank"] == rank), waited, 1.0);
+        assert_near(sum(&report, "wait_us", |row| row["rank"] == rank), waited, MOST_DRIFT * waited);
+        assert_near(sum(&report, "charged_us", |row| row["rank"] == rank), waited, MOST_DRIFT * waited);
     }
 }
 
@@ -116,14 +139,14 @@ fn a_paths_parts_follow_each_other_and_add_up_to_the_collectives_time() {
         let (job, truth) = simulate(&with(&[fault], 1));
         let answer = waits(&job.capture(), &["--path-of", "comm0:4"]);
         let time = truth.operation_nanos[4] as f64 / 1e3;
-        assert_near(split_time(&answer["path"]), time, 0.01);
+        assert_near(split_time(&answer["path"]), time, MOST_CLOCK_ERROR * time);
         assert!(number(&answer["path"][format!("{kind}_us")]) > 0.5 * time, "{fault:?}: {}", answer["path"]);
         let mut reached = 0.0;
         for part in answer.rows("path_parts") {
             assert_near(part["start_us"].clone(), reached, 0.01);
             reached += number(&part["time_us"]);
         }
-        assert_near(reached, time, 0.01);
+        assert_near(answer["path"]["time_us"].clone(), reached, 0.01);
         if kind == "late" {
             assert_eq!(answer["path_parts"][0]["rank"], 5);
             assert_near(answer["path"]["late_us"].clone(), LATE_NANOS as f64 / 1e3, 1000.0);

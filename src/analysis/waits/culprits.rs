@@ -2,7 +2,7 @@
 
 use super::faults::Fault;
 use super::opened::Traced;
-use super::sites::{Link, Stage, TimedSite};
+use super::sites::{Link, Site, Stage, TimedSite};
 use crate::analysis::diagnosis::Chain;
 use crate::analysis::figures::{Sample, median};
 use crate::analysis::rules::Rules;
@@ -33,6 +33,8 @@ pub struct Culprit {
     pub path_share: f64,
     /// Its share of all waiting.
     pub wait_share: f64,
+    /// The events can't tell the fault from a slow GPU of this rank.
+    pub lookalike: Option<Rank>,
     /// The longest wait that it caused.
     pub chain: Option<Chain>,
 }
@@ -46,6 +48,8 @@ pub struct PathTimes {
     pub transfers: BTreeMap<CommId, f64>,
     /// The part of that without records.
     pub unknown: f64,
+    /// The part that is typically spent at sites that no other rank has.
+    pub peerless: f64,
 }
 
 pub struct Lineup {
@@ -70,6 +74,8 @@ struct Case {
     normal_weight: f64,
     /// That of the smallest slow site. A slow link may be as quick as any for smaller slices.
     least_magnitude: Option<u8>,
+    /// The ranks that have slow sites.
+    slow_ranks: BTreeSet<Rank>,
 }
 
 fn standing(job: &Job, timed: &TimedSite, rules: &Rules) -> Standing {
@@ -97,6 +103,14 @@ fn added(timed: &TimedSite) -> f64 {
 impl Case {
     fn slow_share(&self) -> f64 {
         self.slow_weight / (self.slow_weight + self.normal_weight)
+    }
+
+    /// Whether the fault would have slowed this site down too.
+    fn would_slow(&self, fault: Fault, site: &Site) -> bool {
+        // Either the sender writes across a link or the receiver reads across it, so the other's copies stay quick.
+        let is_other_end =
+            site.shape.stage == Stage::Copy && fault.link().is_some() && !self.slow_ranks.contains(&site.rank);
+        !is_other_end && self.least_magnitude <= Some(site.shape.magnitude)
     }
 
     fn holds(&self, fault: Fault, sites: &[TimedSite], rules: &Rules) -> bool {
@@ -143,6 +157,7 @@ impl Inquiry<'_> {
             for fault in Fault::all_at(&timed.site) {
                 let case = cases.entry(fault).or_default();
                 case.slow_sites.push(index);
+                case.slow_ranks.insert(timed.site.rank);
                 case.added += added(timed);
                 case.slow_weight += weight(timed);
                 let magnitude = timed.site.shape.magnitude;
@@ -156,9 +171,7 @@ impl Inquiry<'_> {
             // A stage that may be hidden behind another says nothing by being short.
             let is_telling = !timed.site.shape.is_follower && timed.median > 0;
             for fault in Fault::all_at(&timed.site).into_iter().filter(|_| is_telling) {
-                let case =
-                    cases.get_mut(&fault).filter(|case| case.least_magnitude <= Some(timed.site.shape.magnitude));
-                if let Some(case) = case {
+                if let Some(case) = cases.get_mut(&fault).filter(|case| case.would_slow(fault, &timed.site)) {
                     case.normal_weight += weight(timed);
                 }
             }
@@ -172,6 +185,17 @@ impl Inquiry<'_> {
         cases.max_by(|(a_fault, a), (b_fault, b)| {
             a.added.total_cmp(&b.added).then(a.slow_share().total_cmp(&b.slow_share())).then(b_fault.cmp(a_fault))
         })
+    }
+
+    /// The rank whose copies across a link are slow, if none of its other copies was seen to be quick.
+    fn lookalike(&self, fault: Fault, stage: Stage, case: &Case) -> Option<Rank> {
+        let rank = *case.slow_ranks.first().filter(|_| stage == Stage::Copy && case.slow_ranks.len() == 1)?;
+        let is_quick_copy = |(timed, &standing): (&TimedSite, &Standing)| {
+            let shape = timed.site.shape;
+            timed.site.rank == rank && shape.stage == Stage::Copy && !shape.is_follower && standing == Standing::Normal
+        };
+        let is_cleared = self.sites.iter().zip(&self.standings).any(is_quick_copy);
+        (fault != Fault::Rank(rank) && !is_cleared).then_some(rank)
     }
 
     fn convict(&mut self, fault: Fault, stage: Stage, case: &Case) {
@@ -211,6 +235,7 @@ impl Inquiry<'_> {
             usual,
             path_share: 0.0,
             wait_share: 0.0,
+            lookalike: self.lookalike(fault, stage, case),
             chain: None,
         };
         self.lineup.culprits.push(culprit);
@@ -266,7 +291,10 @@ pub fn find(job: &Job, sites: &[TimedSite], paths: &PathTimes, rules: &Rules) ->
 }
 
 /// Whether a slow rank or link could have been named.
-pub fn could_judge(sites: &[TimedSite], rules: &Rules) -> bool {
+pub fn could_judge(sites: &[TimedSite], paths: &PathTimes, rules: &Rules) -> bool {
+    if paths.peerless > rules.most_peerless_share * paths.transfers.values().sum::<f64>() {
+        return false;
+    }
     let mut counts: BTreeMap<Rank, usize> = BTreeMap::new();
     for timed in sites.iter().filter(|timed| timed.site.shape.stage == Stage::Copy) {
         let is_judged = timed.usual.is_some() && timed.count >= rules.site_durations;
@@ -320,6 +348,7 @@ impl Lineup {
                     usual,
                     path_share,
                     wait_share: 0.0,
+                    lookalike: None,
                     chain: None,
                 });
             }

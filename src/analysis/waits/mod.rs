@@ -92,6 +92,9 @@ fn path_times(traced: &[Traced], sites: &[TimedSite], rules: &Rules) -> PathTime
             let excess = &mut times.excess[site.index()];
             *excess = excess.saturating_add(timed.excess(interval.nanos(), true, rules));
             times.unknown += if timed.site.shape.stage == Stage::Unknown { interval.nanos() as f64 } else { 0.0 };
+            if timed.is_peerless && timed.count >= rules.site_durations {
+                times.peerless += interval.nanos().min(timed.median) as f64;
+            }
             *transfer += if timed.site.shape.stage == Stage::Arrival { 0.0 } else { interval.nanos() as f64 };
         }
     }
@@ -128,7 +131,7 @@ impl Waits {
             with_loose_clocks: traced.iter().filter(has_loose_clocks).count(),
             unknown_share: ledger.unknown_share(),
             unknown_path_share: on_paths.unknown / on_paths.transfers.values().sum::<f64>().max(1.0),
-            could_judge: culprits::could_judge(&sites, rules),
+            could_judge: culprits::could_judge(&sites, &on_paths, rules),
         };
         let mut waits = Waits {
             matrix: ledger.matrix(),

@@ -74,6 +74,17 @@ impl Shape {
     pub fn is_at_sender(&self) -> bool {
         self.incoming.peers == 0
     }
+
+    /// A follower takes anything from no time to that of the whole stage, so it is held against the whole stage.
+    fn whole(self) -> Shape {
+        Shape { is_follower: false, ..self }
+    }
+
+    /// The same for the whole copies of all primitives that reach the network alike.
+    fn of_any_primitive(self) -> Shape {
+        let outgoing = Fan { peers: 1, ..self.outgoing };
+        Shape { primitive: None, incoming: Fan::default(), outgoing, ..self.whole() }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -163,6 +174,8 @@ pub struct TimedSite {
     pub median: Nanos,
     /// None if no other site is like it.
     pub usual: Option<Nanos>,
+    /// No other rank has a site like it, so a fault of its rank would be in the usual time too.
+    pub is_peerless: bool,
     pub clock_error: Nanos,
 }
 
@@ -209,25 +222,75 @@ impl Sites {
         for ((site, mut durations), error) in self.all.into_iter().zip(self.durations).zip(self.clock_errors) {
             let count = durations.len();
             let median = if count == 0 { 0 } else { *durations.select_nth_unstable((count - 1) / 2).1 };
-            timed.push(TimedSite { site, count, median, usual: None, clock_error: site.clock_error(job, error) });
+            let clock_error = site.clock_error(job, error);
+            timed.push(TimedSite { site, count, median, usual: None, is_peerless: false, clock_error });
         }
-        let mut by_shape: FxHashMap<Shape, Vec<&TimedSite>> = FxHashMap::default();
-        for each in timed.iter().filter(|each| each.count > 0) {
-            by_shape.entry(each.site.shape).or_default().push(each);
-        }
-        let usual: FxHashMap<Shape, Option<Nanos>> =
-            by_shape.into_iter().map(|(shape, alike)| (shape, usual_time(&alike, rules))).collect();
+        let norms = Norms::new(&timed, rules);
         for each in &mut timed {
-            each.usual = usual.get(&each.site.shape).copied().flatten();
+            let norm = norms.of(each.site.shape, rules);
+            each.usual = norm.usual;
+            each.is_peerless = norm.is_of_one_rank;
         }
         timed
     }
 }
 
-fn usual_time(alike: &[&TimedSite], rules: &Rules) -> Option<Nanos> {
-    let of_those_with = |least: usize| {
-        let medians = Sample::from_iter(alike.iter().filter(|each| each.count >= least).map(|each| each.median));
-        medians.percentile(rules.usual_site_percentile).filter(|_| medians.count() > 1)
-    };
-    of_those_with(rules.site_durations).or_else(|| of_those_with(1))
+/// What some sites have in common.
+#[derive(Clone, Copy)]
+struct Norm {
+    usual: Option<Nanos>,
+    is_of_one_rank: bool,
+}
+
+struct Norms {
+    by_shape: FxHashMap<Shape, Norm>,
+    /// By [`Shape::of_any_primitive`].
+    of_copies: FxHashMap<Shape, Norm>,
+}
+
+impl Norms {
+    fn new(sites: &[TimedSite], rules: &Rules) -> Norms {
+        let timed = sites.iter().filter(|each| each.count > 0);
+        let is_whole_copy = |each: &&TimedSite| each.site.shape.stage == Stage::Copy && !each.site.shape.is_follower;
+        Norms {
+            by_shape: norms_by(|shape| shape, timed.clone(), rules),
+            of_copies: norms_by(Shape::of_any_primitive, timed.filter(is_whole_copy), rules),
+        }
+    }
+
+    fn of(&self, shape: Shape, rules: &Rules) -> Norm {
+        if !shape.stage.is_comparable() {
+            return Norm { usual: None, is_of_one_rank: false };
+        }
+        let alike = self.by_shape.get(&shape.whole()).copied().unwrap_or(Norm { usual: None, is_of_one_rank: true });
+        // With LL, the copies behind a slow rank all follow its own, so only that rank has whole copies of some primitives.
+        let others = self.of_copies.get(&shape.of_any_primitive()).filter(|norm| !norm.is_of_one_rank);
+        let Some(of_others) = others.and_then(|norm| norm.usual).filter(|_| alike.is_of_one_rank) else { return alike };
+        let peers = Nanos::from(shape.incoming.peers.max(shape.outgoing.peers).max(1));
+        let most = of_others.saturating_mul(rules.primitive_ratio * peers);
+        Norm { usual: Some(alike.usual.map_or(most, |own| own.min(most))), is_of_one_rank: false }
+    }
+}
+
+fn norms_by<'a>(
+    key: fn(Shape) -> Shape,
+    sites: impl Iterator<Item = &'a TimedSite>,
+    rules: &Rules,
+) -> FxHashMap<Shape, Norm> {
+    let mut by_key: FxHashMap<Shape, Vec<&TimedSite>> = FxHashMap::default();
+    for each in sites {
+        by_key.entry(key(each.site.shape)).or_default().push(each);
+    }
+    by_key.into_iter().map(|(key, alike)| (key, norm(alike, rules))).collect()
+}
+
+fn norm(mut alike: Vec<&TimedSite>, rules: &Rules) -> Norm {
+    let is_of_one_rank = |sites: &[&TimedSite]| sites.iter().all(|each| each.site.owner() == sites[0].site.owner());
+    let well_timed = Vec::from_iter(alike.iter().copied().filter(|each| each.count >= rules.site_durations));
+    if !is_of_one_rank(&well_timed) {
+        alike = well_timed;
+    }
+    let medians = Sample::from_iter(alike.iter().map(|each| each.median));
+    let usual = medians.percentile(rules.usual_site_percentile).filter(|_| medians.count() > 1);
+    Norm { usual, is_of_one_rank: is_of_one_rank(&alike) }
 }

@@ -8,6 +8,8 @@ use crate::model::{Job, Rank, rank_list};
 
 /// From this share of unknown origins on, a reader must be told.
 const NOTABLE_UNKNOWN_SHARE: f64 = 0.1;
+/// A culprit with less of the waiting holds the others up inside their copies, as it may with LL.
+const NOTABLE_WAIT_SHARE: f64 = 0.01;
 
 pub fn finding(job: &Job, culprit: &Culprit) -> Finding {
     let kind = match culprit.fault {
@@ -21,7 +23,7 @@ pub fn finding(job: &Job, culprit: &Culprit) -> Finding {
     };
     Finding {
         cause: culprit.fault.cause().to_owned(),
-        evidence: evidence(culprit) + &chain(culprit.chain.as_ref()),
+        evidence: evidence(culprit) + &doubt(culprit) + &chain(culprit.chain.as_ref()),
         advice: advice(job, culprit),
         ..Finding::new(job, kind, &culprit.ranks, headline(job, culprit))
     }
@@ -31,8 +33,9 @@ fn headline(job: &Job, culprit: &Culprit) -> String {
     let of_link = |Link { from, to }| format!("The link from {} to {}", job.describe(from), job.describe(to));
     // Channels are listed in the same way as ranks.
     let channels = rank_list(culprit.channels.iter().copied().map(Rank));
+    let noun = if culprit.channels.len() == 1 { "channel" } else { "channels" };
     match culprit.fault {
-        Fault::Link(link) => format!("{} is slow on channel {channels}.", of_link(link)),
+        Fault::Link(link) => format!("{} is slow on {noun} {channels}.", of_link(link)),
         Fault::ChannelOfLink(link, _) => format!("{} is slow on channel {channels}, and on no other.", of_link(link)),
         Fault::Sender(rank) => format!("The sender {} is slow, to several peers.", job.describe(rank)),
         Fault::Receiver(rank) => format!("The receiver {} is slow to take its data.", job.describe(rank)),
@@ -59,14 +62,23 @@ fn evidence(culprit: &Culprit) -> String {
         Stage::Signal => format!("The receiver typically sees a slice {typical} after it was written"),
         _ => format!("A transfer typically takes {typical}"),
     };
+    let of_waiting = if culprit.wait_share < NOTABLE_WAIT_SHARE {
+        String::new()
+    } else {
+        format!(", and the origin of {} of the waiting in kernels", percent(culprit.wait_share))
+    };
     format!(
         "{measured} ({} times), against {} elsewhere. That is {} of the critical path of the operations that were \
-         recorded in detail, and the origin of {} of the waiting in kernels.",
+         recorded in detail{of_waiting}.",
         culprit.count,
         time(culprit.usual),
         percent(culprit.path_share),
-        percent(culprit.wait_share)
     )
+}
+
+fn doubt(culprit: &Culprit) -> String {
+    let Some(rank) = culprit.lookalike else { return String::new() };
+    format!(" No other copy of rank {rank} was seen to be quick, so a slow GPU there would look the same.")
 }
 
 /// Sentences to append to a finding's evidence, with a space before them.
