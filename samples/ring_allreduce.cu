@@ -72,7 +72,7 @@ KERNEL all_reduce(Job job) {
   Link link = {job.mailboxes[job.rank * kChannels + index], job.mailboxes[next * kChannels + index], channel.groups[0], 0};
   if (thread_index() == 0) {
     channel = job.channels[index];
-    link.events = begin_work(channel, index, job.work, true);
+    link.events = begin_work(channel, index, job.work);
   }
   link.probe(CCLSCOPE_EVENTS_PRIMITIVE, CCLSCOPE_CODE_GROUP_BEGIN, work_tag(job.work));
   link.probe(CCLSCOPE_EVENTS_PRIMITIVE, CCLSCOPE_CODE_RECV_PEER, previous);

@@ -78,6 +78,7 @@ inline uint64_t plan_work(const cclscope_call& call, const cclscope_work_info& i
 
 CCLSCOPE_INLINE uint32_t work_tag(uint64_t work) { return uint32_t(work); }
 CCLSCOPE_INLINE uint32_t work_replays(uint64_t work) { return uint32_t(work >> CCLSCOPE_WORK_REPLAYS_SHIFT); }
+CCLSCOPE_INLINE bool in_graph(uint64_t work) { return work >> CCLSCOPE_WORK_REPLAYS_SHIFT; }
 
 // The events to record for a work.
 CCLSCOPE_INLINE uint32_t work_events(const cclscope_channel& channel, uint64_t work) {
@@ -95,26 +96,34 @@ CCLSCOPE_INLINE cclscope_ring claim(cclscope_channel& channel, uint32_t records)
   return {channel.works.base, fetch_add(&channel.works.cursor, records * CCLSCOPE_RECORD_BYTES), channel.works.mask};
 }
 
-// Every warp of the work may call this, and one of them `leads`. Returns the events for the work's groups: a work
-// from a graph has room in their rings for its first execution only.
-CCLSCOPE_INLINE uint32_t begin_work(cclscope_channel& channel, uint32_t index, uint64_t work, bool leads) {
+// The events for a work's groups: a work from a graph has room in their rings for its first execution only.
+CCLSCOPE_INLINE uint32_t group_events(const cclscope_channel& channel, uint32_t index, uint64_t work) {
+  const uint32_t events = work_events(channel, work);
+  return events && in_graph(work) && replay_counter(channel, index, work) ? 0 : events;
+}
+
+// For one thread of the work. Returns the events for the work's groups.
+CCLSCOPE_INLINE uint32_t begin_work(cclscope_channel& channel, uint32_t index, uint64_t work) {
   const uint32_t events = work_events(channel, work);
   if (!events) return 0;
-  const bool in_graph = work_replays(work) != 0;
-  const uint32_t replay = in_graph ? replay_counter(channel, index, work) : 0;
-  if (leads) {
-    cclscope_ring place = claim(channel, 1 + in_graph);
-    if (in_graph) append(place, CCLSCOPE_CODE_WORK_REPLAY, replay);
-    write(place, CCLSCOPE_CODE_WORK_BEGIN, work_tag(work));
+  if (!in_graph(work)) {
+    write(claim(channel, 1), CCLSCOPE_CODE_WORK_BEGIN, work_tag(work));
+    return events;
   }
+  const uint32_t replay = replay_counter(channel, index, work);
+  cclscope_ring place = claim(channel, 2);
+  append(place, CCLSCOPE_CODE_WORK_REPLAY, replay);
+  write(place, CCLSCOPE_CODE_WORK_BEGIN, work_tag(work));
   return replay ? 0 : events;
 }
 
-// For the last warp to finish the work.
-CCLSCOPE_INLINE void end_work(cclscope_channel& channel, uint32_t index, uint64_t work) {
-  if (!work_events(channel, work)) return;
+// For the last thread to finish the work. Returns the bytes that the work has put in the channel's ring.
+CCLSCOPE_INLINE uint32_t end_work(cclscope_channel& channel, uint32_t index, uint64_t work) {
+  if (!work_events(channel, work)) return 0;
   write(claim(channel, 1), CCLSCOPE_CODE_WORK_END, work_tag(work));
-  if (work_replays(work)) replay_counter(channel, index, work) = replay_counter(channel, index, work) + 1;
+  if (!in_graph(work)) return 2 * CCLSCOPE_RECORD_BYTES;
+  replay_counter(channel, index, work) = replay_counter(channel, index, work) + 1;
+  return 3 * CCLSCOPE_RECORD_BYTES;
 }
 
 }  // namespace detail

@@ -14,14 +14,13 @@ class Interpreter {
       __syncthreads();
       enter(word_, threadIdx.x);
     } else if (first_lane()) {
-      ncclShmem.cclscope.events[threadIdx.x / WARP_SIZE] = 0;
+      end_detail();
+      if (threadIdx.x == 0) ncclShmem.cclscope.first_events = 0;
     }
   }
 
   __device__ __forceinline__ ~Interpreter() {
-    if (!word_) return;
-    leave(word_, 0, blockDim.x);
-    save_channel();
+    if (word_) leave(word_, 0, blockDim.x);
   }
 
   // What uses none of the primitives that talk to a peer.

@@ -24,24 +24,42 @@ class Collective {
   const int threads_;
 };
 #else
-inline __device__ __noinline__ void enter_out_of_line(uint64_t work, int tid) { enter(work, tid); }
-inline __device__ __noinline__ void leave_out_of_line(uint64_t work, int index, int threads) {
-  leave(work, index, threads);
+// Returns false, having done nothing, if the work gets no detail after all.
+template <typename Runner>
+__device__ __noinline__ bool run_in_detail(int index, int threads) {
+  auto* work = reinterpret_cast<ncclDevWorkColl*>(ncclShmem.workStorage + index * ncclShmem.workSize);
+  if (!begin_detail(work->CCLSCOPE_WORD)) return false;
+  Runner().run(threadIdx.x, threads, work);
+  end_detail();
+  return true;
 }
 
-// A call makes LL's and LL128's functions smaller than inlining does, and Simple's larger.
-template <int Protocol>
-__device__ __forceinline__ void enter_coll(const uint64_t& work, int tid) {
-  if (Protocol == NCCL_PROTO_SIMPLE) return enter(work, tid);
-  if (!first_lane()) return;
-  if (work) enter_out_of_line(work, tid);
-  else ncclShmem.cclscope.events[threadIdx.x / WARP_SIZE] = 0;
+// Begins a collective's work, and returns true if it has also run it. LL and LL128 are so short that even probes that
+// are off would count. So a second copy of the algorithm has their probes, and the compiler drops them from NCCL's own.
+// Simple has most of the library's code, and is not copied.
+template <typename Runner, int Algorithm, int Protocol>
+__device__ __forceinline__ bool enter_coll(const uint64_t& word, int index, int tid, int threads) {
+  if (tid == 0) begin(word);
+  if (Protocol == NCCL_PROTO_SIMPLE) {
+    if (Algorithm != NCCL_ALGO_RING || tid == 0) begin_detail(word);
+    return false;
+  }
+  if (asks_for_detail(word) && run_in_detail<Runner>(index, threads)) return true;
+  drop_probes();
+  return false;
 }
 
-template <int Protocol>
-__device__ __forceinline__ void leave_coll(const uint64_t& work, int index, int threads) {
-  if (Protocol == NCCL_PROTO_SIMPLE) leave(work, index, threads);
-  else if (first_lane() && work) leave_out_of_line(work, index, threads);
+// A group ends with a barrier, so any of its threads can speak for it. A ring has one group, and a tree one or two.
+template <int Algorithm, int Protocol>
+__device__ __forceinline__ void leave_coll(const uint64_t& word, int index, int tid, int threads) {
+  if (Algorithm != NCCL_ALGO_RING && Algorithm != NCCL_ALGO_TREE) {
+    if (tid < threads) leave(word, index, threads);
+    return;
+  }
+  if (Algorithm == NCCL_ALGO_RING && tid != 0) return;
+  if (Protocol == NCCL_PROTO_SIMPLE && asks_for_detail(word)) end_detail();
+  if (Algorithm == NCCL_ALGO_RING) end(word);
+  else if (tid == 0 || tid == threads - 1) end_if_last(word, index, 2);
 }
 #endif
 
@@ -60,15 +78,15 @@ __device__ __forceinline__ void leave_p2p(ncclDevWorkP2p* work, int index, bool 
 
 #if NCCL_VERSION_CODE >= NCCL_VERSION(2, 29, 0)
 // Broadcasts from several roots take turns in one group, whose last act is a barrier. They begin and end together.
-__device__ __forceinline__ void broadcasts(bool begin) {
-  auto& block = ncclShmem.cclscope;
-  if (first_lane()) block.events[threadIdx.x / WARP_SIZE] = 0;
+__device__ __forceinline__ void broadcasts(bool begins) {
   if (threadIdx.x != 0) return;
+  auto& block = ncclShmem.cclscope;
+  block.first_events = 0;
 #pragma unroll 1
   for (int index = 0; index < ncclShmem.nWorks; index++) {
     const uint64_t work = *reinterpret_cast<uint64_t*>(reinterpret_cast<ncclDevWorkBcast*>(ncclShmem.workStorage)[index].pad);
-    if (begin) begin_work(block.channel, block.index, work, true);
-    else end_work(block.channel, block.index, work);
+    if (begins) begin_work(block.channel, block.index, work);
+    else end(work);
   }
 }
 #endif

@@ -34,18 +34,23 @@ struct Home {
   cclscope_recorder own;
 };
 
+// CUDA and HIP allow 1,024 threads in a block.
+constexpr int kMostWarps = 32;
+
 // A block's state in shared memory.
-template <int Channels, int Warps>
+template <int Channels>
 struct Block {
   cclscope_channel channel;
-  Home<Channels>* home;
-  uint32_t index;
-  // Warps that have finished each work of the batch, or each half of a send/recv. Back at 0 when all have.
+  // What each warp is working on in detail. Its events are 0 at all other times, so that most works needn't set them.
+  uint8_t events[kMostWarps];
+  // Threads that have finished each work of the batch, or each half of a send/recv. Back at 0 when all have.
   uint32_t finished[CCLSCOPE_GROUPS];
-  uint32_t exited;
-  // What each warp is working on. Only its first lane looks, and a group's first thread is such a lane.
-  uint32_t tags[Warps];
-  uint8_t events[Warps];
+  // The events of the first thread's work, with detail or without.
+  uint32_t first_events;
+  uint32_t tags[kMostWarps];
+  alignas(16) Home<Channels>* home;
+  cclscope_channel* saved;
+  uint32_t index;
 };
 
 // What is being added to a plan, where NCCL's own structs don't lead to its task: a collective, or a receive and a send.

@@ -30,7 +30,7 @@ class Symmetric {
   }
 
   __device__ __forceinline__ void edge(bool begins, uint64_t word) {
-    if (begins) detail::begin_work(arguments_->cclscopeChannels[blockIdx.x], blockIdx.x, word, true);
+    if (begins) detail::begin_work(arguments_->cclscopeChannels[blockIdx.x], blockIdx.x, word);
     else detail::end_work(arguments_->cclscopeChannels[blockIdx.x], blockIdx.x, word);
   }
 

@@ -27,7 +27,7 @@ fn the_steps_without_pytorch_pass_and_say_that_they_are_emulated() {
     let job = bundled();
     let ran = check(
         job.command(Backend::Cuda, None),
-        &["--only=recorder,clock,probe-cost,nccl,stock,hardware,polled,slowdown"],
+        &["--only=recorder,clock,probe-cost,nccl,stock,hardware,polled,slowdown,protocols"],
     );
     let expected = [
         "not a GPU's",
@@ -35,7 +35,7 @@ fn the_steps_without_pytorch_pass_and_say_that_they_are_emulated() {
         "every call timed",
         "within their bound",
         "as in the library's log",
-        "7 passed, 0 failed, 1 skipped",
+        "7 passed, 0 failed, 2 skipped",
     ];
     assert_prints(&ran, 0, &expected);
 }
@@ -72,4 +72,12 @@ fn a_patched_nccl_is_measured() {
     let (job, nccl) = (bundled(), by_hand("CCLSCOPE_TEST_NCCL"));
     let ran = check(job.torch(None), &["--only=nccl,ddp,slowdown", &format!("--nccl={}", nccl.display())]);
     assert_prints(&ran, 0, &["primitives with none lost", "% with probes", "all in detail", "3 passed"]);
+}
+
+#[test]
+#[ignore = "needs CCLSCOPE_TEST_NCCL"]
+fn a_patched_nccl_is_timed_with_each_protocol() {
+    let (job, nccl) = (bundled(), by_hand("CCLSCOPE_TEST_NCCL"));
+    let ran = check(job.command(Backend::Cuda, None), &["--only=protocols", &format!("--nccl={}", nccl.display())]);
+    assert_prints(&ran, 0, &["Simple against", "LL against", "LL128 against", "detail off", "1 passed"]);
 }

@@ -188,9 +188,6 @@ fn prepend(tree: &Job, file: &str, lines: impl AsRef<[u8]>) {
 #[test]
 fn a_tree_that_reads_the_whole_of_a_word_with_our_bits_is_refused() {
     let cases = [
-        ("prims_ll.h", "bool stop() { return abort; }", "abort-word"),
-        ("prims_ll128.h", "void spin() { while (!abort) {} }", "abort-word"),
-        ("prims_ll.h", "int checkAbort(int& word, int, int&) { return word; }", "ll-abort-check"),
         ("prims_simple.h", "int checkAbort(int& word, int, int&) { return word; }", "simple-abort-check"),
         ("prims_simple.h", "bool busy() { return flags && other; }", "flags-word"),
         ("primitives.h", "int checkAbort(int& abortCache) { return abortCache; }", "shared-abort-check"),
@@ -205,47 +202,29 @@ fn a_tree_that_reads_the_whole_of_a_word_with_our_bits_is_refused() {
         assert!(snapshot(&tree.path("")) == before);
     }
     let tree = make_tree("\n");
-    prepend(&tree, "src/device/prims_ll.h", "int abort = 0; // abort\nvoid spin() { checkAbort(abort, 1, spins); }");
+    prepend(
+        &tree,
+        "src/device/prims_simple.h",
+        "int flags; // flags\nvoid spin() { checkAbort(flags, Aborted, spins); }",
+    );
     assert_says(patch(&tree.path(""), &[]), 0, "Patched ");
 }
 
-/// The member in which LL and LL128 keep their events, as the preprocessor sees it in a patched tree.
-fn word_of_ll_events(tree: &Job, headers: &str, minor: u32) -> String {
-    write(tree, "nccl.h", format!("#define NCCL_VERSION(a, b, c) (b)\n#define NCCL_VERSION_CODE {minor}\n"));
-    let mut preprocess = Command::new("c++");
-    preprocess
-        .args(["-E", "-dM", "-I.", "-Isrc/include", &format!("{headers}/nccl_device.h")])
-        .current_dir(tree.path(""));
-    let macros = succeed(&mut preprocess).stdout;
-    macros.lines().find_map(|line| line.strip_prefix("#define CCLSCOPE_LL_EVENTS ")).unwrap().to_owned()
-}
-
 #[test]
-fn our_bits_are_in_abort_only_where_a_rule_has_checked_it() {
-    let cases = [
-        ("NCCL", 25, "src/include/cclscope"),
-        ("RCCL", 25, "cclscope"),
-        ("RCCL", 26, "cclscope"),
-        ("RCCL", 28, "cclscope"),
-    ];
-    for (library, minor, headers) in cases {
+fn ll_and_ll128_keep_their_events_out_of_the_abort_flag() {
+    for (library, minor) in [("NCCL", 25), ("NCCL", 26), ("RCCL", 25), ("RCCL", 26), ("RCCL", 28)] {
         let tree = make_tree_of(library, minor, "\n");
         let files = ["src/device/prims_ll.h", "src/device/prims_ll128.h"];
         for file in files {
             prepend(&tree, file, "int checkAbort(int& abort) { return abort; }");
         }
         assert_says(patch(&tree.path(""), &[]), 0, &format!("Patched {library}"));
-        assert_eq!(word_of_ll_events(&tree, headers, minor), "cclscopeEvents");
         for file in files {
             let text = String::from_utf8_lossy(&fs::read(tree.path(file)).unwrap()).into_owned();
             assert_eq!(text.matches("int cclscopeEvents = 0;").count(), 1, "{library} 2.{minor} {file}");
+            assert!(!text.lines().any(|line| line.contains("cclscope rule") && line.contains("abort")), "{text}");
         }
     }
-    let tree = make_tree_of("NCCL", 26, "\n");
-    assert_says(patch(&tree.path(""), &[]), 0, "Patched NCCL");
-    assert_eq!(word_of_ll_events(&tree, "src/include/cclscope", 26), "abort");
-    prepend(&tree, "src/device/prims_ll.h", "bool stop() { return abort; }");
-    assert_says(patch(&tree.path(""), &[]), 1, "rule `abort-word` doesn't fit");
 }
 
 #[test]

@@ -44,7 +44,7 @@ KERNEL work(cclscope_channel* home, uint64_t word) {
   SHARED cclscope_channel channel;
   if (thread_index() != 0) return;
   channel = *home;
-  if (begin_work(channel, 0, word, true) & CCLSCOPE_EVENTS_PRIMITIVE) {
+  if (begin_work(channel, 0, word) & CCLSCOPE_EVENTS_PRIMITIVE) {
     append(channel.groups[0], CCLSCOPE_CODE_GROUP_BEGIN, work_tag(word));
     append(channel.groups[0], CCLSCOPE_CODE_GROUP_END, 0);
   }

@@ -7,6 +7,7 @@ mod machine;
 mod nccl;
 mod probes;
 mod process;
+mod slowdown;
 mod step;
 mod trace;
 
@@ -60,7 +61,7 @@ struct Check {
 }
 
 /// The short ones come first, so that the time that they leave goes to those that can use it for more rounds.
-const CHECKS: [Check; 13] = [
+const CHECKS: [Check; 14] = [
     Check { name: "recorder", needs: Need::Samples, weight: 25, run: probes::recorder },
     Check { name: "clock", needs: Need::Samples, weight: 10, run: probes::clock },
     Check { name: "probe-cost", needs: Need::Samples, weight: 10, run: probes::cost },
@@ -73,7 +74,8 @@ const CHECKS: [Check; 13] = [
     Check { name: "jax", needs: Need::Jax, weight: 60, run: frameworks::jax },
     Check { name: "ddp", needs: Need::Torch, weight: 130, run: ddp::on_two_ranks },
     Check { name: "ddp-alone", needs: Need::Torch, weight: 70, run: ddp::on_one_rank },
-    Check { name: "slowdown", needs: Need::Sweep, weight: 40, run: nccl::slowdown },
+    Check { name: "slowdown", needs: Need::Sweep, weight: 40, run: slowdown::as_tuned },
+    Check { name: "protocols", needs: Need::Sweep, weight: 80, run: slowdown::by_protocol },
 ];
 
 fn check_names() -> PossibleValuesParser {

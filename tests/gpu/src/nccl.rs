@@ -4,7 +4,6 @@ use crate::step::{Outcome, Step, preload};
 use crate::trace::Trace;
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
-use std::collections::BTreeMap;
 use std::path::Path;
 use std::process::Command;
 
@@ -16,7 +15,7 @@ const STAMP_DISTANCE_US: f64 = 20.0;
 /// A process that loses a shared GPU between its event and its stamp is off by a whole time slice.
 const LEAST_PERCENT_WITHIN_BOUND: f64 = 90.0;
 
-fn sweep(step: &Step, library: Option<&Path>) -> Result<Command> {
+pub fn sweep(step: &Step, library: Option<&Path>) -> Result<Command> {
     let mut command = step.machine.sample("nccl_sweep")?;
     command.arg("--ranks=2");
     if let Some(library) = library {
@@ -25,7 +24,7 @@ fn sweep(step: &Step, library: Option<&Path>) -> Result<Command> {
     Ok(command)
 }
 
-fn all_reduces(step: &Step, library: Option<&Path>) -> Result<Command> {
+pub fn all_reduces(step: &Step, library: Option<&Path>) -> Result<Command> {
     let mut command = sweep(step, library)?;
     command.args(["--ops=all_reduce", "--min=1024", "--factor=64"]);
     command.args(match step.machine.gpus {
@@ -114,56 +113,4 @@ pub fn polled_error(step: &Step) -> Result<Outcome> {
     // The virtual GPU's streams are threads, which lose their core at any moment.
     ensure!(is_within_bounds || step.machine.is_emulated(), "the bounds don't hold for {found}");
     Ok(Outcome::Passed(found))
-}
-
-struct Variant<'a> {
-    name: &'static str,
-    library: &'a Path,
-    /// `CCLSCOPE_BURST_EVERY`, if it records.
-    burst_every: Option<&'static str>,
-}
-
-/// The microseconds of an all-reduce, by its bytes.
-fn measure(step: &Step, variant: &Variant) -> Result<BTreeMap<u64, f64>> {
-    let mut sweep = all_reduces(step, Some(variant.library))?;
-    let table = match variant.burst_every {
-        Some(every) => step.record(sweep.env("CCLSCOPE_BURST_EVERY", every))?.printed,
-        None => step.run(&mut sweep)?,
-    };
-    let mut times = BTreeMap::new();
-    for row in table.lines().filter_map(|line| line.strip_prefix("all_reduce")) {
-        if let [bytes, micros, ..] = row.split_whitespace().collect::<Vec<_>>()[..] {
-            times.insert(bytes.parse()?, micros.parse()?);
-        }
-    }
-    Ok(times)
-}
-
-/// Each variant's best round counts.
-pub fn slowdown(step: &Step) -> Result<Outcome> {
-    let Some(library) = step.args.nccl.as_deref() else { return Ok(Outcome::Skipped("it needs --nccl".to_owned())) };
-    let mut variants = Vec::new();
-    if let Some(library) = step.args.stock.as_deref() {
-        variants.push(Variant { name: "stock", library, burst_every: None });
-    }
-    variants.push(Variant { name: "probes off", library, burst_every: None });
-    variants.push(Variant { name: "default", library, burst_every: Some("") });
-    variants.push(Variant { name: "all in detail", library, burst_every: Some("1") });
-    let rounds =
-        step.in_rounds(|| variants.iter().map(|variant| measure(step, variant)).collect::<Result<Vec<_>>>())?;
-
-    let mut table = format!("slowdown of all-reduce against {}\n{:>14}{:>14}", variants[0].name, "bytes", "us");
-    for variant in &variants[1..] {
-        table += &format!("{:>15}", variant.name);
-    }
-    for bytes in rounds[0][0].keys() {
-        let best = |variant: usize| {
-            rounds.iter().filter_map(|round| round[variant].get(bytes).copied()).fold(f64::INFINITY, f64::min)
-        };
-        table += &format!("\n{bytes:>14}{:>14.1}", best(0));
-        for variant in 1..variants.len() {
-            table += &format!("{:>+14.1}%", (best(variant) / best(0) - 1.0) * 100.0);
-        }
-    }
-    Ok(Outcome::Passed(table))
 }
