@@ -122,7 +122,8 @@ static void check(const Operation& operation, const Case& c) {
   }
 }
 
-static int sweep(const Options& options, int rank, int ranks, int device, const ncclUniqueId& id) {
+// `finished` counts the ranks that are done, if they share memory.
+static int sweep(const Options& options, int rank, int ranks, int device, const ncclUniqueId& id, int* finished) {
   use_device(device % device_count());
   const size_t most = std::max(options.max, ranks * sizeof(float));
   Case c = {rank, ranks, 0, static_cast<float*>(allocate(most)), static_cast<float*>(allocate(most)), nullptr, nullptr};
@@ -138,6 +139,9 @@ static int sweep(const Options& options, int rank, int ranks, int device, const 
       if (rank == 0) printf("%-15s %12.0f %12.2f %12.4f\n", operation->name, size, us, size / us / 1e3);
     }
   }
+  // Before 2.16, NCCL drops the data that it has yet to send when a communicator is destroyed, and the peer then hangs.
+  if (finished) __sync_fetch_and_add(finished, 1);
+  while (finished && __sync_fetch_and_add(finished, 0) < ranks) usleep(1000);
   CHECK_NCCL(ncclCommDestroy(c.comm));
   if (rank == 0) puts("Every element right.");
   return 0;
@@ -167,7 +171,7 @@ static int join_job(const Options& options) {
   if (!file || fread(&id, sizeof id, 1, file) != 1) fail(path, "rank 0 has not written it");
   fclose(file);
   const int status = sweep(options, rank, launcher_says({"WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_NTASKS"}),
-                           launcher_says({"LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID"}), id);
+                           launcher_says({"LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID"}), id, nullptr);
   if (rank == 0) unlink(path);
   return status;
 }
@@ -204,6 +208,7 @@ int main(int count, char** arguments) {
     int devices;
     ncclUniqueId id;
     volatile bool has_id;
+    int finished;
   }* meeting = static_cast<Meeting*>(share(sizeof(Meeting)));
   if (run_ranks(1, [&](int) { return (meeting->devices = device_count()) == 0; })) fail("nccl_sweep", "there is no GPU");
   if (!options.id_file.empty()) return join_job(options);
@@ -218,6 +223,6 @@ int main(int count, char** arguments) {
     }
     while (!meeting->has_id) usleep(1000);
     __sync_synchronize();
-    return sweep(options, rank, ranks, rank, meeting->id);
+    return sweep(options, rank, ranks, rank, meeting->id, &meeting->finished);
   });
 }

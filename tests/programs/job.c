@@ -13,8 +13,8 @@
 
 int main(int count, char** arguments) {
   (void)arguments;
-  int to_child[2], status = 0;
-  CHECK(pipe(to_child));
+  int to_child[2], to_parent[2], status = 0;
+  CHECK(pipe(to_child) || pipe(to_parent));
   const int rank = fork() == 0;
   if (rank) prctl(PR_SET_PDEATHSIG, SIGKILL);
   if (getenv("AS_HOSTS")) setenv("NCCL_HOSTID", rank ? "1" : "0", 1);
@@ -46,6 +46,9 @@ int main(int count, char** arguments) {
   CHECK(out[99] != 3 || out[1399] != 2 || out[2299] != 3 || out[3399] != 2 || out[5599] != 2 - rank || out[7799] != 3);
   CHECK(rank ? out[6699] != 1 : out[4499] != 3);
 
+  /* Before 2.16, NCCL drops the data that it has yet to send when a communicator is destroyed. */
+  char done = 0;
+  CHECK(write((rank ? to_parent : to_child)[1], &done, 1) < 1 || read((rank ? to_child : to_parent)[0], &done, 1) < 1);
   if (count > 1) usleep(100000);
   else CHECK(ncclCommDestroy(comm));
   if (rank == 0) wait(&status);

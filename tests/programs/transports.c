@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -32,6 +33,7 @@ int main(int count, char** arguments) {
   const char *hosts = arguments[1], *end = arguments[2];
   int ids[2], rank = 0, status = 0;
   CHECK(pipe(ids));
+  int* finished = mmap(NULL, sizeof *finished, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
   for (int child = 1; child < RANKS && rank == 0; child++) rank = fork() == 0 ? child : 0;
   if (rank) prctl(PR_SET_PDEATHSIG, SIGKILL);
   setenv("NCCL_HOSTID", (char[]){hosts[rank], 0}, 1);
@@ -51,6 +53,9 @@ int main(int count, char** arguments) {
   if (rank == 2) CHECK(ncclRecv(data, 1, ncclFloat, 0, comm, stream));
   CHECK(cudaStreamSynchronize(stream) || data[0] != RANKS);
 
+  /* Before 2.16, NCCL drops the data that it has yet to send when a communicator is destroyed. */
+  __sync_fetch_and_add(finished, 1);
+  while (__sync_fetch_and_add(finished, 0) < RANKS) usleep(1000);
   if (!strcmp(end, "linger")) sleep(1);
   if (!strcmp(end, "fork")) fork_users_of_nvml();
   if (strcmp(end, "exit")) CHECK(ncclCommDestroy(comm));

@@ -102,6 +102,10 @@ fn stalled_evidence(job: &Job, stalled: &Stalled, rank: Rank) -> String {
             format!("{wait} Every member that has a dump made that call, and no file of rank {rank} is among theirs.")
         }
         (Cause::Died | Cause::EndedEarly, _) => format!("{wait} {}{last_call}", end_evidence(stalled, rank)),
+        (Cause::LostGpu, _) if job.ranks.values().any(|data| data.info.exited) => format!(
+            "Other members have completed {own_call}, and it is still pending for rank {rank}. Another rank has exited, and \
+             it would look the same if that rank had left before its last data was sent."
+        ),
         (Cause::LostGpu, _) => {
             format!("Other members have completed {own_call}, and it is still pending for rank {rank}.")
         }
@@ -264,8 +268,10 @@ fn hang_reason(hang: &Hang) -> HangReason {
         let evidence = "The ranks made different calls in it or before it.".to_owned();
         HangReason { cause: "ranks disagree", evidence, advice: "Fix what the `mismatch` finding names." }
     } else if !hang.behind.is_empty() {
-        let evidence =
-            format!("Rank {} made the call, but an earlier operation of its own has not ended.", listed(&hang.behind));
+        let evidence = format!(
+            "Rank {} made the call, but is held up by an earlier operation or by its GPU.",
+            listed(&hang.behind)
+        );
         HangReason { cause: "a rank is held up earlier", evidence, advice: FOLLOW }
     } else if !hang.absent.is_empty() {
         let evidence = format!("The input doesn't show what rank {} was doing.", listed(&hang.absent));
