@@ -10,7 +10,7 @@ pub struct Error {
 
 impl Error {
     pub(crate) fn new(cause: anyhow::Error) -> Error {
-        Error { message: format!("{cause:#}") }
+        Error { message: crate::export::errors::message(&cause) }
     }
 }
 

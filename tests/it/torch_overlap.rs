@@ -1,6 +1,7 @@
 //! Whether communication still overlaps compute, in the virtual GPU's model of `CUDA_DEVICE_MAX_CONNECTIONS=1`.
 
 use crate::harness::{Job, repository, succeed};
+use crate::timeline::Slice;
 
 const ONE_QUEUE: (&str, &str) = ("CUDA_DEVICE_MAX_CONNECTIONS", "1");
 /// PyTorch then records an event with the timing flag before and after each collective.
@@ -69,6 +70,12 @@ fn timing_events_end_the_overlap_only_with_one_queue() {
     assert!(log.timing_events() > 0);
 }
 
+/// Within the error bounds of their polled times.
+fn may_start_before_end(starting: &Slice, ending: &Slice) -> bool {
+    let error_us = starting.args["start_error_us"].as_f64().unwrap() + ending.args["end_error_us"].as_f64().unwrap();
+    starting.start - ending.end < (error_us * 1e3) as i64
+}
+
 #[test]
 fn with_one_queue_the_defaults_keep_the_overlap_and_add_no_kernel_and_no_timing_event() {
     let job = Job::new();
@@ -86,7 +93,8 @@ fn with_one_queue_the_defaults_keep_the_overlap_and_add_no_kernel_and_no_timing_
     on_streams.retain(|span| span.name == "compute");
     assert_eq!(on_streams.len(), 2);
     for (collective, compute) in collectives[1..].iter().zip(on_streams) {
-        assert!(compute.start < collective.end && collective.start < compute.end, "{compute:?} {collective:?}");
+        assert!(may_start_before_end(compute, collective), "{compute:?} {collective:?}");
+        assert!(may_start_before_end(collective, compute), "{compute:?} {collective:?}");
     }
 }
 
