@@ -78,12 +78,9 @@ pub fn absorb(all: &mut InKernels, more: InKernels) {
 impl KernelTimes {
     pub fn add(&mut self, lane: &mut KernelLane, span: &Span) {
         match (span.category, lane.kind) {
+            (_, LaneKind::TeamBlock { .. }) if span.cut.is_some() || span.category == Category::Loss => {}
             // These overlap, so their sum is no share of any time. They are listed by name, as users' spans are.
-            (_, LaneKind::TeamBlock { .. }) => {
-                if span.cut.is_none() && span.category != Category::Loss {
-                    named(&mut self.user_spans, span.name).push(span.interval().nanos());
-                }
-            }
+            (_, LaneKind::TeamBlock { .. }) => named(&mut self.user_spans, span.name).push(span.interval().nanos()),
             (Category::Primitive, _) => self.end_primitive(lane, span.name),
             _ if span.cut.is_some() => {}
             // Other tools have no primitives around their phases, and a lane for each channel.

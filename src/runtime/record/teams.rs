@@ -7,6 +7,7 @@ use crate::Result;
 use crate::base::Base;
 use cclscope_capture::{Owner, abi};
 use rustc_hash::FxHashMap;
+use std::collections::hash_map::Entry;
 
 /// A graph may run a team's kernels at any later time, so its rings are never used again.
 const MOST_TEAMS: usize = 32;
@@ -95,11 +96,13 @@ impl Teams {
     }
 
     fn directory(&mut self, device: &Device) -> Result<&mut Directory> {
-        if !self.directories.contains_key(&device.meta.id) {
-            let address = device.gpu.upload(&[0; (MOST_KEYS + 1) * size_of::<abi::cclscope_team_entry>()])?;
-            self.directories.insert(device.meta.id, Directory { address, keys: Vec::new() });
+        match self.directories.entry(device.meta.id) {
+            Entry::Occupied(known) => Ok(known.into_mut()),
+            Entry::Vacant(place) => {
+                let address = device.gpu.upload(&[0; (MOST_KEYS + 1) * size_of::<abi::cclscope_team_entry>()])?;
+                Ok(place.insert(Directory { address, keys: Vec::new() }))
+            }
         }
-        Ok(self.directories.get_mut(&device.meta.id).expect("it was just added"))
     }
 
     /// With `team` 0, kernels that look for the key record nothing.
