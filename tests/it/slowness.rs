@@ -221,6 +221,13 @@ fn a_heavy_stage_is_fixed_by_its_number() {
     assert_near(what_if(&job.capture(), &["--fix", "stage=2"])["step_us"].clone(), even_step, 0.02 * even_step);
 }
 
+#[test]
+fn fixing_all_ranks_of_a_stage_gains_as_much_as_fixing_its_straggler() {
+    let job = three_dimensions([2, 2, 4], 1, |rank, _| if rank == 9 { 30 * MS } else { 10 * MS }).traces();
+    let step = |fix: &str| what_if(&job.capture(), &["--fix", fix])["step_us"].as_f64().unwrap();
+    assert_near(step("rank=8-11"), step("rank=9"), 0.02 * step("rank=9"));
+}
+
 /// The expected figures are those of ByteDance's own replay.
 #[cfg(feature = "reference-data")]
 #[test]

@@ -73,7 +73,7 @@ impl<'a> Changes<'a> {
         Changes { job, period, excess, stages, routes: Routes::new(job, period) }
     }
 
-    /// Ranks get the work of their peers. Those that are a whole stage have no peers but the other stages.
+    /// Ranks get the work of their peers. Those that are a whole stage are made alike, and then like the other stages.
     fn fix_ranks(&self, name: String, ranks: &[usize]) -> Trial {
         let graph = self.period.graph;
         let mut change = graph.no_change();
@@ -83,12 +83,20 @@ impl<'a> Changes<'a> {
         for (stage, members) in self.excess.stages.iter().enumerate() {
             if members.iter().all(|&rank| change.ranks[rank].level != Level::Own) && graph.stages.len() > 1 {
                 for &rank in members {
-                    change.ranks[rank].level = Level::Own;
+                    change.ranks[rank].level = Level::Median;
                 }
                 self.stages.fix(stage, &mut change);
             }
         }
         Trial { name, ranks: ranks.iter().map(|&rank| graph.ranks[rank].rank).collect(), change }
+    }
+
+    /// The stage's ranks keep their differences.
+    fn fix_stage(&self, name: String, stage: usize) -> Trial {
+        let graph = self.period.graph;
+        let mut change = graph.no_change();
+        self.stages.fix(stage, &mut change);
+        Trial { name, ranks: self.excess.stages[stage].iter().map(|&rank| graph.ranks[rank].rank).collect(), change }
     }
 
     fn fix_route(&self, route: Route) -> Trial {
@@ -138,7 +146,7 @@ impl<'a> Changes<'a> {
         }
         if let Some(&stage) = self.stages.slowest_first().first() {
             let name = format!("stage={}", graph.stages[stage].unwrap_or(0));
-            trials.push(self.fix_ranks(name, &self.excess.stages[stage]));
+            trials.push(self.fix_stage(name, stage));
         }
         let routes = self.routes.slowest_first();
         let comm = routes.iter().find(|route| matches!(route, Route::Comm(_)));
@@ -168,7 +176,7 @@ impl<'a> Changes<'a> {
                 None => Err(no_such("host", self.hosts().into_keys().map(str::to_owned).collect())),
             },
             "stage" => match graph.stages.iter().position(|stage| stage.is_some() && *stage == value.parse().ok()) {
-                Some(stage) => Ok(self.fix_ranks(name, &self.excess.stages[stage])),
+                Some(stage) => Ok(self.fix_stage(name, stage)),
                 None => Err(no_such("stage", graph.stages.iter().flatten().map(u64::to_string).collect())),
             },
             "comm" => self.fix_comm(value).ok_or_else(|| no_such("communicator", self.comm_names().collect())),

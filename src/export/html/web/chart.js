@@ -28,13 +28,15 @@ function themedAxis(axis) {
 
 /** @param {ChartModel} model @param {number} width @returns {import("uplot").Options} */
 function chartOptions(model, width) {
+  // uPlot would stretch the axis of a single point down to 0.
+  const lone = model.x.length === 1 ? model.x[0] : undefined;
   return {
     width,
     height: CHART_HEIGHT,
     legend: { show: false },
     cursor: { y: false, points: { size: 9 }, drag: { dist: 6 } },
     scales: {
-      x: { time: false, range: (_, least, most) => [least - model.xMargin, most + model.xMargin] },
+      x: { time: false, range: (_, least, most) => [(lone ?? least) - model.xMargin, (lone ?? most) + model.xMargin] },
       y: { range: [0, model.top] },
     },
     axes: [themedAxis({ size: 32, labelSize: 18, ...model.xAxis }), themedAxis({ size: 74, ...model.yAxis })],

@@ -57,7 +57,8 @@ export function size(bytes) {
 
 /** @param {number} gbps */
 export function rate(gbps) {
-  return `${decimal(gbps)} GB/s`;
+  if (gbps === 0 || gbps >= 0.1) return `${decimal(gbps)} GB/s`;
+  return gbps >= 1e-4 ? `${decimal(gbps * 1e3)} MB/s` : `${decimal(gbps * 1e6)} kB/s`;
 }
 
 /** A change with its sign. @param {number} value in percent */
