@@ -21,7 +21,7 @@ __device__ __forceinline__ bool first_lane() { return threadIdx.x % WARP_SIZE ==
 // Keeps the compiler from merging the tests before and after it, which would make every warp compute both.
 __device__ __forceinline__ void keep_tests_apart() { asm volatile(""); }
 
-#if !CCLSCOPE_RCCL && CCLSCOPE_BATCHES && CUDART_VERSION >= 11020
+#if !CCLSCOPE_RCCL && CUDART_VERSION >= 11020
 // It is always true, but the host could change it, so the compiler can't know.
 static __constant__ bool cclscopeHasProbes = true;
 
