@@ -66,6 +66,16 @@ fn each_wait_ends_with_its_own_peer_also_in_a_graph() {
 }
 
 #[test]
+fn an_operation_that_both_hooks_and_probes_see_counts_once_and_keeps_its_waits() {
+    let job = Job::new();
+    succeed(&mut own(&job, "hooked"));
+    let report = report(&job);
+    assert_eq!(report["collectives"].as_array().unwrap().len(), 2, "{}", report["collectives"]);
+    let most = rows_of(&report, 0).max_by_key(|row| row["wait_us"].as_f64().map(|us| us as u64));
+    assert_eq!(most.unwrap()["peer"], 1, "{}", report["waits"]);
+}
+
+#[test]
 fn all_ranks_choose_the_same_bursts() {
     let job = Job::new();
     let timeline =

@@ -1,6 +1,7 @@
 // A small library of our own with the probes of kernels/cclscope/team.h: three ranks add up their numbers.
 //
 //   own late COUNT   so many sums, then as many replays of a graph with another. Rank 1 comes when the others wait
+//   own hooked       two sums, which are also recorded as Python's hooks would
 //   own hang         rank 1 never comes to the second sum
 //   own alone        spans outside any operation
 #include <cclscope/directory.h>
@@ -92,6 +93,17 @@ int main(int, char** arguments) {
     for (int index = 0; index < count; index++) check(launch);
     const cudaGraphExec_t graph = ranks.capture(launch);
     for (int index = 0; index < count; index++) check([&] { cudaGraphLaunch(graph, ranks.stream); });
+  } else if (strcmp(arguments[1], "hooked") == 0) {
+    const cclscope_comm_info info = {8, uint32_t(rank), RANKS, CCLSCOPE_BACKEND_CUDA, 0, "own 1.0"};
+    int device;
+    cudaGetDevice(&device);
+    const uint32_t comm = api()->hooked_open(&info, device);
+    const auto hooked = [&] {
+      api()->hooked_begin(comm, CCLSCOPE_OP_ALL_REDUCE, CCLSCOPE_DATATYPE_FLOAT32, 4, ranks.stream, true);
+      launch();
+      api()->hooked_end(CCLSCOPE_OUTCOME_LAUNCHED, 4, nullptr);
+    };
+    for (int index = 0; index < 2; index++) check(hooked);
   } else if (strcmp(arguments[1], "hang") == 0) {
     check(launch);
     if (rank != LATE) launch();
