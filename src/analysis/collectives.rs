@@ -5,6 +5,7 @@ use super::operations::Measured;
 use super::steps::StepFinder;
 use super::table::table;
 use crate::model::{Entry, Job, Rank, Time};
+use rayon::prelude::*;
 
 table! {
     /// Each row is one collective, summarised over its ranks.
@@ -83,7 +84,7 @@ table! {
 /// `origin` is that of the whole job, of which `job` may be a part.
 pub fn rows(job: &Job, operations: &[Measured], origin: Time) -> Vec<CollectiveRow> {
     let steps = StepFinder::new(job);
-    let collectives = operations.iter().filter(|operation| !operation.op.is_p2p());
+    let collectives = operations.par_iter().filter(|operation| !operation.op.is_p2p());
     collectives.map(|collective| collective_row(job, collective, origin, &steps)).collect()
 }
 
@@ -118,7 +119,7 @@ fn first_start(job: &Job, entries: &[Entry]) -> Option<Time> {
 }
 
 pub fn transfer_rows(job: &Job, operations: &[Measured]) -> Vec<TransferRow> {
-    let transfers = operations.iter().filter(|operation| operation.op.is_p2p());
+    let transfers = operations.par_iter().filter(|operation| operation.op.is_p2p());
     transfers.map(|transfer| transfer_row(job, transfer)).collect()
 }
 

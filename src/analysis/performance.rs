@@ -2,13 +2,14 @@
 
 use super::all_to_alls::AllToAlls;
 use super::diagnosis::Workload;
-use super::figures::{Mean, Sample, median, micros, rounded};
+use super::figures::{Mean, Sample, micros, rounded};
 use super::latencies::Latencies;
 use super::operations::{self, Bandwidths, Measured};
 use super::rules::Rules;
 use super::slowness::Model;
 use super::table::table;
 use crate::model::{Entry, Job, Nanos, Rank};
+use nonmax::NonMaxI64;
 use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -133,12 +134,12 @@ pub fn rows(job: &Job, all_to_alls: &AllToAlls, groups: &[Group]) -> Vec<Perform
     groups.iter().map(|group| row(job, group, &gaps)).collect()
 }
 
-fn row(job: &Job, group: &Group, gaps: &[Option<Nanos>]) -> PerformanceRow {
+fn row(job: &Job, group: &Group, gaps: &[Option<NonMaxI64>]) -> PerformanceRow {
     let first = group.first();
     let Latencies { sample, mean_error, .. } = &group.latencies;
     let means = RankMeans::new(group, gaps);
     let bandwidths = group.bandwidths();
-    let per_link = bandwidths.bus.and_then(|bus| Some(bus / usual_links(group)? as f64));
+    let per_link = bandwidths.bus.and_then(|bus| Some(bus / f64::from(usual_links(group)?)));
     PerformanceRow {
         op: first.name(),
         bytes: first.bytes,
@@ -169,9 +170,15 @@ fn row(job: &Job, group: &Group, gaps: &[Option<Nanos>]) -> PerformanceRow {
 }
 
 /// The median number of links or channels that a group's operations used.
-fn usual_links(group: &Group) -> Option<i64> {
+fn usual_links(group: &Group) -> Option<u32> {
     let entries = group.members.iter().flat_map(|operation| operation.entries);
-    median(entries.filter_map(|entry| entry.links.map(i64::from))).filter(|&links| links > 0)
+    let mut counts: BTreeMap<u32, usize> = BTreeMap::new();
+    for links in entries.filter_map(|entry| entry.links) {
+        *counts.entry(links).or_default() += 1;
+    }
+    let middle = counts.values().sum::<usize>().checked_sub(1)? / 2;
+    let mut in_order = counts.into_iter().flat_map(|(links, count)| std::iter::repeat_n(links, count));
+    in_order.nth(middle).filter(|&links| links > 0)
 }
 
 /// Means over every rank's part in a group's operations.
@@ -184,7 +191,7 @@ struct RankMeans {
 }
 
 impl RankMeans {
-    fn new(group: &Group, gaps: &[Option<Nanos>]) -> RankMeans {
+    fn new(group: &Group, gaps: &[Option<NonMaxI64>]) -> RankMeans {
         // Polled times count here only where they count for the latency.
         let counts_polled = group.latencies.mean_error > 0;
         let mut means = RankMeans::default();
@@ -195,7 +202,7 @@ impl RankMeans {
                 if counts_polled || !entry.errors.any() {
                     means.launch_delay.add(launch_delay(entry));
                     means.device.add(entry.nanos());
-                    means.gap.add(gap);
+                    means.gap.add(gap.map(Nanos::from));
                 }
             }
         }
@@ -208,16 +215,17 @@ fn launch_delay(entry: &Entry) -> Option<Nanos> {
 }
 
 /// For each entry of the job and then of its all-to-alls, the time since the rank's previous operation of that series
-/// ended.
-fn gaps(job: &Job, all_to_alls: &AllToAlls) -> Vec<Option<Nanos>> {
+/// ended. An `Option<Nanos>` would take twice the memory.
+fn gaps(job: &Job, all_to_alls: &AllToAlls) -> Vec<Option<NonMaxI64>> {
     let mut latest_timed: FxHashMap<Rank, &Entry> = FxHashMap::default();
     let mut gaps = Vec::with_capacity(job.entries.len() + all_to_alls.entries.len());
     for entry in job.entries.iter().chain(&all_to_alls.entries) {
         let previous = if entry.gpu.is_some() { latest_timed.insert(entry.rank, entry) } else { None };
-        gaps.push(match (previous.filter(|previous| follows(entry, previous)), entry.start()) {
+        let gap = match (previous.filter(|previous| follows(entry, previous)), entry.start()) {
             (Some(previous), Some(start)) => previous.gpu.map(|gpu| start - gpu.end).filter(|&gap| gap >= 0),
             _ => entry.gap,
-        });
+        };
+        gaps.push(gap.and_then(NonMaxI64::new));
     }
     gaps
 }

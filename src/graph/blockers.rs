@@ -41,7 +41,9 @@ pub enum OperationLane {
 
 impl OperationLane {
     pub fn of(entry: &Entry) -> OperationLane {
-        entry.stream.map_or_else(|| OperationLane::Comm(entry.series.comm.0), |stream| OperationLane::Stream(stream.0))
+        entry
+            .stream
+            .map_or_else(|| OperationLane::Comm(entry.series.comm.0), |stream| OperationLane::Stream(stream.number()))
     }
 }
 

@@ -60,6 +60,9 @@ pub fn restore_hidden_work(ranks: &mut [RankGraph], places: &mut [Place], poll_e
         }
     }
 
+    if restored.is_empty() {
+        return;
+    }
     for node in ranks.iter_mut().flat_map(|rank| &mut rank.nodes).filter(|node| node.standing == Standing::Comparable) {
         let Some(calm) = restored.get(&(node.place as usize)) else { continue };
         let halfway = (calm.work + places[node.place as usize].median) / 2.0;

@@ -1,16 +1,42 @@
 //! What a rank did beside its operations: kernels, steps, waits between streams, operators and the user's spans.
 
 use super::time::{Interval, Nanos, Time};
+use nonmax::NonMaxU32;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 /// Tells a rank's streams apart. It is the tool's own number where the input has one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct StreamId(pub u32);
+pub struct StreamId(NonMaxU32);
 
 /// Tells a rank's threads apart, likewise.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct ThreadId(pub u32);
+pub struct ThreadId(NonMaxU32);
+
+/// Every entry has an optional stream and thread, and leaving the highest number free halves their size.
+fn below_highest(number: u32) -> NonMaxU32 {
+    NonMaxU32::new(number).unwrap_or(NonMaxU32::MAX)
+}
+
+impl StreamId {
+    pub fn new(number: u32) -> StreamId {
+        StreamId(below_highest(number))
+    }
+
+    pub fn number(self) -> u32 {
+        self.0.get()
+    }
+}
+
+impl ThreadId {
+    pub fn new(number: u32) -> ThreadId {
+        ThreadId(below_highest(number))
+    }
+
+    pub fn number(self) -> u32 {
+        self.0.get()
+    }
+}
 
 /// An edge between two streams of a rank: what the host puts on one from now on runs after what it had put on the other.
 #[derive(Clone, Copy, Debug, PartialEq)]

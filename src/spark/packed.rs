@@ -133,8 +133,8 @@ impl Shape {
             state: entry.state,
             ending: entry.ending,
             shared: entry.shared,
-            stream: entry.stream.map(|stream| stream.0),
-            thread: entry.thread.map(|thread| thread.0),
+            stream: entry.stream.map(StreamId::number),
+            thread: entry.thread.map(ThreadId::number),
         }
     }
 
@@ -158,8 +158,8 @@ impl Shape {
             state: self.state,
             ending: self.ending,
             shared: self.shared,
-            stream: self.stream.map(StreamId),
-            thread: self.thread.map(ThreadId),
+            stream: self.stream.map(StreamId::new),
+            thread: self.thread.map(ThreadId::new),
             ..Entry::new(Rank(0), None, kind)
         }
     }
@@ -193,8 +193,8 @@ pub fn unpack(mut job: Job<LocalTime>, lines: impl Iterator<Item = Result<Packed
 
 fn wait(row: &StreamWaitRow) -> StreamWait<LocalTime> {
     StreamWait {
-        waiting: StreamId(row.stream),
-        awaited: StreamId(row.awaited_stream),
+        waiting: StreamId::new(row.stream),
+        awaited: StreamId::new(row.awaited_stream),
         recorded: LocalTime(row.recorded_ns),
         requested: LocalTime(row.requested_ns),
     }

@@ -132,8 +132,8 @@ fn entry(row: &OperationRow, kind: Arc<Kind>) -> Result<Entry<LocalTime>> {
         errors: PollErrors { start_us: row.start_error_us.unwrap_or(0), end_us: row.end_error_us.unwrap_or(0) },
         ending: ending_of(row.ending),
         shared: row.shared != 0,
-        stream: row.stream.map(StreamId),
-        thread: row.thread.map(ThreadId),
+        stream: row.stream.map(StreamId::new),
+        thread: row.thread.map(ThreadId::new),
         kind,
     })
 }

@@ -138,7 +138,7 @@ impl OperationDetail {
 /// The wanted ranks, and the first and the last ones to start. Without starts, the briefest came last.
 fn extremes<'a>(entries: &'a [Entry], wanted: &[Rank]) -> impl Iterator<Item = &'a Entry> {
     let mut by_start = Vec::from_iter(0..entries.len());
-    by_start.sort_by_key(|&index| (entries[index].start(), Reverse(entries[index].nanos())));
+    by_start.sort_by_cached_key(|&index| (entries[index].start(), Reverse(entries[index].nanos())));
     let is_wanted = |&index: &usize| wanted.contains(&entries[index].rank);
     let mut chosen = BTreeSet::from_iter((0..entries.len()).filter(is_wanted).take(MOST_MEMBERS / 2));
     for index in by_start.iter().rev().zip(&by_start).flat_map(|(&late, &early)| [late, early]) {

@@ -78,7 +78,7 @@ fn reason(job: &Job, period: &Period, example: &PathPart) -> ExposedBecause {
     let entry = rank.entry(example.node.node as usize, job);
     let tasks = work_tasks(&job.ranks[&rank.rank]);
     let on_its_stream =
-        tasks.iter().filter(|task| entry.stream.is_some_and(|stream| task.lane_id == Some(stream.0.into())));
+        tasks.iter().filter(|task| entry.stream.is_some_and(|stream| task.lane_id == Some(stream.number().into())));
     if 2 * on_its_stream.count() > tasks.len() {
         return ExposedBecause::OnComputeStream;
     }

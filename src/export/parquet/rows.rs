@@ -2,7 +2,8 @@
 
 use crate::analysis::table::{Cell, ColumnType, Field, RankList, table};
 use crate::model::{
-    Comm, Ending, Entry, Instance, Job, LocalTime, Nanos, Rank, RankInfo, State, StreamWait, is_precise,
+    Comm, Ending, Entry, Instance, Job, LocalTime, Nanos, Rank, RankInfo, State, StreamId, StreamWait, ThreadId,
+    is_precise,
 };
 
 /// The values of `end_is_unsure`.
@@ -133,8 +134,8 @@ impl OperationRow {
             gpu_error_ns: rank.gpu_error + entry.errors.duration(),
             aborted: rank.aborted.into(),
             within: entry.within.map(str::to_owned),
-            stream: entry.stream.map(|stream| stream.0),
-            thread: entry.thread.map(|thread| thread.0),
+            stream: entry.stream.map(StreamId::number),
+            thread: entry.thread.map(ThreadId::number),
             peer: entry.peer,
             duration_ns: entry.duration,
             work_bytes: entry.work_bytes,
@@ -240,8 +241,8 @@ impl StreamWaitRow {
         StreamWaitRow {
             host: info.host.clone(),
             rank,
-            stream: wait.waiting.0,
-            awaited_stream: wait.awaited.0,
+            stream: wait.waiting.number(),
+            awaited_stream: wait.awaited.number(),
             recorded_ns: wait.recorded.0,
             requested_ns: wait.requested.0,
         }

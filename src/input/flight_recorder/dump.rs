@@ -162,7 +162,7 @@ fn by_group<'a>(records: &'a [Record<'a>]) -> Result<Vec<Vec<Placed<'a>>>> {
         ensure!(record.collective_number().or(record.p2p_seq_id).is_some(), "an entry has no sequence number");
         let time = created(record).map(|time| last_time.map_or(time, |last: LocalTime| time.max(last + 1)));
         last_time = time.or(last_time);
-        let next_thread = ThreadId(threads.len() as u32);
+        let next_thread = ThreadId::new(threads.len() as u32);
         let thread = record.thread_id.as_ref().map(|id| *threads.entry(id).or_insert(next_thread));
         let op = *ops.entry(record.name()).or_insert_with(|| words::op(record.name()));
         let caller = record.caller.as_ref();

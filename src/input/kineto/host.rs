@@ -68,7 +68,7 @@ impl<'a> HostSide<'a> {
         let record = span.arguments.member("wait_on_cuda_event_record_corr_id")?.whole()?;
         Some(StreamWait {
             waiting: stream_of(span)?,
-            awaited: StreamId(awaited.try_into().ok()?),
+            awaited: StreamId::new(awaited.try_into().ok()?),
             recorded: self.launches_by_correlation.get(&record)?.interval.start,
             requested: self.launch_of(span).unwrap_or(span).interval.start,
         })
@@ -85,12 +85,12 @@ pub fn stream_of(span: &TraceSpan) -> Option<StreamId> {
 }
 
 pub fn stream_named(lane_name: &str) -> Option<StreamId> {
-    lane_name.parse().ok().map(StreamId)
+    lane_name.parse().ok().map(StreamId::new)
 }
 
 /// For a span on the host. Some versions write a thread's address, whose low bits still tell the threads apart.
 pub fn thread_of(span: &TraceSpan) -> Option<ThreadId> {
-    span.thread.parse::<i64>().ok().map(|id| ThreadId(id as u32))
+    span.thread.parse::<i64>().ok().map(|id| ThreadId::new(id as u32))
 }
 
 #[cfg(test)]
@@ -115,12 +115,12 @@ mod tests {
         let spans = Vec::from_iter(trace.events.sorted_spans().into_iter().map(|span| &*span));
         let host = HostSide::new(&spans);
         let expected = StreamWait {
-            waiting: StreamId(20),
-            awaited: StreamId(7),
+            waiting: StreamId::new(20),
+            awaited: StreamId::new(7),
             recorded: LocalTime(1000),
             requested: LocalTime(3000),
         };
         assert_eq!(Vec::from_iter(spans.iter().filter_map(|span| host.stream_wait(span))), [expected]);
-        assert_eq!(host.launch_of(spans[2]).and_then(thread_of), Some(ThreadId(90)));
+        assert_eq!(host.launch_of(spans[2]).and_then(thread_of), Some(ThreadId::new(90)));
     }
 }

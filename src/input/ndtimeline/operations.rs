@@ -83,7 +83,7 @@ impl Gatherer<'_> {
     }
 
     fn entry(&mut self, record: &Record, name: &'static str, kind: Kind) -> Entry<LocalTime> {
-        let next = StreamId(self.streams.len() as u32 + 1);
+        let next = StreamId::new(self.streams.len() as u32 + 1);
         Entry {
             gpu: Some(record.interval),
             stream: Some(*self.streams.entry(name).or_insert(next)),

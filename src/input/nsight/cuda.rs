@@ -90,7 +90,7 @@ impl WorkColumns<'_> {
             work_type,
             interval,
             device: DeviceNumber(self.device.number().unwrap_or(0)),
-            stream: self.stream.number().map(StreamId),
+            stream: self.stream.number().map(StreamId::new),
             correlation: self.correlation.number(),
             blocks: None,
             bytes: None,
@@ -219,7 +219,7 @@ fn read_event_records(reading: &mut Reading) -> Result<Vec<EventRecord>> {
     let columns = ["globalPid", "eventId", "streamId", "correlationId"];
     reading.database.each_row("CUPTI_ACTIVITY_KIND_CUDA_EVENT", columns, |[pid, event, stream, correlation]| {
         let process = ProcessKey::of(pid);
-        if let (Some(event), Some(stream)) = (event.number(), stream.number().map(StreamId))
+        if let (Some(event), Some(stream)) = (event.number(), stream.number().map(StreamId::new))
             && let Some(call) = RuntimeCall::find(&reading.process(process).runtime_calls, correlation.number())
         {
             records.push(EventRecord { process, event, time: call.interval.start, stream });
@@ -242,7 +242,7 @@ fn read_stream_waits(reading: &mut Reading) -> Result<()> {
         |[start, pid, stream, sync_type, event]| {
             let process = ProcessKey::of(pid);
             if sync_type.number() == Some(STREAM_WAITS_FOR_EVENT)
-                && let (Some(event), Some(waiting)) = (event.number(), stream.number().map(StreamId))
+                && let (Some(event), Some(waiting)) = (event.number(), stream.number().map(StreamId::new))
                 && let Some(requested) = reading.session.interval(start, start).map(|wait| wait.start)
                 && let Some(record) = latest_record(&records, process, event, requested)
             {

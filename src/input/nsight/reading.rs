@@ -30,7 +30,7 @@ impl ProcessKey {
 }
 
 pub fn thread_of(global_tid: Field) -> ThreadId {
-    ThreadId((global_tid.number::<i64>().unwrap_or(0) & ID_MASK) as u32)
+    ThreadId::new((global_tid.number::<i64>().unwrap_or(0) & ID_MASK) as u32)
 }
 
 /// The table of strings may hold the job's whole output, so each string is looked up when it is first needed.

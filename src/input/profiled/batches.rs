@@ -68,7 +68,8 @@ mod tests {
     fn batches(calls: &[(&str, i64, i64)]) -> Vec<String> {
         let mut recorded = Vec::new();
         for &(name, start, end) in calls {
-            let place = OnThread { thread: ThreadId(1), interval: Interval::new(LocalTime(start), LocalTime(end)) };
+            let place =
+                OnThread { thread: ThreadId::new(1), interval: Interval::new(LocalTime(start), LocalTime(end)) };
             recorded.push(LibraryCall { place, function: LibraryFunction::named(name).unwrap() });
         }
         let mut described = Vec::new();

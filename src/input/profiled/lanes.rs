@@ -57,7 +57,7 @@ pub fn add(
         parsed.rank(owner.unwrap_or(ranks.first)).stream_waits.push(wait);
     }
     for ((rank, stream), spans) in lanes {
-        let name = stream.map_or("copies".to_owned(), |stream| format!("stream {}", stream.0));
+        let name = stream.map_or("copies".to_owned(), |stream| format!("stream {}", stream.number()));
         parsed.rank(rank).spans.add_all(LooseLane::Gpu(name), spans);
     }
     let steps = steps(&process.ranges);
@@ -112,6 +112,6 @@ fn draw_ranges(ranges: Vec<HostRange>, rank_of: impl Fn(ThreadId) -> Rank, parse
         threads.entry(place.thread).or_default().push(span);
     }
     for (thread, spans) in threads {
-        parsed.rank(rank_of(thread)).spans.add_all(LooseLane::Host(format!("thread {}", thread.0)), spans);
+        parsed.rank(rank_of(thread)).spans.add_all(LooseLane::Host(format!("thread {}", thread.number())), spans);
     }
 }

@@ -73,7 +73,7 @@ impl Events {
             work_type,
             interval: interval?,
             device: DeviceNumber(agent.number.unwrap_or(0)),
-            stream: agent.stream.map(StreamId),
+            stream: agent.stream.map(StreamId::new),
             correlation: stamp.correlation.filter(|&correlation| correlation != 0),
             blocks: None,
             bytes: None,
@@ -106,7 +106,7 @@ impl Events {
         let Some(interval) = stamp.start.zip(stamp.end).and_then(|(start, end)| process::interval(start, end)) else {
             return;
         };
-        let place = OnThread { thread: ThreadId(thread.unwrap_or(0)), interval };
+        let place = OnThread { thread: ThreadId::new(thread.unwrap_or(0)), interval };
         self.process.extend_to(interval);
         if self.wanted.drawn_spans || is_measured_range(name) {
             let name = self.name(name);

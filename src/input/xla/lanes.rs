@@ -43,7 +43,7 @@ pub fn add(
     }
     if wanted.drawn_spans {
         for thread in profile.threads {
-            let rank = launches.thread_ranks.get(&ThreadId(thread.id)).copied().unwrap_or(ranks[0]);
+            let rank = launches.thread_ranks.get(&ThreadId::new(thread.id)).copied().unwrap_or(ranks[0]);
             let name = thread.name.split('/').next().filter(|name| !name.is_empty()).unwrap_or("thread");
             draw(LooseLane::Host(format!("{name} {}", thread.id)), thread.events, rank, parsed);
         }
@@ -92,7 +92,7 @@ impl Launches {
         let mut by_correlation = FxHashMap::default();
         for thread in threads {
             for event in &thread.events {
-                let launch = Launch { thread: ThreadId(thread.id), interval: event.interval };
+                let launch = Launch { thread: ThreadId::new(thread.id), interval: event.interval };
                 by_correlation.extend(event.correlation.map(|correlation| (correlation, launch)));
             }
         }
@@ -139,7 +139,7 @@ fn add_stream(line: Line, rank: Rank, purposes: &mut Purposes, launches: &mut La
                 call: launch.map(|launch| launch.interval),
                 gpu: Some(event.interval),
                 shared: purpose.kinds.len() > 1,
-                stream: Some(StreamId(line.id)),
+                stream: Some(StreamId::new(line.id)),
                 thread: launch.map(|launch| launch.thread),
                 ..Entry::new(rank, None, kind.clone())
             }));

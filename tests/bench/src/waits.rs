@@ -3,7 +3,7 @@
 use crate::bench::{Bench, size};
 use crate::inputs::kernels::{Fault, Simulation};
 use crate::measure::{Measured, Repeats, best};
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use std::path::Path;
 
@@ -40,7 +40,8 @@ fn ask(bench: &Bench, input: &Path, options: &[&str]) -> Result<(Measured, Value
 
 fn compare(bench: &Bench, input: &Path, simulation: &Simulation) -> Result<()> {
     let trace = bench.convert(&["trace", "--no-critical-path"], input, "trace.json", Repeats::USUAL)?;
-    let spans = trace.printed.split_whitespace().find_map(|word| word.parse::<u64>().ok()).unwrap_or(0);
+    let (before, _) = trace.printed.split_once(" spans on ").context("trace should say how many spans it wrote")?;
+    let spans = before.rsplit(' ').next().unwrap_or_default();
     println!(
         "{} all-reduces on {} ranks, {spans} spans, {:.0} MB",
         simulation.operations,

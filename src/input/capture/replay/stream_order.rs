@@ -120,7 +120,7 @@ impl<'a> StreamOrder<'a> {
 
     fn number(&mut self, stream: GpuStream, thread: u32) -> NumberedStream {
         let key = StreamKey { stream, thread: (stream.handle == GpuStream::PER_THREAD).then_some(thread) };
-        let id = StreamId(self.streams.len() as u32);
+        let id = StreamId::new(self.streams.len() as u32);
         let context = self.context;
         *self.streams.entry(key).or_insert_with(|| {
             let owner = context.recording.ranks.of_gpu(context.index, Some(stream.ordinal));

@@ -148,7 +148,7 @@ impl<'a> Replay<'a> {
             output.scopes.add(operation, borrowed.chain(stack.scope()));
             if let Some(folder) = &mut output.folder {
                 let stream = self.stream_order.stream_of_call(at.thread, call.comm);
-                folder.call_begins(operation, CallSite { thread: ThreadId(at.thread), stream });
+                folder.call_begins(operation, CallSite { thread: ThreadId::new(at.thread), stream });
             }
         }
         span
