@@ -46,6 +46,8 @@ pub struct Rules {
     pub least_common_gain: f64,
     /// A job is called healthy only if a fault that costs this share of the step would have been found.
     pub unseen_cost: f64,
+    /// What is estimated to cost this share may really cost that much.
+    pub costly: f64,
     /// Nor is it if more than this share of its operations or work couldn't be checked.
     pub unchecked_share: f64,
     /// Nor is it if steps that were found without marks are less than this share of its time.
@@ -140,6 +142,8 @@ pub struct Rules {
 
     /// A slow communicator or link takes this many times as long as the median of those like it.
     pub route_ratio: ByDevice<f64>,
+    /// This is enough for one that is `costly`, as in a job that mostly communicates.
+    pub costly_route_ratio: ByDevice<f64>,
     /// With fewer transfers, its median time may be chance.
     pub route_transfers: usize,
 
@@ -231,6 +235,7 @@ impl Default for Rules {
             least_noise_gain: 0.1,
             least_common_gain: 0.2,
             unseen_cost: 0.05,
+            costly: 0.04,
             unchecked_share: 0.2,
             judged_share: 0.5,
             replay_error: 0.05,
@@ -283,6 +288,7 @@ impl Default for Rules {
             evident_stage_excess: 0.3,
 
             route_ratio: ByDevice { real: 1.2, emulated: 20.0 },
+            costly_route_ratio: ByDevice { real: 1.1, emulated: 20.0 },
             route_transfers: 5,
 
             same_period_ratio: 1.25,

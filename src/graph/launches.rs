@@ -224,14 +224,17 @@ pub fn add_arrivals(job: &Job, ranks: &[RankGraph], meetings: &mut [Meeting]) {
 }
 
 /// Whether a node can't end before the last member of a meeting has started.
-fn waits(entry: &Entry, node: &Node, meeting: &Meeting) -> bool {
+fn waits(entry: &Entry, node: &Node, meeting: &Meeting, poll_error: Nanos) -> bool {
     if op::waits_for_all(entry.op) || entry.op == op::RECV {
         return true;
     }
     if node.timing == Timing::Calls {
         return !entry.sends();
     }
-    let is_through_before = node.end < meeting.last_start;
+    // One rank's poller may see the end before another's sees the start. After a long time, that is no chance.
+    let error = if node.timing == Timing::Polled { HELD_UP_POLLS * poll_error } else { 0 };
+    let tolerance = if node.end - node.start > 2 * error { error } else { 0 };
+    let is_through_before = node.end + tolerance < meeting.last_start;
     let may_be_buffered = entry.sends() && entry.bytes.is_some_and(|bytes| bytes <= BUFFERED_BYTES);
     !(is_through_before || may_be_buffered && node.start >= meeting.last_start)
 }
@@ -242,7 +245,7 @@ fn measure_transfers(job: &Job, rank: &mut RankGraph, meetings: &[Meeting], poll
         let mut release = node.start;
         for attendance in &mut rank.attendances[first..node.attendances_end as usize] {
             let meeting = &meetings[attendance.instance as usize];
-            attendance.waits = waits(&job.entries[attendance.entry as usize], node, meeting);
+            attendance.waits = waits(&job.entries[attendance.entry as usize], node, meeting, poll_error);
             if attendance.waits {
                 let goes_by_duration = meeting.has_loose_clock && meeting.is_timed;
                 release = release.max(if goes_by_duration { node.end - meeting.shortest } else { meeting.last_start });

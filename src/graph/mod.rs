@@ -5,6 +5,7 @@
 
 mod barriers;
 mod blockers;
+mod buckets;
 mod change;
 mod hidden;
 mod launches;

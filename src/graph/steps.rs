@@ -1,5 +1,6 @@
 //! Divides the job into steps: by its marks, or else by the sequence of operations that it repeats.
 
+use super::buckets;
 use super::node::{RankGraph, Standing, Timing};
 use super::places::Place;
 use crate::model::{Interval, Job, Nanos, Op, Rank, RankData, Step, Time};
@@ -39,7 +40,9 @@ pub fn assign(job: &Job, ranks: &[RankGraph], places: &mut [Place]) -> (Vec<Grap
     }
     let Some(reference) = ranks.first() else { return Default::default() };
     let (last_nodes, source) = match repeated_operation(&symbols(job, reference)) {
-        Some(occurrences) => (occurrences, StepSource::Repeats),
+        Some(occurrences) => {
+            (buckets::last_of_each_step(job, ranks, &occurrences).unwrap_or(occurrences), StepSource::Repeats)
+        }
         None => (slices(reference.nodes.len()), StepSource::Slices),
     };
     (from_boundaries(job, ranks, places, &last_nodes), source)
@@ -174,7 +177,7 @@ fn period_ends(occurrences: &[usize], length: usize) -> Option<Vec<usize>> {
     })
 }
 
-fn is_even(ends: &[usize], length: usize) -> bool {
+pub fn is_even(ends: &[usize], length: usize) -> bool {
     let mut periods = Vec::from_iter(ends.windows(2).map(|pair| pair[1] - pair[0]));
     periods.sort_unstable();
     let usual = periods[periods.len() / 2];

@@ -91,6 +91,57 @@ fn a_slow_gpu_is_also_slow_where_its_peers_are_queued_behind_it() {
     }
 }
 
+/// The line that the benchmark prints for a seed.
+fn judgement(seed: u64) -> String {
+    let options = ["--binary", CCLSCOPE, "--seeds", &format!("{seed}..{}", seed + 1), "--verbose"];
+    succeed(Command::new(built("accuracy")).args(options)).stdout.lines().next().unwrap().to_owned()
+}
+
+#[track_caller]
+fn assert_right(seed: u64, job: &str) {
+    let judgement = judgement(seed);
+    assert!(judgement.starts_with("right ") && judgement.contains(job), "{judgement}");
+}
+
+#[test]
+fn a_polled_send_that_seems_to_end_before_its_late_receiver_starts_has_waited_for_it() {
+    assert_right(5_002_285, "planted garbage-collection [4] 77.7%");
+}
+
+#[test]
+fn under_fsdp_the_partners_of_a_slow_gpu_and_the_members_of_a_slow_communicator_are_not_blamed() {
+    assert_right(3_000_165, "planted slow-gpu [7]");
+    assert_right(3_000_978, "planted slow-gpu [23]");
+    assert_right(3_000_572, "planted slow-comm [4, 12]");
+}
+
+#[test]
+fn a_stage_is_not_blamed_for_its_hot_expert_and_its_late_host() {
+    assert_right(3_000_883, "hot-expert [13]");
+}
+
+#[test]
+fn a_late_host_is_found_beside_a_hot_expert_and_jitter_beside_a_slow_host() {
+    assert_right(3_003_549, "planted data-loading [4]");
+    assert_right(3_000_320, "planted jitter");
+}
+
+#[test]
+fn a_communicator_that_is_only_a_little_slower_is_a_finding_if_that_costs_much() {
+    assert_right(3_000_944, "(8) 5.8% (strength 0.13)");
+}
+
+#[test]
+fn equal_buckets_of_gradients_are_not_taken_for_steps() {
+    assert_right(3_000_691, "step 853 ms | step 85");
+}
+
+#[test]
+fn a_long_first_step_does_not_make_a_pause_look_cheap() {
+    let judgement = judgement(3_000_766);
+    assert!(judgement.contains("planted garbage-collection [0] 5.3%") && judgement.contains("verdict unknown"));
+}
+
 #[test]
 fn the_simulators_first_small_jobs_are_all_judged_rightly() {
     let options = ["--binary", CCLSCOPE, "--seeds", "0..20", "--most-ranks", "8", "--verbose"];

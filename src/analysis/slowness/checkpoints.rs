@@ -57,8 +57,10 @@ pub fn choose<'a>(
             unexplained.push(LongStep { number: all.number(position), rank: rank.rank, delay: latest.excess as Nanos });
         }
     }
-    let cost = unexplained.iter().map(|step| step.delay as f64).sum::<f64>() / durations.iter().sum::<f64>();
-    let unexplained = unexplained.into_iter().max_by_key(|step| step.delay).filter(|_| cost > rules.unseen_cost);
+    // A long start-up must not make the delays look small.
+    let delay: f64 = unexplained.iter().map(|step| step.delay as f64).sum();
+    let cost = delay / (usual * durations.len() as f64 + delay);
+    let unexplained = unexplained.into_iter().max_by_key(|step| step.delay).filter(|_| cost > rules.costly);
     if steps.len() == all.steps.len() {
         return Chosen { period: all, excess, unexplained };
     }

@@ -1,11 +1,12 @@
 //! Lets the replay decide which suspects matter.
 
 use super::period::{Period, mean_over};
-use super::problems::{Gain, LateCause, Problem, Slow};
+use super::problems::{Gain, LateCause, Problem, Slow, SpreadCause};
+use super::shadows;
 use super::suspect::Suspect;
 use crate::analysis::rules::Rules;
 use crate::graph::Change;
-use crate::model::Rank;
+use crate::model::{Job, Rank};
 use rayon::prelude::*;
 
 /// A suspect that is a finding.
@@ -19,7 +20,7 @@ pub struct Convicted {
 
 /// A second fault can hide the gain of fixing the first. So a suspect matters if fixing it alone gains enough, or if it
 /// would once all the others were fixed and there are enough steps to tell. Of suspects with one name, the first that matters counts.
-pub fn judge(period: &Period, suspects: Vec<Suspect>, rules: &Rules) -> Vec<Convicted> {
+pub fn judge(job: &Job, period: &Period, suspects: Vec<Suspect>, rules: &Rules) -> Vec<Convicted> {
     let graph = period.graph;
     let all_but = |name: Option<&str>| {
         let mut change: Change = graph.no_change();
@@ -47,7 +48,13 @@ pub fn judge(period: &Period, suspects: Vec<Suspect>, rules: &Rules) -> Vec<Conv
         }
         // What slows all ranks alike also shortens a slow rank's work, and must not take the credit for that.
         let is_rare = matches!(&suspect.problem, Problem::Late(late) if late.late_steps < rules.least_steps);
-        let share = if is_rare || may_only_log(suspect, &suspects, rules) || period.steps.len() < rules.least_steps {
+        // Behind a slow rank or communicator, operations queue up, and their order on the GPUs varies by chance.
+        let may_be_queueing = matches!(&suspect.problem, Problem::Spread(spread) if spread.cause == SpreadCause::Gpus);
+        let share = if is_rare
+            || may_be_queueing
+            || may_only_log(suspect, &suspects, rules)
+            || period.steps.len() < rules.least_steps
+        {
             gain.share()
         } else if suspect.hides_others() {
             gain.share().max(at_last.share() / rules.hidden_gain_ratio)
@@ -70,7 +77,13 @@ pub fn judge(period: &Period, suspects: Vec<Suspect>, rules: &Rules) -> Vec<Conv
     let mut convicted: Vec<Convicted> = suspects.par_iter().filter_map(convict).collect();
     convicted.dedup_by(|later, first| later.name == first.name);
     convicted.sort_by(|a, b| share(b).total_cmp(&share(a)));
-    convicted
+    let mut findings: Vec<Convicted> = Vec::new();
+    for each in convicted {
+        if !findings.iter().any(|costlier| shadows::is_of_route(job, &each.slow.problem, &costlier.slow.problem)) {
+            findings.push(each);
+        }
+    }
+    findings
 }
 
 /// Whether this may be the rank that logs the loss. It waits for its GPU, and so for a straggler, before it loads the next

@@ -31,10 +31,12 @@ pub struct Lateness {
     pub ranks: Vec<LateRank>,
     /// Those of all other ranks, in order of rank.
     pub lapses: Vec<Lapse>,
+    /// Those of ranks that are steadily late together, such as a slow host's, beyond what they have in common.
+    pub further_lapses: Vec<Lapse>,
 }
 
 pub fn find(job: &Job, period: &Period, excess: &Excess, rules: &Rules) -> Lateness {
-    let mut lateness = Lateness { ranks: Vec::new(), lapses: Vec::new() };
+    let mut lateness = Lateness { ranks: Vec::new(), lapses: Vec::new(), further_lapses: Vec::new() };
     let least_excess = rules.least_excess * period.measured();
     // The largest of n normal values is about the root of 2 ln n.
     let trials = period.graph.ranks.len() as f64 / rules.lapse_rate;
@@ -42,6 +44,11 @@ pub fn find(job: &Job, period: &Period, excess: &Excess, rules: &Rules) -> Laten
     let is_long = period.steps.len() >= rules.steps_for_checkpoint
         || period.graph.ranks[0].nodes.len() >= rules.operations_for_checkpoint;
     let savers = Vec::from_iter(excess.stages.iter().filter(|_| is_long).map(|ranks| ranks[0]));
+    let least_lapse = |rank: usize| {
+        let graph = &period.graph.ranks[rank];
+        let ignored = rules.ignored_lapse.of(&job.ranks[&graph.rank].info) as f64;
+        least_excess.max(lapse_deviations * excess.noise[graph.stage].quiet).max(ignored)
+    };
     let mut with_peers = 0;
     for (rank, graph) in period.graph.ranks.iter().enumerate().filter(|(_, rank)| excess.stages[rank.stage].len() > 1) {
         with_peers += 1;
@@ -63,14 +70,37 @@ pub fn find(job: &Job, period: &Period, excess: &Excess, rules: &Rules) -> Laten
         match steady {
             Some(late) => lateness.ranks.push(late),
             None => {
-                let least = least_excess.max(lapse_deviations * noise.quiet).max(rules.ignored_lapse.of(info) as f64);
+                let least = least_lapse(rank);
                 let lapses = series.into_iter().enumerate().filter(|&(_, excess)| excess > least);
                 lateness.lapses.extend(lapses.map(|(position, excess)| Lapse { rank, position, excess }));
             }
         }
     }
+    let stage_of = |late: &LateRank| period.graph.ranks[late.rank].stage;
+    for together in lateness.ranks.chunk_by(|a, b| stage_of(a) == stage_of(b)) {
+        let beyond = excess_beyond_each_other(together, excess);
+        lateness.further_lapses.extend(beyond.into_iter().filter(|lapse| lapse.excess > least_lapse(lapse.rank)));
+    }
     lateness.add_repeaters(Trials { ranks: with_peers, steps: period.steps.len() }, &savers, rules);
     lateness
+}
+
+/// For each of these ranks and each step, by how much it is later than the median of them, and than it usually is.
+fn excess_beyond_each_other(ranks: &[LateRank], excess: &Excess) -> Vec<Lapse> {
+    /// With fewer, the median may be the one that stands out.
+    const LEAST_RANKS: usize = 3;
+    if ranks.len() < LEAST_RANKS {
+        return Vec::new();
+    }
+    let in_step = |position: usize| median(ranks.iter().map(|late| f64::from(excess.by_rank[late.rank][position])));
+    let common = Vec::from_iter((0..excess.series(ranks[0].rank).len()).map(in_step));
+    let mut all = Vec::new();
+    for &LateRank { rank, .. } in ranks {
+        let beyond = Vec::from_iter(excess.series(rank).zip(&common).map(|(own, common)| own - common));
+        let usual = median(beyond.iter().copied()).max(0.0);
+        all.extend(beyond.iter().enumerate().map(|(position, nanos)| Lapse { rank, position, excess: nanos - usual }));
+    }
+    all
 }
 
 /// The change that takes these lapses away.

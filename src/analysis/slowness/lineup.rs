@@ -6,7 +6,7 @@ use super::problems::{LateCause, Problem};
 use super::suspect::Suspect;
 use super::unjudged::{self, Unjudged};
 use super::what_if::Changes;
-use super::{exposure, late, spread, stragglers};
+use super::{exposure, late, shadows, spread, stragglers};
 use crate::analysis::rules::Rules;
 use crate::model::{Job, op};
 use std::collections::BTreeSet;
@@ -26,15 +26,19 @@ pub fn gather(job: &Job, changes: &mut Changes, path: &CriticalPath, rules: &Rul
     let examiner = Examiner { job, period, loads: Loads::new(job, period, &excess.stages), rules };
     let mut lateness = late::find(job, period, excess, rules);
     let with_moved_work = stragglers::allow_for_moved_work(&mut lateness.ranks, excess, &examiner);
-    for &stage in &with_moved_work {
-        changes.stages.share_out(stage, excess);
-    }
 
     let mut suspects = stragglers::suspects(&lateness.ranks, &examiner);
-    suspects.extend(changes.stages.suspects(job, rules));
-    let late_ranks = BTreeSet::from_iter(suspects.iter().flat_map(|suspect| suspect.problem.ranks(job)));
+    let partners = shadows::of_later_ranks(job, period.graph, &suspects);
+    suspects.retain(|suspect| !partners.contains(&suspect.name));
     let has_more_work =
         |problem: &&Problem| matches!(problem, Problem::Late(late) if matches!(late.cause, LateCause::MoreWork { .. }));
+    let at_fault = suspects.iter().map(|suspect| &suspect.problem).filter(|problem| !has_more_work(problem));
+    let at_fault = BTreeSet::from_iter(at_fault.flat_map(|problem| problem.ranks(job)));
+    for &stage in &with_moved_work {
+        changes.stages.share_out(stage, excess, &at_fault);
+    }
+    suspects.extend(changes.stages.suspects(job, rules));
+    let late_ranks = BTreeSet::from_iter(suspects.iter().flat_map(|suspect| suspect.problem.ranks(job)));
     let overloaded = suspects.iter().map(|suspect| &suspect.problem).filter(has_more_work);
     let overloaded = BTreeSet::from_iter(overloaded.flat_map(|problem| problem.ranks(job)));
     // An all-to-all takes as long as its busiest rank needs.
@@ -45,15 +49,15 @@ pub fn gather(job: &Job, changes: &mut Changes, path: &CriticalPath, rules: &Rul
 
     let mut routes = changes.routes.suspects(&late_ranks, rules);
     routes.retain(|route| !is_explained(route));
-    // The members of a slow communicator come last to what overlaps their work, and then seem to have more of it.
+    // Late hosts, and the slow GPUs of a whole host, are shadows only if the route costs more, which the judge knows.
     let is_shadow = |suspect: &Suspect| {
         matches!(&suspect.problem, Problem::Late(late) if late.cause == LateCause::SlowGpu && !late.is_host
-            && routes.iter().any(|route| route.problem.ranks(job) == late.ranks))
+            && routes.iter().any(|route| shadows::is_of_route(job, &suspect.problem, &route.problem)))
     };
     suspects.retain(|suspect| !is_shadow(suspect));
 
     suspects.extend(routes);
-    suspects.extend(spread::suspects(excess, &lateness, &examiner, with_moved_work.is_empty()));
+    suspects.extend(spread::suspects(excess, &lateness, &examiner, !with_moved_work.is_empty()));
     suspects.extend(exposure::suspects(job, period, path, rules));
     Lineup { suspects, unexplained: unjudged::rare_lapses(period, &lateness.lapses, rules) }
 }

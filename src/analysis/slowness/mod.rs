@@ -16,6 +16,7 @@ mod lineup;
 mod period;
 pub mod problems;
 mod routes;
+mod shadows;
 mod spread;
 mod stage_work;
 mod stragglers;
@@ -195,7 +196,7 @@ fn examine(job: &Job, chosen: &Chosen, rules: &Rules) -> Slowness {
 
     let mut changes = Changes::new(job, period, excess);
     let Lineup { suspects, unexplained } = lineup::gather(job, &mut changes, &path, rules);
-    for convicted in judge::judge(period, suspects, rules) {
+    for convicted in judge::judge(job, period, suspects, rules) {
         let ranks = convicted.slow.problem.ranks(job);
         slowness.what_if.push(WhatIfRow::new(convicted.name.clone(), &ranks, convicted.overall));
         slowness.fixes.push(Trial { name: convicted.name, ranks, change: convicted.fix });

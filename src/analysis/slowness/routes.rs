@@ -217,16 +217,18 @@ impl<'a> Routes<'a> {
         let info = &self.job.ranks[&graph.ranks[all[0].samples[0].node.rank as usize].rank].info;
         // Where ranks start together, the last polled start is one that was seen late, so their transfers seem shorter.
         let bias = if self.ranks(route).is_disjoint(late_ranks) { 0.0 } else { graph.poll_error as f64 };
-        let is_slow = |traffic: &&Traffic| {
+        let is_slow = |traffic: &&Traffic, ratio: f64| {
             let count = traffic.samples.len() as f64;
             let polling = rules.steady_deviations * graph.poll_error as f64 * count.sqrt() / 2.0 + bias * count;
-            traffic.cost >= rules.route_ratio.of(info) * traffic.usual_cost
-                && traffic.loss() > polling.max(rules.link_added as f64 * count)
+            traffic.cost >= ratio * traffic.usual_cost && traffic.loss() > polling.max(rules.link_added as f64 * count)
         };
-        let slow = Vec::from_iter(all.iter().filter(is_slow));
-        if slow.iter().map(|traffic| traffic.samples.len()).sum::<usize>() < rules.route_transfers {
-            return None;
-        }
+        let slow_by = |ratio: f64| {
+            let slow = Vec::from_iter(all.iter().filter(|traffic| is_slow(traffic, ratio)));
+            (slow.iter().map(|traffic| traffic.samples.len()).sum::<usize>() >= rules.route_transfers).then_some(slow)
+        };
+        let clearly_slow = slow_by(rules.route_ratio.of(info));
+        let least_gain = if clearly_slow.is_some() { 0.0 } else { rules.costly }.max(rules.least_gain.of(info));
+        let slow = clearly_slow.or_else(|| slow_by(rules.costly_route_ratio.of(info)))?;
         let worst = slow.into_iter().max_by(|a, b| a.loss().total_cmp(&b.loss()))?;
         let bytes = median(worst.samples.iter().map(|sample| sample.bytes));
         let name = if worst.class.op.is_p2p() { "send_recv" } else { worst.class.op.name() };
@@ -240,6 +242,6 @@ impl<'a> Routes<'a> {
         let mut fix = graph.no_change();
         self.fix(route, &mut fix);
         let steps = 0..self.period.steps.len();
-        Some(Suspect { problem, name: self.name(route), fix, steps, least_gain: rules.least_gain.of(info) })
+        Some(Suspect { problem, name: self.name(route), fix, steps, least_gain })
     }
 }

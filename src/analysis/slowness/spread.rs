@@ -12,7 +12,7 @@ use std::collections::BTreeSet;
 
 /// One is for lapses that stand out from the noise, and one for noise that is itself large. Work that
 /// has moved to one rank from the others would pass for such noise.
-pub fn suspects(excess: &Excess, lateness: &Lateness, examiner: &Examiner, judges_noise: bool) -> Vec<Suspect> {
+pub fn suspects(excess: &Excess, lateness: &Lateness, examiner: &Examiner, has_moved_work: bool) -> Vec<Suspect> {
     let Examiner { job, period, rules, .. } = examiner;
     let graph = period.graph;
     let stragglers = BTreeSet::from_iter(lateness.ranks.iter().map(|late| late.rank));
@@ -35,7 +35,7 @@ pub fn suspects(excess: &Excess, lateness: &Lateness, examiner: &Examiner, judge
 
     let mut suspects = Vec::new();
     // Ranks that all take a healthy peer's time can gain no more than the latest one's excess.
-    let judges_noise = judges_noise && worst_excess as f64 >= rules.least_gain.of(info) * period.measured();
+    let judges_noise = !has_moved_work && worst_excess as f64 >= rules.least_gain.of(info) * period.measured();
     // Polling's own errors look like noise in the work, and a replay without them would seem to gain.
     let operations = graph.ranks[0].nodes.len() as f64 / graph.steps.len() as f64;
     let polling = graph.poll_error as f64 * operations / period.measured().max(1.0);
@@ -46,11 +46,16 @@ pub fn suspects(excess: &Excess, lateness: &Lateness, examiner: &Examiner, judge
         }
         suspects.push(suspect(fix, rules.least_noise_gain.max(rules.least_gain.of(info)) + polling));
     }
-    let late_steps = BTreeSet::from_iter(lateness.lapses.iter().map(|lapse| lapse.position)).len();
+    let mut lapses = lateness.lapses.clone();
+    // If only the stragglers have lapses, those are a part of their own fault.
+    if !has_moved_work && BTreeSet::from_iter(lapses.iter().map(|lapse| lapse.rank)).len() > 1 {
+        lapses.extend(&lateness.further_lapses);
+    }
+    let late_steps = BTreeSet::from_iter(lapses.iter().map(|lapse| lapse.position)).len();
     let is_frequent =
         late_steps >= rules.least_steps && late_steps as f64 >= rules.frequent_steps * latest.len() as f64;
     if is_frequent && !is_uneven_work {
-        suspects.push(suspect(without_lapses(period, &lateness.lapses), rules.least_gain.of(info)));
+        suspects.push(suspect(without_lapses(period, &lapses), rules.least_gain.of(info)));
     }
     suspects
 }

@@ -7,17 +7,22 @@ use super::problems::{Problem, SlowStage};
 use super::suspect::Suspect;
 use crate::analysis::rules::Rules;
 use crate::graph::{Change, Length, Place};
-use crate::model::{Job, Nanos};
+use crate::model::{Job, Nanos, Rank};
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 /// Only so many of the slowest stages are tried.
 const MOST_STAGES: usize = 3;
+/// A stage's work is in doubt by these shares of its mean rank's excess: if that is shared out, and in any case. Late ranks
+/// shift the others' work a little, and an expert's time isn't quite proportional to its tokens.
+const DOUBT_OF_SHARED_OUT: f64 = 0.5;
+const DOUBT_OF_EXCESS: f64 = 0.1;
 
 pub struct StageWork<'a> {
     period: &'a Period<'a>,
     /// For each stage and each of the period's steps, in nanoseconds.
     work: Vec<Vec<f64>>,
-    /// The part of it that ran beside operations.
+    /// The part of it that ran beside operations, or that may be its late ranks' doing.
     estimated: Vec<Vec<f64>>,
 }
 
@@ -28,13 +33,24 @@ impl<'a> StageWork<'a> {
         for (work, centre) in stages.work.iter_mut().flatten().zip(excess.centres.iter().flatten()) {
             *work += centre;
         }
+        for (stage, estimated) in stages.estimated.iter_mut().enumerate() {
+            for (position, estimated) in estimated.iter_mut().enumerate() {
+                *estimated += DOUBT_OF_EXCESS * excess.mean_in(stage, position).max(0.0);
+            }
+        }
         stages
     }
 
-    /// Gives a stage's healthy ranks their part of the work that went to others of them.
-    pub fn share_out(&mut self, stage: usize, excess: &Excess) {
+    /// Gives a stage's healthy ranks their part of the work that went to others of them. The excess of the ranks that are
+    /// `at_fault` is their own.
+    pub fn share_out(&mut self, stage: usize, excess: &Excess, at_fault: &BTreeSet<Rank>) {
+        let ranks = &self.period.graph.ranks;
+        let sharing =
+            Vec::from_iter(excess.stages[stage].iter().filter(|&&rank| !at_fault.contains(&ranks[rank].rank)));
         for (position, work) in self.work[stage].iter_mut().enumerate() {
-            *work += excess.mean_in(stage, position);
+            let share = mean(sharing.iter().map(|&&rank| f64::from(excess.by_rank[rank][position])));
+            *work += share;
+            self.estimated[stage][position] += DOUBT_OF_SHARED_OUT * share.max(0.0);
         }
     }
 

@@ -67,16 +67,14 @@ pub fn suspects(late: &[LateRank], examiner: &Examiner) -> Vec<Suspect> {
 }
 
 /// The stages in which some rank is given more work. Others there get less, so that the healthy ones may seem late. Those
-/// are taken out of `late`.
+/// are taken out of `late`, unless their hosts are late, which moved work doesn't explain.
 pub fn allow_for_moved_work(late: &mut Vec<LateRank>, excess: &Excess, examiner: &Examiner) -> BTreeSet<usize> {
     let stage_of = |late: &LateRank| examiner.period.graph.ranks[late.rank].stage;
     let mut latest = late.clone();
     latest.sort_by(|a, b| b.excess.total_cmp(&a.excess));
     latest.truncate(EXAMINED_RANKS);
-    let has_more_work = |late: &LateRank| {
-        let parts = Group { ranks: vec![late.clone()], is_host: false }.parts(examiner);
-        matches!(parts.cause(), LateCause::MoreWork { .. })
-    };
+    let cause_of = |late: &LateRank| Group { ranks: vec![late.clone()], is_host: false }.parts(examiner).cause();
+    let has_more_work = |late: &LateRank| matches!(cause_of(late), LateCause::MoreWork { .. });
     let mut even_shares: BTreeMap<usize, Vec<f64>> = BTreeMap::new();
     for stage in latest.iter().filter(|late| has_more_work(late)).map(stage_of) {
         even_shares.insert(stage, (0..examiner.period.steps.len()).map(|step| excess.mean_in(stage, step)).collect());
@@ -84,6 +82,7 @@ pub fn allow_for_moved_work(late: &mut Vec<LateRank>, excess: &Excess, examiner:
     late.retain(|late| {
         let Some(even) = even_shares.get(&stage_of(late)) else { return true };
         late.excess > examiner.rules.later_than_even * median(even[late.steps.clone()].iter().copied())
+            || cause_of(late) == LateCause::LateHost
     });
     even_shares.into_keys().collect()
 }

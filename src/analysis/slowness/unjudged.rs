@@ -95,8 +95,7 @@ pub fn rare_lapses(period: &Period, lapses: &[Lapse], rules: &Rules) -> Option<U
     let worst = lapses.iter().max_by(|a, b| a.excess.total_cmp(&b.excess))?;
     let most_cost =
         lapses.iter().map(|lapse| lapse.excess).sum::<f64>() / (period.steps.len() as f64 * period.measured());
-    let is_costly =
-        most_cost > rules.unseen_cost && period.gain(&without_lapses(period, lapses)).share() > rules.unseen_cost;
+    let is_costly = most_cost > rules.costly && period.gain(&without_lapses(period, lapses)).share() > rules.costly;
     is_costly.then(|| {
         let rank = period.graph.ranks[worst.rank].rank;
         Unjudged::RareLapses(LongStep { number: period.number(worst.position), rank, delay: worst.excess as Nanos })
