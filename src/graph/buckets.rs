@@ -3,7 +3,7 @@
 
 use super::blockers::reduces_gradients;
 use super::node::RankGraph;
-use super::steps::is_even;
+use super::periods::is_even;
 use crate::model::{Job, Nanos};
 use rustc_hash::FxHashMap;
 
@@ -11,7 +11,8 @@ use rustc_hash::FxHashMap;
 const SAMPLED_RANKS: usize = 8;
 /// The gap before a step's first bucket is at least so many times the usual one.
 const LEAST_RATIO: Nanos = 2;
-/// A long gap that is rarer than this is more likely a checkpoint or an evaluation.
+/// Steps may be long and short by turns. A long gap that is rare is more likely a checkpoint or an evaluation.
+const LEAST_BUCKETS: usize = 3;
 const MOST_BUCKETS: usize = 16;
 /// So many of the longest gaps may be start-up's, a checkpoint's or a lost event's.
 const OUTLIERS: usize = 4;
@@ -38,7 +39,7 @@ pub fn last_of_each_step(job: &Job, ranks: &[RankGraph], occurrences: &[usize]) 
     let before_long = (0..gaps.len()).filter(|&index| gaps[index] > Nanos::midpoint(usual, long));
     let ends = Vec::from_iter(before_long.chain([gaps.len()]));
     let is_frequent = ends.len() * MOST_BUCKETS >= occurrences.len();
-    let are_apart = 2 * ends.windows(2).filter(|pair| pair[1] - pair[0] == 1).count() < ends.len() - 1;
+    let are_apart = 2 * ends.windows(2).filter(|pair| pair[1] - pair[0] < LEAST_BUCKETS).count() < ends.len() - 1;
     (is_frequent && are_apart && is_even(&ends, occurrences.len()))
         .then(|| ends.iter().map(|&index| occurrences[index]).collect())
 }

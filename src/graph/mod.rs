@@ -13,6 +13,7 @@ mod node;
 mod order;
 pub mod path;
 mod peers;
+mod periods;
 mod places;
 mod replay;
 mod run_ahead;

@@ -2,13 +2,12 @@
 
 use super::buckets;
 use super::node::{RankGraph, Standing, Timing};
+use super::periods::period_ends;
 use super::places::Place;
 use crate::model::{Interval, Job, Nanos, Op, Rank, RankData, Step, Time};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
 
-/// With fewer occurrences, an operation's rhythm may be chance.
-const LEAST_REPEATS: usize = 3;
 /// Collectives that are rarer than a step, such as those for logging, move less than this share of the bytes.
 const NEGLIGIBLE_SHARE: f64 = 0.01;
 /// A job that repeats nothing is cut into so many slices, which stand in for steps.
@@ -159,31 +158,6 @@ fn rarest_rhythm(symbols: &[Symbol], weights: &[f64]) -> Option<Vec<usize>> {
     // A step is best cut where all ranks meet. Start-up or a lost event may add an occurrence or take one away.
     let as_rare = rhythms.into_iter().filter(|rhythm| rhythm.ends.len().abs_diff(count) <= 1);
     as_rare.max_by_key(|rhythm| (rhythm.comm_size, rhythm.ends.last().copied())).map(|rhythm| rhythm.ends)
-}
-
-/// The occurrences before each of the longest gaps, if those come at even distances through most of the sequence.
-fn period_ends(occurrences: &[usize], length: usize) -> Option<Vec<usize>> {
-    let gaps = || occurrences.windows(2).map(|pair| pair[1] - pair[0]);
-    let mut sorted = Vec::from_iter(gaps());
-    sorted.sort_unstable();
-    // The very longest may be start-up's, or a lost event's.
-    let long_gap = *sorted.get(sorted.len().checked_sub(LEAST_REPEATS - 1)?)?;
-    let mut candidates = vec![long_gap, sorted[sorted.len() / 2]];
-    candidates.dedup();
-    candidates.into_iter().find_map(|least_gap| {
-        let before_gap = occurrences.iter().zip(gaps()).filter(|&(_, gap)| gap >= least_gap);
-        let ends = Vec::from_iter(before_gap.map(|(&index, _)| index).chain(occurrences.last().copied()));
-        is_even(&ends, length).then_some(ends)
-    })
-}
-
-pub fn is_even(ends: &[usize], length: usize) -> bool {
-    let mut periods = Vec::from_iter(ends.windows(2).map(|pair| pair[1] - pair[0]));
-    periods.sort_unstable();
-    let usual = periods[periods.len() / 2];
-    // A few operations may be lost or added in each step.
-    let even = periods.iter().filter(|period| period.abs_diff(usual) <= usual / 16).count();
-    ends.len() >= LEAST_REPEATS && 3 * even >= 2 * periods.len() && 2 * (even + 1) * usual >= length
 }
 
 fn slices(nodes: usize) -> Vec<usize> {

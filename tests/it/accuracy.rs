@@ -143,6 +143,12 @@ fn a_long_first_step_does_not_make_a_pause_look_cheap() {
 }
 
 #[test]
+fn a_delay_that_lost_events_hide_from_the_replay_is_no_all_clear() {
+    let judgement = judgement(7_001_004);
+    assert!(judgement.contains("planted launch-overhead [94] 52.7%") && judgement.contains("verdict unknown"));
+}
+
+#[test]
 fn the_simulators_first_small_jobs_are_all_judged_rightly() {
     let options = ["--binary", CCLSCOPE, "--seeds", "0..20", "--most-ranks", "8", "--verbose"];
     let printed = succeed(Command::new(built("accuracy")).args(options)).stdout;

@@ -27,16 +27,19 @@ pub struct Lapse {
     pub excess: f64,
 }
 
+#[derive(Default)]
 pub struct Lateness {
     pub ranks: Vec<LateRank>,
     /// Those of all other ranks, in order of rank.
     pub lapses: Vec<Lapse>,
     /// Those of ranks that are steadily late together, such as a slow host's, beyond what they have in common.
     pub further_lapses: Vec<Lapse>,
+    /// Those of all ranks that aren't steadily late, whether or not they are in `ranks` for them.
+    pub all_lapses: Vec<Lapse>,
 }
 
 pub fn find(job: &Job, period: &Period, excess: &Excess, rules: &Rules) -> Lateness {
-    let mut lateness = Lateness { ranks: Vec::new(), lapses: Vec::new(), further_lapses: Vec::new() };
+    let mut lateness = Lateness::default();
     let least_excess = rules.least_excess * period.measured();
     // The largest of n normal values is about the root of 2 ln n.
     let trials = period.graph.ranks.len() as f64 / rules.lapse_rate;
@@ -81,6 +84,7 @@ pub fn find(job: &Job, period: &Period, excess: &Excess, rules: &Rules) -> Laten
         let beyond = excess_beyond_each_other(together, excess);
         lateness.further_lapses.extend(beyond.into_iter().filter(|lapse| lapse.excess > least_lapse(lapse.rank)));
     }
+    lateness.all_lapses = lateness.lapses.clone();
     lateness.add_repeaters(Trials { ranks: with_peers, steps: period.steps.len() }, &savers, rules);
     lateness
 }

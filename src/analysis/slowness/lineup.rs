@@ -59,5 +59,7 @@ pub fn gather(job: &Job, changes: &mut Changes, path: &CriticalPath, rules: &Rul
     suspects.extend(routes);
     suspects.extend(spread::suspects(excess, &lateness, &examiner, !with_moved_work.is_empty()));
     suspects.extend(exposure::suspects(job, period, path, rules));
-    Lineup { suspects, unexplained: unjudged::rare_lapses(period, &lateness.lapses, rules) }
+    let unexplained = unjudged::rare_lapses(period, &lateness.lapses, rules)
+        .or_else(|| unjudged::lapses_in_long_steps(job, period, &lateness.all_lapses, rules));
+    Lineup { suspects, unexplained }
 }

@@ -2,7 +2,7 @@
 
 use super::checkpoints::{Chosen, LongStep};
 use super::late::{Lapse, without_lapses};
-use super::period::{Period, mean};
+use super::period::{Period, mean, median};
 use crate::analysis::rules::Rules;
 use crate::graph::{Graph, Node, Standing, StepSource, Timing};
 use crate::model::{Job, Nanos, Rank};
@@ -96,10 +96,27 @@ pub fn rare_lapses(period: &Period, lapses: &[Lapse], rules: &Rules) -> Option<U
     let most_cost =
         lapses.iter().map(|lapse| lapse.excess).sum::<f64>() / (period.steps.len() as f64 * period.measured());
     let is_costly = most_cost > rules.costly && period.gain(&without_lapses(period, lapses)).share() > rules.costly;
-    is_costly.then(|| {
-        let rank = period.graph.ranks[worst.rank].rank;
-        Unjudged::RareLapses(LongStep { number: period.number(worst.position), rank, delay: worst.excess as Nanos })
-    })
+    is_costly.then(|| with_worst(period, worst))
+}
+
+/// For lapses that make their steps much longer. It doesn't ask the replay, which takes a wait for a transfer if the late
+/// rank's record of that operation was lost.
+pub fn lapses_in_long_steps(job: &Job, period: &Period, lapses: &[Lapse], rules: &Rules) -> Option<Unjudged> {
+    let worst = lapses.iter().filter(|_| job.lost_events > 0).max_by(|a, b| a.excess.total_cmp(&b.excess))?;
+    let durations = Vec::from_iter(period.steps.iter().map(|&step| period.graph.steps[step].measured));
+    let usual = median(durations.iter().copied());
+    let mut delays = vec![0.0; durations.len()];
+    for lapse in lapses {
+        let delay = lapse.excess.min(durations[lapse.position] - usual);
+        delays[lapse.position] = delay.max(delays[lapse.position]);
+    }
+    let least = rules.costly.max(rules.least_gain.of(&job.ranks[&period.graph.ranks[worst.rank].rank].info));
+    (mean(delays.into_iter()) > least * period.measured()).then(|| with_worst(period, worst))
+}
+
+fn with_worst(period: &Period, worst: &Lapse) -> Unjudged {
+    let rank = period.graph.ranks[worst.rank].rank;
+    Unjudged::RareLapses(LongStep { number: period.number(worst.position), rank, delay: worst.excess as Nanos })
 }
 
 fn coverage(graph: &Graph, chosen: &Chosen, rules: &Rules) -> Option<Unjudged> {
