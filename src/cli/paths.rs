@@ -22,10 +22,13 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<()> {
+    // In a virtual environment, the interpreter stands beside the binary under the folder's name.
+    let mut python = install::find("python/cclscope")?;
+    python.pop();
     let lines = [
         ("lib", args.lib, install::find(install::RUNTIME)?.display().to_string()),
         ("cflags", args.cflags, format!("-I{} -ldl", install::find("include")?.display())),
-        ("python", args.python, install::find("python")?.display().to_string()),
+        ("python", args.python, python.display().to_string()),
     ];
     super::print_data(|out| match lines.iter().find(|line| line.1) {
         Some((.., text)) => writeln!(out, "{text}"),

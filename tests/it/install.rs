@@ -46,6 +46,14 @@ fn the_binary_brings_the_runtime_the_headers_and_the_python_package() {
 }
 
 #[test]
+fn the_interpreter_of_a_virtual_environment_is_not_taken_for_the_python_package() {
+    let job = installed();
+    let script = "ln -s \"$(type -P python3)\" bin/python
+        PYTHONPATH=$(cclscope paths --python) python3 -c 'import cclscope; print(cclscope.__file__)'";
+    assert!(succeed(&mut shell(&job, script)).stdout.contains("/lib/cclscope/"));
+}
+
+#[test]
 fn a_thousand_ranks_that_start_at_once_get_one_whole_library() {
     let job = installed();
     // Each waits for the pipe to close.
