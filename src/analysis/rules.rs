@@ -46,12 +46,12 @@ pub struct Rules {
     pub least_common_gain: f64,
     /// A job is called healthy only if a fault that costs this share of the step would have been found.
     pub unseen_cost: f64,
-    /// What is estimated to cost this share may really cost that much.
-    pub costly: f64,
     /// Nor is it if more than this share of its operations or work couldn't be checked.
     pub unchecked_share: f64,
     /// Nor is it if steps that were found without marks are less than this share of its time.
     pub judged_share: f64,
+    /// A delay that is estimated at this share of the step may really reach `unseen_cost`, so it can't be ignored.
+    pub costly: f64,
     /// A replay that misses the measured step by more than this share gives no estimates.
     pub replay_error: f64,
 
@@ -235,9 +235,9 @@ impl Default for Rules {
             least_noise_gain: 0.1,
             least_common_gain: 0.2,
             unseen_cost: 0.05,
-            costly: 0.04,
             unchecked_share: 0.2,
             judged_share: 0.5,
+            costly: 0.04,
             replay_error: 0.05,
             below_model: 0.5,
             below_baseline: ByDevice { real: 0.75, emulated: 0.05 },

@@ -49,7 +49,8 @@ pub fn gather(job: &Job, changes: &mut Changes, path: &CriticalPath, rules: &Rul
 
     let mut routes = changes.routes.suspects(&late_ranks, rules);
     routes.retain(|route| !is_explained(route));
-    // Late hosts, and the slow GPUs of a whole host, are shadows only if the route costs more, which the judge knows.
+    // The members of a slow communicator seem to have slow GPUs. If they seem to have late hosts, or are a whole host,
+    // that may be true, so `judge` drops them only if the communicator costs more.
     let is_shadow = |suspect: &Suspect| {
         matches!(&suspect.problem, Problem::Late(late) if late.cause == LateCause::SlowGpu && !late.is_host
             && routes.iter().any(|route| shadows::is_of_route(job, &suspect.problem, &route.problem)))

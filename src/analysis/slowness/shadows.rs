@@ -23,8 +23,8 @@ pub fn is_of_route(job: &Job, problem: &Problem, route: &Problem) -> bool {
     !has_own_cause && matches!(route, Problem::SlowRoute(_)) && route.ranks(job) == late.ranks
 }
 
-/// The names of the suspects that are most partners of a later rank in one communicator, in a job that gathers its
-/// weights layer by layer. That rank makes its partners come last to their own all-gathers.
+/// The names of the suspects that only share a communicator with a slower rank, as its tensor-parallel partners do. In a
+/// job that gathers its weights layer by layer, that rank makes them come last to their own all-gathers.
 pub fn of_later_ranks(job: &Job, graph: &Graph, suspects: &[Suspect]) -> Vec<String> {
     let are_partners = |partners: &Late, later: &Late| {
         let together = &partners.ranks | &later.ranks;
